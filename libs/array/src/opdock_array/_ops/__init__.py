@@ -1,0 +1,1 @@
+"""The kernels, one family of operators to a module."""
