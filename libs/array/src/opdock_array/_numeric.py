@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import ml_dtypes
@@ -56,6 +56,19 @@ def widen(x: Array) -> Array:
     return x.astype(_FLOAT32) if x.dtype in _NARROW_FLOATS else x
 
 
+def widening(function: Callable[..., Array]) -> Callable[..., Array]:
+    """Run a kernel whose arrays all share one dtype in its compute dtype, and round only once."""
+
+    @functools.wraps(function)
+    def run(xp: Namespace, first: Array, *others: Array, **attributes: Any) -> Array:
+        if first.dtype not in _NARROW_FLOATS:
+            return function(xp, first, *others, **attributes)
+        inputs = [None if x is None else widen(x) for x in (first, *others)]
+        return function(xp, *inputs, **attributes).astype(first.dtype)
+
+    return run
+
+
 def to_host(x: Array) -> np.ndarray[Any, Any]:
     """Copy to the host, which waits for the device. Only for data that decides an output shape."""
     return np.asarray(x if isinstance(x, np.ndarray | np.generic) else x.get())
@@ -75,6 +88,11 @@ def normalize_axes(axes: Iterable[int], ndim: int) -> tuple[int, ...]:
     if len(set(normal)) != len(normal):
         raise ValueError(f"axes {list(normal)} repeat an axis: name each only once")
     return normal
+
+
+def divide_towards_zero(xp: Namespace, a: Array, b: Array) -> Array:
+    """The quotient of integers as C gives it, where NumPy's rounds down."""
+    return (a - xp.fmod(a, b)) // b
 
 
 def _polynomial(coefficients: Sequence[float], x: Array) -> Array:

@@ -1,0 +1,63 @@
+"""Indices that are out of range.
+
+On the host they raise at once. On a device, looking at them would stall the queue on every call.
+So there they are wrapped into range, which keeps memory safe, and a flag is set in device memory.
+The device reads the flags with `raise_deferred_errors` when it has to wait anyway.
+"""
+
+import threading
+
+import numpy as np
+
+from opdock_array._numeric import to_host
+from opdock_array._table import Array, Namespace
+
+
+class _Deferred(threading.local):
+    """One flag for each operator and device. A thread never sees the mistakes of another."""
+
+    def __init__(self) -> None:
+        self.flags: dict[tuple[str, str], Array] = {}
+
+
+_deferred = _Deferred()
+
+
+def checked_indices(
+    xp: Namespace, indices: Array, size: int, op: str, *, from_end: bool = True
+) -> Array:
+    """`indices` as int64 in [0, size). Negative ones count from the end, if `from_end`."""
+    indices = indices.astype(np.int64, copy=False)
+    if indices.size == 0:
+        return indices
+    if size == 0:
+        raise IndexError("an axis of size 0 cannot be indexed: pass no indices, or more data")
+    lowest = -size if from_end else 0
+    if xp is not np:
+        _defer(op, ((indices < lowest) | (indices >= size)).any())
+        return indices % size
+    smallest, largest = indices.min(), indices.max()
+    if smallest < lowest or largest >= size:
+        culprit = smallest if smallest < lowest else largest
+        raise IndexError(f"index {culprit} is out of range: use one from {lowest} to {size - 1}")
+    return indices % size if smallest < 0 else indices
+
+
+def _defer(op: str, failed: Array) -> None:
+    key = op, str(failed.device)
+    earlier = _deferred.flags.get(key)
+    _deferred.flags[key] = failed if earlier is None else earlier | failed
+
+
+def raise_deferred_errors() -> None:
+    """Raise IndexError if this thread has used a bad index on a device since the last call.
+
+    A device calls this when it copies to the host and when it synchronises.
+    """
+    flags, _deferred.flags = _deferred.flags, {}
+    ops = sorted({op for (op, _), failed in flags.items() if to_host(failed)})
+    if ops:
+        raise IndexError(
+            f"an earlier {' and an earlier '.join(ops)} had an index out of range, so results "
+            "computed since are wrong: run the same inputs on the CPU to see which node and index"
+        )

@@ -1,0 +1,46 @@
+"""Changes of dtype."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from opdock_array._casting import cast
+from opdock_array._table import Array, Namespace, kernel
+from opdock_core import dtype_from_code
+
+_SUB_BYTE_WIDTHS = {
+    np.dtype(ml_dtypes.int2): 2,
+    np.dtype(ml_dtypes.uint2): 2,
+    np.dtype(ml_dtypes.int4): 4,
+    np.dtype(ml_dtypes.uint4): 4,
+    np.dtype(ml_dtypes.float4_e2m1fn): 4,
+}
+
+
+@kernel("Cast")
+def cast_to(xp: Namespace, x: Array, *, round_mode: str, saturate: int, to: int) -> Array:
+    return cast(xp, x, dtype_from_code(to), saturate=bool(saturate), round_mode=round_mode)
+
+
+@kernel("CastLike")
+def cast_like(xp: Namespace, x: Array, like: Array, *, round_mode: str, saturate: int) -> Array:
+    return cast(xp, x, like.dtype, saturate=bool(saturate), round_mode=round_mode)
+
+
+def _bits(dtype: np.dtype[Any]) -> int:
+    return _SUB_BYTE_WIDTHS.get(dtype, 8 * dtype.itemsize)
+
+
+@kernel("BitCast")
+def bit_cast(xp: Namespace, x: Array, *, to: int) -> Array:
+    dtype = dtype_from_code(to)
+    bits = _bits(x.dtype)
+    if dtype.kind == "O" or _bits(dtype) != bits:
+        raise ValueError(
+            f"{x.dtype.name} cannot be read as {dtype.name}: "
+            f"pick a numeric dtype of {bits} bits, or use Cast"
+        )
+    if bits < 8:  # The unused bits of each byte may hold copies of the sign.
+        x = xp.asarray(x.view(np.uint8) & (2**bits - 1))
+    return x.view(dtype)
