@@ -8,9 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from opdock_array._bounds import checked_indices
 from opdock_array._numeric import widen
 from opdock_array._table import Array, Namespace, kernel
-from opdock_array._windows import Sweep, pad_to_reach, plan_sweeps, spatial_shape, window_view
+from opdock_array._windows import (
+    Sweep,
+    explicit_pads,
+    pad_to_reach,
+    per_axis,
+    plan_sweeps,
+    spatial_shape,
+    window_view,
+)
 
 _PAIRWISE = {"max": "maximum", "sum": "add"}
 
@@ -179,3 +188,36 @@ def global_max_pool(xp: Namespace, x: Array) -> Array:
 def global_lp_pool(xp: Namespace, x: Array, *, p: int) -> Array:
     sums = xp.sum(_powers(xp, x, p), axis=_image_axes(x), keepdims=True)
     return (sums ** (1 / p)).astype(x.dtype, copy=False)
+
+
+@kernel("MaxUnpool")
+def max_unpool(
+    xp: Namespace,
+    x: Array,
+    indices: Array,
+    output_shape: Array | None = None,
+    *,
+    kernel_shape: list[int],
+    pads: list[int] | None,
+    strides: list[int] | None,
+) -> Array:
+    sizes = spatial_shape(x)
+    if indices.shape != x.shape:
+        raise ValueError(f"the indices have shape {indices.shape}; it must be that of X, {x.shape}")
+    if output_shape is None:
+        shape = list(x.shape[:2])
+        for size, taps, stride, padding in zip(
+            sizes,
+            per_axis("kernel_shape", kernel_shape, len(sizes), 1),
+            per_axis("strides", strides, len(sizes), 1),
+            explicit_pads("NOTSET", pads, len(sizes)),
+            strict=True,
+        ):
+            shape.append((size - 1) * stride + taps - sum(padding))
+    else:
+        shape = output_shape.reshape(-1).tolist()
+    if len(shape) != x.ndim or min(shape) < 0:
+        raise ValueError(f"the output would have shape {shape}; it needs {x.ndim} sizes, none < 0")
+    y = xp.zeros(math.prod(shape), dtype=x.dtype)
+    y[checked_indices(xp, indices, y.size, "MaxUnpool", from_end=False)] = x
+    return y.reshape(shape)
