@@ -74,7 +74,10 @@ def softmax_cross_entropy_loss(
     log_prob = widen(scores)
     if scores.size:
         log_prob = log_prob - log_prob.max(axis=1, keepdims=True)
-        log_prob -= xp.log(xp.exp(log_prob).sum(axis=1, keepdims=True))
+        # The peak's own 1 is left to log1p, or a confident prediction's loss would round to 0.
+        peaks = log_prob == 0
+        rest = xp.where(peaks, 0, xp.exp(log_prob)).sum(axis=1, keepdims=True)
+        log_prob -= xp.log1p(rest + (peaks.sum(axis=1, keepdims=True) - 1).astype(rest.dtype))
     loss = _loss(xp, "SoftmaxCrossEntropyLoss", log_prob, labels, weights, ignore_index, reduction)
     shown = log_prob.astype(scores.dtype, copy=False) if any(ctx.wanted[1:]) else None
     return loss.astype(scores.dtype, copy=False), shown

@@ -134,11 +134,13 @@ def _along(xp: Namespace, values: Array, axis: int, ndim: int) -> Array:
 
 def _blend(xp: Namespace, x: Array, axis: int, indices: Array, weights: Array) -> Array:
     indices, weights = xp.asarray(indices), _along(xp, weights.astype(x.dtype), axis, x.ndim)
-    terms = (
-        operator.imul(xp.take(x, indices[tap], axis=axis), weights[tap])
-        for tap in range(indices.shape[0])
-    )
-    return functools.reduce(operator.iadd, terms)
+
+    def term(tap: int) -> Array:
+        part = xp.take(x, indices[tap], axis=axis)
+        part *= weights[tap]
+        return part
+
+    return functools.reduce(operator.iadd, map(term, range(indices.shape[0])))
 
 
 @kernel("Resize")
@@ -185,8 +187,9 @@ def resize(
         return xp.empty(shape, dtype=x.dtype)
 
     y, outside = x, []
-    # Shrinking first keeps the temporaries small, and so does gathering single elements early.
-    for a in sorted(plan, key=lambda a: (a.length > a.size, -a.axis if a.length > a.size else 0)):
+    # Inner axes are the dearest to gather along, so they go when the array is at its smallest:
+    # last of those that shrink, and first of those that grow.
+    for a in sorted(plan, key=lambda a: (1, -a.axis) if a.length > a.size else (0, a.axis)):
         if a.up == a.down and (a.start, a.end) == (0, 1):
             continue
         # Rounding to a pixel magnifies the error of a float32 scale, unless done at its precision.

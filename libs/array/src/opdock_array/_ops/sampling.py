@@ -140,7 +140,7 @@ def deform_conv(
     sizes = spatial_shape(x)
     check_filters(x, w, group)
     check_kernel_shape(w, kernel_shape)
-    batch, channels, maps, rank = *x.shape[:2], w.shape[0], len(sizes)
+    batch, channels, maps, rank = x.shape[0], x.shape[1], w.shape[0], len(sizes)
     if offset_group < 1 or channels % offset_group:
         raise ValueError(f"offset_group is {offset_group}; it must divide the {channels} channels")
     sweeps = plan_sweeps(sizes, w.shape[2:], dilations=dilations, pads=pads, strides=strides)
