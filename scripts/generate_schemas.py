@@ -18,7 +18,7 @@ TABLE = PACKAGE / "_standard.jsonl"
 STUB = PACKAGE / "_operators.pyi"
 FUNCTIONAL_OPSET = 29
 
-REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare".split()
+REDUCTIONS = ["L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"]
 # Inputs that steer a kernel, rather than feed its arithmetic, and so stay on the host.
 HOST_INPUTS = {
     "AffineGrid": "size",
@@ -157,14 +157,15 @@ def method(name: str, form: dict[str, Any]) -> str:
             star = f"*{formal}: Any"
         else:
             parameters.append(f"{formal}: Any{' = None' * loose}")
-    parameters.append(star)
+    if star != "*" or taken:
+        parameters.append(star)
     for attribute, kind, required, default in form["attributes"]:
         annotation = ANNOTATIONS.get(kind, kind.replace("list", "Sequence"))
         if not required:
             annotation += " | None = None" if default is None else f" = {json.dumps(default)}"
         parameters.append(f"{attribute}: {annotation}")
     options = "_BareOptions" if "num_outputs" in taken else "_Options"
-    return f"    def {name}({', '.join(parameters)}, **options: Unpack[{options}]) -> Any: ..."
+    return f"    def {name}({', '.join(parameters)}, **options: _Unpack[{options}]) -> Any: ..."
 
 
 def stub_text() -> str:
@@ -173,7 +174,8 @@ def stub_text() -> str:
         "# fmt: off",
         "# ruff: noqa: E501",
         "from collections.abc import Sequence",
-        "from typing import Any, TypedDict, Unpack",
+        "from typing import Any, TypedDict",
+        "from typing import Unpack as _Unpack",
         "",
         "from opdock_core._device import DeviceOption",
         "",

@@ -1,0 +1,184 @@
+"""Choose what runs a call, and say why everything else lost."""
+
+from collections.abc import Callable, Set
+
+import attrs
+
+from opdock_core._adapters import adapter_for, newest_form
+from opdock_core._errors import AmbiguousKernelError, NoKernelError, kernel_error
+from opdock_core._kernel import Body, Call, Kernel
+from opdock_core._schema import Schema
+from opdock_core._snapshot import Snapshot
+from opdock_core._target import DEFAULT, Target
+
+_NOT_ASKED = 1 << 30
+_Rank = tuple[int, int, int]
+
+
+@attrs.frozen
+class Decision:
+    """What runs a call: a kernel, a body, or nothing."""
+
+    target: Target
+    #: The call as the winner sees it, which may be the newest form of an older one.
+    call: Call
+    kernel: Kernel | None = None
+    body: Body | None = None
+    #: The body only rewrites an old form of the operator.
+    adapts: bool = False
+
+    def error(self) -> NoKernelError:
+        """Return the error for a call that nothing asked for can run."""
+        target, call = self.target, self.call
+        verdicts = self.verdicts()
+        engines = ",".join(target.engines)
+        named = f" with engine {engines}" if engines != DEFAULT else ""
+        lines = [f"{call} cannot run on {call.device}{named}", *verdicts]
+        serving = {kernel.engine for _, kernel in candidates(target, call.schema)}
+        for engine in target.engines:
+            if engine != DEFAULT and _real_engine(target, engine) not in serving:
+                lines.append(f"  {engine}: {_absence(target, engine, call.op)}")
+        if named and decide(attrs.evolve(target, engines=None), call).kernel is not None:
+            lines.append(f'Pass engine="{engines},{DEFAULT}", or leave engine out.')
+        elif verdicts:
+            lines.append("Cast or reshape the inputs to suit a kernel, or use another device.")
+        else:
+            lines.append(
+                f"Install a plugin that has {call.op} for {call.device.device_type}, "
+                "register a kernel with registry.kernel, or use another device."
+            )
+        return NoKernelError("\n".join(lines) + target.snapshot.plugin_failures())
+
+    def verdicts(self) -> list[str]:
+        """Return a line for each kernel of the operator on this device."""
+        versions = {plugin.name: plugin.version for plugin in self.target.snapshot.plugins}
+        ranked = candidates(self.target, self.call.schema)
+        width = max((len(kernel.engine) for _, kernel in ranked), default=0)
+        lines = []
+        for rank, kernel in ranked:
+            if kernel is self.kernel:
+                verdict = f"runs it, at priority {kernel.priority}"
+            elif reason := _refusal(self.target, kernel, self.call):
+                verdict = reason
+            elif rank[0] == _NOT_ASKED or self.kernel is None:
+                verdict = "can run it, but was not asked for"
+            elif kernel.priority < self.kernel.priority:
+                verdict = f"can run it, but has the lower priority {kernel.priority}"
+            else:
+                verdict = f"can run it, but {self.kernel.engine} is preferred"
+            plugin = f"{kernel.plugin} {versions.get(kernel.plugin, '')}".strip()
+            lines.append(f"  {kernel.engine:{width}} ({plugin}): {verdict}")
+        return lines
+
+
+def decide(
+    target: Target,
+    call: Call,
+    expanding: Set[Schema] = frozenset(),
+    can_ask: Callable[[Kernel], bool] = lambda kernel: True,
+) -> Decision:
+    """Choose for a call. Bodies of the operators in `expanding` are already running.
+
+    A kernel for which `can_ask` is false is taken to accept. That serves a planner that does not
+    know the sizes yet, and that will decide again when it does.
+    """
+    winner: tuple[_Rank, Kernel] | None = None
+    for rank, kernel in candidates(target, call.schema):
+        if rank[0] == _NOT_ASKED or (winner and rank != winner[0]):
+            break
+        certain = kernel.accepts is None or can_ask(kernel)
+        if _refusal(target, kernel, call, ask=certain):
+            continue
+        if not certain:
+            return Decision(target, call, kernel)
+        if winner:
+            raise _tie(call, winner[1], kernel)
+        winner = rank, kernel
+    if winner:
+        return Decision(target, call, winner[1])
+    if call.schema in expanding:
+        return Decision(target, call)
+    if adapter := adapter_for(call.schema):
+        return Decision(target, call, body=adapter, adapts=True)
+    if newer := newest_form(call):
+        return decide(target, newer, expanding, can_ask)
+    return Decision(target, call, body=target.snapshot.bodies.get((call.op, call.schema.version)))
+
+
+def candidates(target: Target, schema: Schema) -> list[tuple[_Rank, Kernel]]:
+    """Return the kernels of this version of an operator, best first."""
+    snapshot, device_type = target.snapshot, target.device.device_type
+    key = "candidates", schema, device_type, target.engines
+    known: list[tuple[_Rank, Kernel]] | None = snapshot.cache.get(key)
+    if known is not None:
+        return known
+    asked = [_real_engine(target, engine) for engine in target.engines]
+    preferred = [
+        _real_engine(target, engine)
+        for op in (schema.name, None)
+        for engine in snapshot.setting("prefer", device_type, op) or ()
+    ]
+
+    def rank(kernel: Kernel) -> _Rank:
+        name = kernel.engine if kernel.engine in asked else DEFAULT
+        place = asked.index(name) if name in asked else _NOT_ASKED
+        return place, [*preferred, kernel.engine].index(kernel.engine), -kernel.priority
+
+    kernels = snapshot.kernels.get((device_type, schema.name), ())
+    ranked = [(rank(k), k) for k in kernels if schema in snapshot.served_by(k)]
+    ranked.sort(key=lambda pair: (pair[0], pair[1].engine, pair[1].plugin))
+    return snapshot.remember(key, ranked)
+
+
+def is_switched_off(snapshot: Snapshot, kernel: Kernel) -> bool:
+    prefix = f"{kernel.device_type.upper()}:"
+    names = (name.removeprefix(prefix) for name in snapshot.disabled)
+    return any(
+        (snapshot.setting("alias", kernel.device_type, name) or name) == kernel.engine
+        for name in names
+    )
+
+
+def _real_engine(target: Target, engine: str) -> str:
+    return target.snapshot.setting("alias", target.device.device_type, engine) or engine
+
+
+def _refusal(target: Target, kernel: Kernel, call: Call, ask: bool = True) -> str | None:
+    if is_switched_off(target.snapshot, kernel):
+        return "is switched off by OPDOCK_DISABLE_ENGINES"
+    if reason := kernel.unfit_for(call):
+        return reason
+    if kernel.accepts is None or not ask:
+        return None
+    by_name = any(_real_engine(target, engine) == kernel.engine for engine in target.engines)
+    try:
+        answer = kernel.accepts(attrs.evolve(call, by_name=by_name))
+        if answer is not None and not (isinstance(answer, str) and answer):
+            raise TypeError(
+                f"it returned {answer!r}. Return None to accept, or the reason as text."
+            )
+    except Exception as error:
+        culprit = f"accepts() of the {kernel.engine} kernel from {kernel.plugin}, given {call},"
+        raise kernel_error(culprit, error) from error
+    return answer
+
+
+def _absence(target: Target, engine: str, op: str) -> str:
+    device_type = target.device.device_type
+    present = {
+        kernel.engine
+        for (place, _), kernels in target.snapshot.kernels.items()
+        for kernel in kernels
+        if place == device_type
+    }
+    if _real_engine(target, engine) in present:
+        return f"has no kernel for {op}"
+    return f"is not an engine of {device_type}, which has {', '.join(sorted(present)) or 'none'}"
+
+
+def _tie(call: Call, one: Kernel, other: Kernel) -> AmbiguousKernelError:
+    return AmbiguousKernelError(
+        f"{call} on {call.device}: {one.engine} from {one.plugin} and {other.engine} from "
+        f"{other.plugin} tie at priority {one.priority}. Choose with engine= or "
+        "registry.prefer_engine, or give one a higher priority."
+    )

@@ -1,0 +1,86 @@
+"""Every error that opdock raises. Each also subclasses the built-in that a caller would expect."""
+
+import difflib
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+
+class OpdockError(Exception):
+    """The base of all of opdock's errors."""
+
+
+class UnknownOperatorError(OpdockError, AttributeError, LookupError):
+    """No schema has this name, at this opset."""
+
+
+class ArgumentError(OpdockError, TypeError, ValueError):
+    """An argument does not fit the schema, the model or the function that it was given to."""
+
+
+class RegistrationError(OpdockError, TypeError, ValueError):
+    """An operator, kernel, device or allocator cannot be registered as it was written."""
+
+
+class DeviceUnavailableError(OpdockError, RuntimeError):
+    """A device has no plugin, no driver or no hardware."""
+
+
+class NoKernelError(OpdockError, NotImplementedError):
+    """Nothing on the device can run this call."""
+
+
+class AmbiguousKernelError(OpdockError, RuntimeError):
+    """Two kernels tie for first place."""
+
+
+class OutOfMemoryError(OpdockError, MemoryError):
+    """An allocator could not supply the memory."""
+
+
+class KernelError(OpdockError, RuntimeError):
+    """A kernel failed, or broke its contract.
+
+    Where the kernel raised a built-in such as `IndexError`, this is an instance of that too.
+    """
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuild, (type(self).__bases__[-1], str(self))
+
+
+@functools.cache
+def _kernel_error_class(builtin: type) -> type[KernelError]:
+    if issubclass(KernelError, builtin):
+        return KernelError
+    members = {"__module__": KernelError.__module__, "__str__": Exception.__str__}
+    return type("KernelError", (KernelError, builtin), members)
+
+
+def _rebuild(builtin: type, message: str) -> KernelError:
+    return _kernel_error_class(builtin)(message)
+
+
+_KEPT_BUILTINS = (
+    *(IndexError, KeyError, ZeroDivisionError, OverflowError, ArithmeticError, MemoryError),
+    *(NotImplementedError, ImportError, ValueError, TypeError),
+)
+
+
+def kernel_error(culprit: str, cause: Exception) -> KernelError:
+    """Make the error that tells a caller who raised `cause`, and can be caught like it."""
+    builtin = next((kind for kind in _KEPT_BUILTINS if isinstance(cause, kind)), RuntimeError)
+    return _rebuild(builtin, f"{culprit} failed: {type(cause).__name__}: {cause}")
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """Return a sentence, with a space before it, that offers the nearest names; or nothing."""
+    by_lower = {candidate.lower(): candidate for candidate in known}
+    near = [full for lower, full in by_lower.items() if lower.rpartition(".")[2] == name.lower()]
+    near = near or [by_lower[m] for m in difflib.get_close_matches(name.lower(), by_lower, n=3)]
+    return f" Did you mean {either(map(repr, near))}?" if near else ""
+
+
+def either(items: Iterable[str]) -> str:
+    """Join alternatives as "a, b or c"."""
+    *rest, last = items
+    return f"{', '.join(rest)} or {last}" if rest else last

@@ -1,0 +1,114 @@
+"""`Functional`: every operator as a function."""
+
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from opdock_core import _eager
+from opdock_core._declaration import RESERVED
+from opdock_core._errors import ArgumentError
+from opdock_core._interception import INTERCEPTOR
+from opdock_core._plugins import Store
+from opdock_core._schema import Schema
+from opdock_core._snapshot import Snapshot
+from opdock_core._standard import standard_names
+
+if TYPE_CHECKING:
+    from opdock_core._operators import StandardOperators
+else:
+    StandardOperators = object
+
+
+class Operators(StandardOperators):
+    """The operators of a registry, as attributes (`.Add`) or items (`["acme.Swish"]`)."""
+
+    def __init__(self, store: Store, opset: int | None = None) -> None:
+        self._store = store
+        self._opset = opset
+        self._opsets: dict[int, Operators] = {}
+
+    def opset(self, version: int) -> "Operators":
+        """Return the operators as they are at another opset of their domain."""
+        if not isinstance(version, int) or version < 1:
+            raise ArgumentError(f"An opset is a positive integer, not {version!r}.")
+        return self._opsets.setdefault(version, Operators(self._store, version))
+
+    def __getitem__(self, name: str) -> Callable[..., Any]:
+        if not isinstance(name, str):
+            raise ArgumentError(
+                f"An operator is named by text, such as 'acme.Swish', not {name!r}."
+            )
+        interceptor = INTERCEPTOR.get()
+        snapshot = self._store.loaded() if interceptor is None else interceptor.target.snapshot
+        key = "function", self, name
+        function: Callable[..., Any] = snapshot.cache.get(key) or snapshot.remember(
+            key, _function(self._store, snapshot.schema(name, self._opset), self._opset)
+        )
+        return function
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        function = self[name]
+        if name in standard_names():
+            setattr(self, name, function)
+        return function
+
+    def __dir__(self) -> list[str]:
+        return ["opset", *(name for name in self._store.loaded().op_names() if "." not in name)]
+
+
+def _function(store: Store, schema: Schema, opset: int | None) -> Callable[..., Any]:
+    name, intercepted, ndarray = schema.name, INTERCEPTOR.get, np.ndarray
+
+    def call(*inputs: Any, **keywords: Any) -> Any:
+        if (interceptor := intercepted()) is not None:
+            current = interceptor.target.snapshot.schema(name, opset)
+            return _eager.call_intercepted(interceptor, current, inputs, keywords)
+        key = None
+        if not keywords and 0 < len(inputs) < 3:
+            a, b = inputs[0], inputs[-1]
+            if type(a) is ndarray and type(b) is ndarray:
+                key = call, len(inputs), a.dtype, b.dtype, a.shape, b.shape
+                if repeat := store.state.cache.get(key):
+                    return repeat(*inputs)
+        request, operation, outs = _eager.prepare_call(
+            store, store.loaded().schema(name, opset), inputs, keywords
+        )
+        result = _eager.run_call(request, operation, outs)
+        snapshot: Snapshot = operation.target.snapshot
+        if key is not None and key not in snapshot.cache:
+            unchanged = list(map(id, request.inputs)) == list(map(id, inputs))
+            snapshot.remember(key, _eager.shortcut(request, operation) if unchanged else None)
+        return result
+
+    call.__name__ = call.__qualname__ = name
+    call.__module__ = "opdock.Functional"
+    call.__doc__ = _docstring(schema)
+    call.__signature__ = _signature(schema)  # type: ignore[attr-defined]
+    call.__annotations__ = {}
+    return call
+
+
+def _signature(schema: Schema) -> inspect.Signature:
+    own = schema.signature().parameters
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    shared = [
+        inspect.Parameter(name, keyword, default=None) for name in RESERVED if name not in own
+    ]
+    return inspect.Signature([*own.values(), *shared])
+
+
+def _docstring(schema: Schema) -> str:
+    lines = [schema.doc or f"The operator {schema.name}.", "", f"Version {schema.version}."]
+    for title, formals in (("Inputs", schema.inputs), ("Outputs", schema.outputs)):
+        lines += ["", f"{title}:"] if formals else []
+        for formal in formals:
+            kind = formal.type if formal.type in schema.types or not formal.mixed else "any dtype"
+            notes = [flag for flag in ("optional", "variadic", "host") if getattr(formal, flag)]
+            lines.append(f"    {formal.name}: {', '.join([kind, *notes])}")
+    lines += ["", "Types:"] if schema.types else []
+    lines += [f"    {name}: {', '.join(sorted(dtypes))}" for name, dtypes in schema.types.items()]
+    return "\n".join(lines)

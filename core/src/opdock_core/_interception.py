@@ -1,0 +1,87 @@
+"""Redirect `Functional` calls, so that a body or a traced function can be run in other ways."""
+
+import abc
+import contextvars
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from opdock_core._arguments import as_array
+from opdock_core._errors import KernelError, OpdockError, kernel_error
+from opdock_core._kernel import Body, Call
+from opdock_core._schema import Schema
+from opdock_core._target import Target
+
+
+@attrs.frozen
+class _BodyContext:
+    wanted: tuple[bool, ...]
+
+
+class Interceptor(abc.ABC):
+    """Takes the `Functional` calls that a function makes while `run` is running it."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+
+    def adopt(self, value: Any) -> Any:
+        """Convert an argument that only this interceptor understands."""
+        return value
+
+    @abc.abstractmethod
+    def call(
+        self,
+        schema: Schema,
+        inputs: Sequence[Any],
+        attributes: Mapping[str, Any],
+        wanted: tuple[bool, ...],
+    ) -> Sequence[Any]:
+        """Return a placeholder for each output. Inputs are placeholders or arrays."""
+
+    def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        token = INTERCEPTOR.set(self)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            INTERCEPTOR.reset(token)
+
+    def run_body(self, body: Body, call: Call, inputs: Sequence[Any]) -> list[Any]:
+        """Run a body on placeholders, and return a value for each output asked for."""
+        keywords = body.keywords(call.attributes)
+        if body.takes_context:
+            keywords["ctx"] = _BodyContext(call.wanted)
+        culprit = f"The body of {call} from {body.plugin}"
+        try:
+            returned = self.run(body.function, *inputs, **keywords)
+        except OpdockError as error:
+            error.add_note(f"Raised in the body of {call} from {body.plugin}.")
+            raise
+        except Exception as error:
+            raise kernel_error(culprit, error) from error
+        results = split_results(returned, call, lambda: culprit)
+        return [None if x is None else as_array(self.adopt(x), self.target) for x in results]
+
+
+INTERCEPTOR = contextvars.ContextVar[Interceptor | None]("opdock_interceptor", default=None)
+
+
+def split_results(returned: Any, call: Call, culprit: Callable[[], str]) -> list[Any]:
+    """Check the count of what a kernel or body returned, and drop what was not asked for."""
+    schema, wanted = call.schema, call.wanted
+    several = isinstance(returned, tuple) or (
+        isinstance(returned, list)
+        and "sequence" not in schema.types.get(schema.outputs[0].type, ())
+    )
+    results = list(returned) if several else [returned]
+    needed = max((i + 1 for i, flag in enumerate(wanted) if flag), default=0)
+    most = len(wanted) if schema.outputs[-1].variadic else len(schema.outputs)
+    if not needed <= len(results) <= most:
+        raise KernelError(
+            f"{culprit()} returned {len(results)} output(s), where {len(wanted)} were asked for."
+        )
+    results = [results[i] if flag else None for i, flag in enumerate(wanted)]
+    for position, flag in enumerate(wanted):
+        if flag and results[position] is None and not schema.output(position).nullable:
+            raise KernelError(f"{culprit()} returned None for {schema.output(position).name!r}.")
+    return results

@@ -1,0 +1,232 @@
+"""Run an operator whose attributes and target are fixed: one eager call, or one step of a plan."""
+
+import contextvars
+import functools
+from collections.abc import Callable, Hashable, Mapping, Sequence, Set
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from opdock_core._context import Context
+from opdock_core._device import CPU
+from opdock_core._dispatch import Decision, decide
+from opdock_core._dtypes import dtype_name
+from opdock_core._errors import KernelError, NoKernelError, kernel_error
+from opdock_core._interception import Interceptor, split_results
+from opdock_core._kernel import Body, Call, Kernel
+from opdock_core._schema import Schema
+from opdock_core._spec import Placeholder, Spec, spec_of
+from opdock_core._target import Target
+
+#: Takes the inputs, and gives a value for each output.
+BodyPlan: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]
+#: Prepares a body for one call's dtypes and shapes, given the operators being expanded.
+BodyRunner: TypeAlias = Callable[[Target, Body, Call, Set[Schema]], BodyPlan]
+_Run: TypeAlias = Callable[[Sequence[Any], Context | None], Sequence[Any]]
+
+_MOST_SHAPES = 64
+#: Kernels run in a copy of this, where NumPy is silent. That costs far less than `np.errstate`.
+QUIET = contextvars.Context()
+QUIET.run(np.seterr, all="ignore")
+
+
+def run_quietly(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function as kernels are called."""
+    return QUIET.copy().run(function, *args, **kwargs)
+
+
+class Operation:
+    """An operator, ready to run on values that are already where its schema wants them.
+
+    It dispatches again whenever the dtypes or shapes change. Its results may be views.
+    """
+
+    def __init__(
+        self,
+        target: Target,
+        schema: Schema,
+        attributes: Mapping[str, Any],
+        wanted: tuple[bool, ...],
+        *,
+        node: str | None = None,
+        expanding: Set[Schema] = frozenset(),
+    ) -> None:
+        """`attributes` come from `schema.bind_attributes`. `node` names it, if it is in a graph."""
+        self.target = target
+        self.schema = schema
+        self.attributes = attributes
+        self.wanted = wanted
+        self._node = node
+        self._expanding = expanding
+        self._runs: dict[Hashable, _Run] = {}
+
+    def __call__(self, inputs: Sequence[Any], ctx: Context | None = None) -> Sequence[Any]:
+        return self.runner(inputs)(inputs, ctx)
+
+    def runner(self, inputs: Sequence[Any]) -> _Run:
+        key = tuple([(x.dtype, x.shape) if type(x) is np.ndarray else spec_of(x) for x in inputs])
+        run = self._runs.get(key)
+        if run is None:
+            if len(self._runs) >= _MOST_SHAPES:
+                self._runs.clear()
+            run = self._runs[key] = self._prepare(self.decide(inputs))
+        return run
+
+    def decide(self, inputs: Sequence[Any]) -> Decision:
+        specs = tuple(map(spec_of, inputs))
+        self.schema.bind_types(specs)
+        call = Call(self.schema, specs, self.attributes, self.wanted, self.target.device)
+        return decide(self.target, call, self._expanding)
+
+    def _prepare(self, decision: Decision) -> _Run:
+        if decision.kernel is not None:
+            return KernelRun(self.target, decision.kernel, decision.call, self._node)
+        if decision.body is None:
+            raise decision.error()
+        planner = None if decision.adapts else self.target.snapshot.setting("body runner")
+        expanding = {*self._expanding, decision.call.schema}
+        call, body = decision.call, decision.body
+        padding = [None] * len(call.inputs)
+
+        @functools.cache
+        def plan() -> BodyPlan:
+            return (planner or run_stepwise)(self.target, body, call, expanding)
+
+        def run(inputs: Sequence[Any], ctx: Context | None) -> Sequence[Any]:
+            try:
+                return plan()([*inputs, *padding[len(inputs) :]])
+            except NoKernelError as error:
+                if decision.adapts:
+                    raise
+                lines = [f"{call} has no kernel that serves, and its body cannot run."]
+                raise NoKernelError("\n".join([*lines, *decision.verdicts(), str(error)])) from None
+
+        return run
+
+
+class KernelRun:
+    """Calls one kernel for one set of dtypes and shapes, and holds it to its contract."""
+
+    def __init__(self, target: Target, kernel: Kernel, call: Call, node: str | None) -> None:
+        self.kernel = kernel
+        self.call = call
+        keywords = kernel.keywords(call.attributes)
+        self.function = (
+            functools.partial(kernel.function, **keywords) if keywords else kernel.function
+        )
+        bound = call.schema.bind_types(call.inputs)
+        self.types = [call.schema.output_types(i, bound) for i in range(len(call.wanted))]
+        self._target = target
+        self._driver = target.driver
+        self._node = node
+        self._arity = len(call.inputs[: kernel.max_inputs])
+        self._on_host = target.device.device_type == CPU
+
+    def __call__(self, inputs: Sequence[Any], ctx: Context | None) -> Sequence[Any]:
+        if len(inputs) != self._arity:
+            inputs = [*inputs, *[None] * self._arity][: self._arity]
+        try:
+            if self._on_host:
+                returned = self._invoke(inputs, ctx)
+            else:
+                with self._target.activated():
+                    returned = self._invoke(inputs, ctx)
+        except Exception as error:
+            raise kernel_error(self.culprit(), error) from error
+        if self._on_host and type(returned) is np.ndarray and len(self.types) == 1:
+            allowed = self.types[0]
+            if allowed is None or dtype_name(returned.dtype) in allowed:
+                return [returned]
+        return self.check(returned)
+
+    def _invoke(self, inputs: Sequence[Any], ctx: Context | None) -> Any:
+        if self.kernel.contiguous:
+            inputs = [self._contiguous(x) for x in inputs]
+        if not self.kernel.takes_context:
+            return QUIET.copy().run(self.function, *inputs)
+        ctx = ctx or Context(self._target, self.call.wanted)
+        ctx.engine = self.kernel.engine
+        return QUIET.copy().run(self.function, *inputs, ctx=ctx)
+
+    def _contiguous(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self._contiguous(item) for item in value]
+        if type(value) is np.ndarray:
+            return np.asarray(value, order="C")
+        return value if value is None or isinstance(value, dict) else self._driver.contiguous(value)
+
+    def check(self, returned: Any) -> list[Any]:
+        results = split_results(returned, self.call, self.culprit)
+        for position, value in enumerate(results):
+            if value is None:
+                continue
+            if isinstance(value, np.generic | np.ndarray):
+                value = results[position] = np.asarray(value)
+            name = self.call.schema.output(position).name
+            if (
+                not isinstance(value, list | dict)
+                and self._target.locate(value) != self.call.device
+            ):
+                raise KernelError(
+                    f"{self.culprit()} returned a {type(value).__name__} for {name!r}, "
+                    f"not an array on {self.call.device}."
+                )
+            found, allowed = (spec_of(value) or Spec()).type_name, self.types[position]
+            if allowed is not None and found not in allowed:
+                raise KernelError(
+                    f"{self.culprit()} returned {found} for {name!r}, "
+                    f"which must be {' or '.join(sorted(allowed))}."
+                )
+        return results
+
+    def culprit(self) -> str:
+        where = f" in node {self._node!r}" if self._node else ""
+        return f"{self.call}{where}: the {self.kernel.engine} kernel from {self.kernel.plugin}"
+
+
+class _Held(Placeholder):
+    def __init__(self, value: Any) -> None:
+        super().__init__(spec_of(value) or Spec())
+        self._value = value
+
+
+def _hold(value: Any) -> Any:
+    return None if value is None else _Held(value)
+
+
+def _release(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_release(item) for item in value]
+    return value._value if isinstance(value, _Held) else value
+
+
+class _Stepwise(Interceptor):
+    def __init__(self, target: Target, expanding: Set[Schema]) -> None:
+        super().__init__(target)
+        self._expanding = expanding
+
+    def call(
+        self,
+        schema: Schema,
+        inputs: Sequence[Any],
+        attributes: Mapping[str, Any],
+        wanted: tuple[bool, ...],
+    ) -> Sequence[Any]:
+        operation = Operation(self.target, schema, attributes, wanted, expanding=self._expanding)
+        placed = place_inputs(self.target, schema, [_release(x) for x in inputs])
+        return [_hold(x) for x in operation(placed)]
+
+
+def run_stepwise(target: Target, body: Body, call: Call, expanding: Set[Schema]) -> BodyPlan:
+    """Run a body call by call."""
+    interceptor = _Stepwise(target, expanding)
+
+    def run(inputs: Sequence[Any]) -> Sequence[Any]:
+        results = interceptor.run_body(body, call, [_hold(x) for x in inputs])
+        return [target.place(_release(x)) for x in results]
+
+    return run
+
+
+def place_inputs(target: Target, schema: Schema, inputs: Sequence[Any]) -> list[Any]:
+    return [target.place(x, host=schema.input(i).host) for i, x in enumerate(inputs)]

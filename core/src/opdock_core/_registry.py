@@ -1,0 +1,301 @@
+"""The registry: where operators, kernels, devices and allocators are added and looked up."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, TypeVar
+
+import attrs
+
+from opdock_core._declaration import Types, dtype_names, schema_from_function
+from opdock_core._device import Device, DeviceOption, DeviceType, device_type_name
+from opdock_core._eager import prepare_call
+from opdock_core._errors import RegistrationError
+from opdock_core._functional import Operators
+from opdock_core._kernel import Body, Call, Kernel
+from opdock_core._listing import (
+    Explanation,
+    explain_decision,
+    ops_with_kernels,
+    with_runnable_bodies,
+)
+from opdock_core._memory import Allocator, AllocatorEntry, Wrapper
+from opdock_core._operation import BodyRunner
+from opdock_core._plugins import Store
+from opdock_core._schema import Schema
+from opdock_core._snapshot import PluginInfo, Setting, Snapshot
+from opdock_core._standard import standard_names
+from opdock_core._target import DEFAULT, Target, engine_names
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class Registry:
+    """Operators, and what can run them.
+
+    A new one holds only the standard schemas. With `plugins=True` it also loads the installed
+    plugins, when it is first used.
+    """
+
+    def __init__(self, *, plugins: bool = False) -> None:
+        self._store = Store(self, discover=plugins)
+        #: Like `opdock.Functional`, for this registry.
+        self.functional = Operators(self._store)
+
+    def op(
+        self,
+        name: str,
+        *,
+        version: int = 1,
+        outputs: str | Sequence[str] = ("Y",),
+        types: Types | None = None,
+        infer: Callable[..., Any] | None = None,
+        side_effects: bool = False,
+    ) -> Callable[[_Function], _Function]:
+        """Declare an operator as `declare` does, with the function as its body.
+
+        A body is made of `Functional` calls, and runs wherever no kernel accepts the call. Its
+        arguments have `.dtype`, `.ndim` and `.shape`, but no data. It returns one value, or a
+        tuple. If it takes the keyword `ctx`, `ctx.wanted` has a flag for each output asked for.
+        """
+        details = {"outputs": outputs, "types": types, "infer": infer, "side_effects": side_effects}
+        return self._declaration(name, version, details, has_body=True)
+
+    def declare(
+        self,
+        name: str,
+        *,
+        version: int = 1,
+        outputs: str | Sequence[str] = ("Y",),
+        types: Types | None = None,
+        infer: Callable[..., Any] | None = None,
+        side_effects: bool = False,
+    ) -> Callable[[_Function], _Function]:
+        """Declare an operator whose inputs and attributes are the function's signature.
+
+        In `outputs`, "Mask?" is optional and "*Rest" variadic. `types` is either the dtypes that
+        all inputs and outputs share, or maps each to its dtypes, to another that it must match,
+        or to a type variable. `infer` takes a `Spec` for each input, and the attributes, and
+        returns `(dtype, shape)`, or a list of those for several outputs.
+        """
+        details = {"outputs": outputs, "types": types, "infer": infer, "side_effects": side_effects}
+        return self._declaration(name, version, details, has_body=False)
+
+    def _declaration(
+        self, name: str, version: int, details: dict[str, Any], has_body: bool
+    ) -> Callable[[_Function], _Function]:
+        if callable(name):
+            raise RegistrationError('Name the operator: @registry.op("acme.Swish").')
+
+        def add(function: _Function) -> _Function:
+            plugin = self._owner(function)
+            schema = schema_from_function(name, function, version=version, plugin=plugin, **details)
+            body = Body(name, plugin, function) if has_body else None
+            self._store.change(lambda state: _with_schema(state, schema, body))
+            return function
+
+        return add
+
+    def body(
+        self, op: str, *, uses: Collection[str] | None = None
+    ) -> Callable[[_Function], _Function]:
+        """Give a body to the newest version of an operator that has none.
+
+        `uses` names the operators that it calls, where its code does not show them.
+        """
+
+        def add(function: _Function) -> _Function:
+            key = op, self._knowing(op).schema(op).version
+            body = Body(
+                op, self._owner(function), function, None if uses is None else frozenset(uses)
+            )
+            self._insert("bodies", key, body, f"a body for {op}")
+            return function
+
+        return add
+
+    def kernel(
+        self,
+        op: str,
+        device_type: str,
+        *,
+        engine: str,
+        priority: int = 100,
+        dtypes: Collection[Any] | None = None,
+        opsets: Collection[int] | None = None,
+        accepts: Callable[[Call], str | None] | None = None,
+        contiguous: bool = True,
+    ) -> Callable[[_Function], _Function]:
+        """Register a function that computes an operator on one type of device.
+
+        The highest `priority` that accepts a call wins. `dtypes` tests the first input; `accepts`
+        returns None, or the reason to decline. Without `opsets`, the kernel gets the operator's
+        newest form. With `contiguous=False` it gets strided inputs as they are.
+        """
+
+        def add(function: _Function) -> _Function:
+            kernel = Kernel(
+                op,
+                self._owner(function),
+                function,
+                device_type_name(device_type),
+                _engine_name(engine),
+                int(priority),
+                None if dtypes is None else dtype_names(dtypes),
+                None if opsets is None else frozenset(opsets),
+                accepts,
+                contiguous,
+            )
+            kernel.check_signature(self._knowing(op).served_by(kernel))
+            self._append("kernels", (kernel.device_type, op), kernel)
+            return function
+
+        return add
+
+    def add_device(self, device: Device) -> None:
+        """Register a type of device. It also needs an allocator."""
+        if not isinstance(device, Device) or not hasattr(device, "name"):
+            raise RegistrationError(f"{device!r} is not an instance of opdock.Device with a name.")
+        entry = DeviceType(device_type_name(device.name), self._owner(type(device)), device)
+        self._insert("devices", entry.name, entry, f"the device type {entry.name!r}")
+
+    def set_allocator(self, device_type: str, allocator: Allocator, *, priority: int = 100) -> None:
+        """Offer an allocator. The highest priority serves new memory; ours have 0."""
+        if isinstance(allocator, type) or not all(
+            hasattr(allocator, m) for m in ("allocate", "free")
+        ):
+            raise RegistrationError(f"{allocator!r} is not an instance of opdock.Allocator.")
+        entry = AllocatorEntry(allocator, priority, self._owner(type(allocator)))
+        self._append("allocators", device_type_name(device_type), entry, first=True)
+
+    def wrap_allocator(self, device_type: str, wrap: Callable[[Allocator], Allocator]) -> None:
+        """Use `wrap(winner)` in place of whichever allocator wins. It is called on first use."""
+        self._append("wrappers", device_type_name(device_type), Wrapper(wrap, self._owner(wrap)))
+
+    def get_allocator(self, device_type: str) -> Allocator:
+        """Return the allocator that serves new memory."""
+        return self._store.loaded().allocator(DeviceOption.parse(device_type).device_type)
+
+    def alias_engine(self, device_type: str, alias: str, engine: str) -> None:
+        """Let `alias` mean `engine` on one type of device."""
+        self._set(
+            ("alias", device_type_name(device_type), _engine_name(alias)), _engine_name(engine)
+        )
+
+    def prefer_engine(self, device_type: str, engine: str | None, *, op: str | None = None) -> None:
+        """Try these engines ("A,B") first, for one operator or all. None ends the preference."""
+        if op is not None:
+            self._knowing(op).schema(op)
+        self._set(("prefer", device_type_name(device_type), op), engine_names(engine))
+
+    def set_body_runner(self, runner: BodyRunner) -> None:
+        """Replace the call-by-call running of bodies, as a graph library does."""
+        self._set(("body runner",), runner)
+
+    def list_ops(
+        self,
+        *,
+        device: DeviceOption | str | None = None,
+        engine: str | None = None,
+        domain: str | None = None,
+    ) -> list[str]:
+        """Return the names of all operators, or of those that a device or an engine can run."""
+        if device is not None:
+            device_type = DeviceOption.parse(device).device_type
+            snapshot = self._store.loaded(device_type)
+            device_types = {snapshot.device_type(device_type).name}
+        else:
+            snapshot = self._everything() if engine else self._store.loaded()
+            device_types = set(snapshot.devices)
+        if engine is not None and engine.upper() != DEFAULT:
+            names = ops_with_kernels(snapshot, device_types, _engine_name(engine))
+        elif device is not None:
+            names = with_runnable_bodies(snapshot, ops_with_kernels(snapshot, device_types, None))
+        else:
+            names = set(snapshot.op_names())
+        wanted = "" if domain == "ai.onnx" else domain
+        return sorted(name for name in names if wanted in (None, name.rpartition(".")[0]))
+
+    def list_devices(self) -> list[DeviceType]:
+        """Return the device types. Each is probed only when asked whether it is available."""
+        return sorted(self._store.loaded().devices.values(), key=lambda entry: entry.name)
+
+    def list_plugins(self) -> list[PluginInfo]:
+        """Return the installed plugins, those that failed to load included."""
+        return list(self._everything().plugins)
+
+    def schema(self, op: str, opset: int | None = None) -> Schema:
+        """Return an operator's schema, as `Functional` has it or at another opset."""
+        return self._store.loaded().schema(op, opset)
+
+    def kernels(self, op: str) -> list[Kernel]:
+        """Return an operator's kernels, by device type and then highest priority first."""
+        snapshot = self._everything()
+        snapshot.schema(op)
+        found = [k for name in snapshot.devices for k in snapshot.kernels.get((name, op), ())]
+        return sorted(found, key=lambda k: (k.device_type, -k.priority, k.engine))
+
+    def explain(self, op: str, /, *inputs: Any, **keywords: Any) -> Explanation:
+        """Say what would run this `Functional` call, without running it or probing a device."""
+        request, operation, _ = prepare_call(self._store, self.schema(op), inputs, keywords)
+        return explain_decision(operation.decide(request.inputs))
+
+    def target(self, device: DeviceOption | str, *also: str, **choices: Any) -> Target:
+        """Fix what is registered now for a device, and for the device types `also`."""
+        option = DeviceOption.parse(device)
+        return Target(self._store.loaded(option.device_type, *also), option, **choices)
+
+    def _everything(self) -> Snapshot:
+        return self._store.loaded(*self._store.loaded().devices)
+
+    def _knowing(self, op: str) -> Snapshot:
+        """Load the plugins only if one of them may be what declares this operator."""
+        current = self._store.current()
+        return current if current.versions(op) else self._store.loaded()
+
+    def _owner(self, code: object) -> str:
+        """Name the plugin that is loading, or else the module that `code` comes from."""
+        code = getattr(code, "func", code)
+        return self._store.thread.plugin or getattr(code, "__module__", None) or "__main__"
+
+    def _edit(self, table: str, key: Any, update: Callable[[Any], Any]) -> None:
+        def edit(state: Snapshot) -> Snapshot:
+            entries = getattr(state, table)
+            changed: dict[str, Any] = {table: {**entries, key: update(entries.get(key))}}
+            return attrs.evolve(state, **changed)
+
+        self._store.change(edit)
+
+    def _append(self, table: str, key: Any, item: Any, first: bool = False) -> None:
+        self._edit(table, key, lambda old: (item, *(old or ())) if first else (*(old or ()), item))
+
+    def _insert(self, table: str, key: Any, item: Any, what: str) -> None:
+        def update(old: Any) -> Any:
+            if old is not None:
+                raise RegistrationError(
+                    f"{item.plugin} cannot add {what}: {old.plugin} already has."
+                )
+            return item
+
+        self._edit(table, key, update)
+
+    def _set(self, key: tuple[str | None, ...], value: Any) -> None:
+        self._edit("settings", key, lambda old: Setting(value, self._owner(None)))
+
+
+def _engine_name(engine: str) -> str:
+    names = engine_names(engine)
+    if len(names) != 1 or names[0] == DEFAULT:
+        raise RegistrationError(f"{engine!r} cannot name an engine. Use one word, such as 'ACME'.")
+    return names[0]
+
+
+def _with_schema(state: Snapshot, schema: Schema, body: Body | None) -> Snapshot:
+    name = schema.name
+    for other in state.versions(name):
+        if other.version == schema.version or name in standard_names():
+            raise RegistrationError(
+                f"{schema.plugin} cannot declare {name}: {other.plugin} already has. "
+                "Use a domain of your own or a new version=, or add a kernel with registry.kernel."
+            )
+    versions = tuple(sorted([*state.versions(name), schema], key=lambda other: other.version))
+    bodies = state.bodies if body is None else {**state.bodies, (name, schema.version): body}
+    return attrs.evolve(state, declared={**state.declared, name: versions}, bodies=bodies)

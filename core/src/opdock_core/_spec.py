@@ -1,0 +1,80 @@
+"""What can be said of a value without reading its data."""
+
+from typing import Any, NoReturn
+
+import attrs
+
+from opdock_core._dtypes import DType, dtype_name
+from opdock_core._errors import ArgumentError
+
+
+@attrs.frozen
+class Spec:
+    """A value's dtype and shape. In a graph either may be None, and so may a single size."""
+
+    dtype: DType | None = None
+    shape: tuple[Any, ...] | None = None
+    #: "tensor", "sequence" or "map". A sequence's dtype is that of its elements.
+    kind: str = "tensor"
+
+    @property
+    def ndim(self) -> int | None:
+        return None if self.shape is None else len(self.shape)
+
+    @property
+    def type_name(self) -> str | None:
+        """The name that a schema must allow: a tensor's dtype, or a container's kind."""
+        if self.kind != "tensor":
+            return self.kind
+        return None if self.dtype is None else dtype_name(self.dtype)
+
+    def __str__(self) -> str:
+        if self.shape is None or self.kind != "tensor":
+            return self.type_name or "?"
+        sizes = ",".join("?" if size is None else str(size) for size in self.shape)
+        return f"{self.type_name or '?'}[{sizes}]"
+
+
+class Placeholder:
+    """An argument of a body: it has a dtype and a shape, but no data."""
+
+    def __init__(self, spec: Spec) -> None:
+        self.spec = spec
+
+    @property
+    def dtype(self) -> DType | None:
+        return self.spec.dtype
+
+    @property
+    def ndim(self) -> int | None:
+        return self.spec.ndim
+
+    @property
+    def shape(self) -> tuple[Any, ...] | None:
+        return self.spec.shape
+
+    def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
+        raise ArgumentError(
+            f"{self!r} has .dtype, .ndim and .shape, but no data. "
+            "Compute with Functional calls, or register a kernel for the operator."
+        )
+
+    __array__ = __array_ufunc__ = __bool__ = __float__ = __index__ = __getitem__ = _refuse
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __neg__ = __pow__ = _refuse
+    __truediv__ = __rtruediv__ = __matmul__ = __rmatmul__ = __lt__ = __gt__ = _refuse
+
+    def __repr__(self) -> str:
+        return f"<placeholder {self.spec}>"
+
+
+def spec_of(value: Any) -> Spec | None:
+    """Describe a value; an absent one gives None."""
+    if value is None:
+        return None
+    if isinstance(value, Placeholder):
+        return value.spec
+    if isinstance(value, list):
+        return Spec(getattr(value[0], "dtype", None) if value else None, None, "sequence")
+    if isinstance(value, dict):
+        return Spec(kind="map")
+    return Spec(value.dtype, tuple(value.shape))

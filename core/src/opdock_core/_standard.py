@@ -1,0 +1,72 @@
+"""The schemas that core ships: ONNX's, from the generated table, and four gradients."""
+
+import functools
+import json
+from pathlib import Path
+from typing import Any
+
+from opdock_core._attributes import Attribute
+from opdock_core._schema import Parameter, Schema
+
+#: What `Functional` means in each standard domain. These never change.
+FUNCTIONAL_OPSETS = {"": 29, "ai.onnx.ml": 5, "ai.onnx.preview": 1, "ai.onnx.preview.training": 1}
+
+_GRADIENTS = {
+    "EluGradient": "dY where Y > 0, else dY * (Y + alpha)",
+    "ReluGradient": "dY where Y > 0, else 0",
+    "SigmoidGradient": "dY * Y * (1 - Y)",
+    "TanhGradient": "dY * (1 - Y * Y)",
+}
+
+
+@functools.cache
+def _table() -> tuple[dict[str, int], dict[str, str]]:
+    header, *lines = Path(__file__).with_name("_standard.jsonl").read_text("utf-8").splitlines()
+    return json.loads(header), {line.split('"', 2)[1]: line for line in lines}
+
+
+def newest_opset(domain: str) -> int | None:
+    """Return the newest opset that core knows of a standard domain, or None for any other."""
+    return _table()[0].get(domain)
+
+
+@functools.cache
+def standard_names() -> frozenset[str]:
+    return frozenset([*_table()[1], *_GRADIENTS])
+
+
+@functools.cache
+def standard_versions(name: str) -> tuple[Schema, ...]:
+    """Return every version of a standard operator, oldest first."""
+    if name in _GRADIENTS:
+        return (_gradient(name),)
+    return tuple(_parse(name, form) for form in json.loads(_table()[1][name])[1])
+
+
+def _parse(name: str, form: dict[str, Any]) -> Schema:
+    def parameters(rows: list[list[str]]) -> tuple[Parameter, ...]:
+        return tuple(Parameter(row[0], row[1], **dict.fromkeys(row[2:], True)) for row in rows)
+
+    domain, _, bare = name.rpartition(".")
+    page = f"onnx_{domain.replace('.', '')}_{bare}"
+    return Schema(
+        name,
+        form["version"],
+        parameters(form["inputs"]),
+        parameters(form["outputs"]),
+        {row[0]: Attribute(*row) for row in form["attributes"]},
+        {variable: frozenset(names.split()) for variable, names in form["types"].items()},
+        doc=f"ONNX's {bare}: https://onnx.ai/onnx/operators/{page}.html",
+    )
+
+
+def _gradient(name: str) -> Schema:
+    return Schema(
+        name,
+        1,
+        (Parameter("Y", "T"), Parameter("dY", "T")),
+        (Parameter("dX", "T"),),
+        {"alpha": Attribute("alpha", "float", default=1.0)} if name == "EluGradient" else {},
+        {"T": frozenset(["bfloat16", "float16", "float32", "float64"])},
+        doc=f"The gradient of {name.removesuffix('Gradient')}: {_GRADIENTS[name]}.",
+    )
