@@ -1,0 +1,91 @@
+"""A caching allocator of aligned host memory."""
+
+import contextlib
+import mmap
+import os
+import threading
+import weakref
+from typing import Any
+
+import numpy as np
+
+from opdock_core import Allocator
+
+ALIGNMENT = 64
+HUGE_PAGE = 2 << 20
+_MOST_CACHED_BYTES = 256 << 20
+
+
+def _size_class(nbytes: int) -> int:
+    """Round up by at most an eighth, so that inputs of changing sizes reuse each other's blocks."""
+    step = max(ALIGNMENT, 1 << max(0, nbytes.bit_length() - 4))
+    return -(-nbytes // step) * step
+
+
+def _new_block(size: int) -> tuple[int, Any]:
+    """Return an aligned address, and the object that owns the memory there."""
+    if size < HUGE_PAGE or not hasattr(mmap, "MADV_HUGEPAGE"):
+        block, alignment = np.empty(size + ALIGNMENT, np.uint8), ALIGNMENT
+    else:
+        try:
+            mapping = mmap.mmap(-1, size + HUGE_PAGE, flags=mmap.MAP_PRIVATE)
+        except (OSError, OverflowError) as error:
+            raise MemoryError(error) from error
+        # Huge pages are only a gain in speed, and some kernels are built without them.
+        with contextlib.suppress(OSError):
+            mapping.madvise(mmap.MADV_HUGEPAGE)
+        block, alignment = np.frombuffer(mapping, np.uint8), HUGE_PAGE
+    return -(-block.ctypes.data // alignment) * alignment, block
+
+
+class CachingAllocator(Allocator):
+    """Keeps freed blocks for reuse, since new pages cost a fault each on first touch."""
+
+    def __init__(self) -> None:
+        # Re-entrant, since the garbage collector can free a block while the lock is held.
+        self._lock = threading.RLock()
+        self._blocks: dict[int, tuple[int, Any]] = {}
+        #: Free addresses by size class, the class that was used longest ago first.
+        self._free: dict[int, list[int]] = {}
+        self._cached_bytes = 0
+        _ALLOCATORS.add(self)
+
+    def allocate(self, nbytes: int, index: int) -> int:
+        size = _size_class(nbytes)
+        with self._lock:
+            if addresses := self._free.get(size):
+                self._cached_bytes -= size
+                return addresses.pop()
+        address, owner = _new_block(size)
+        self._blocks[address] = size, owner
+        return address
+
+    def free(self, handle: int, index: int) -> None:
+        size = self._blocks[handle][0]
+        with self._lock:
+            addresses = self._free.pop(size, [])
+            addresses.append(handle)
+            self._free[size] = addresses
+            self._cached_bytes += size
+            if self._cached_bytes > _MOST_CACHED_BYTES:
+                self._shrink_to(_MOST_CACHED_BYTES)
+
+    def empty_cache(self) -> None:
+        with self._lock:
+            self._shrink_to(0)
+
+    def _shrink_to(self, limit: int) -> None:
+        for size, addresses in self._free.copy().items():
+            while addresses and self._cached_bytes > limit:
+                self._cached_bytes -= size
+                del self._blocks[addresses.pop()]
+
+
+def _renew_locks() -> None:
+    for allocator in _ALLOCATORS:
+        allocator._lock = threading.RLock()
+
+
+_ALLOCATORS: weakref.WeakSet[CachingAllocator] = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_locks)

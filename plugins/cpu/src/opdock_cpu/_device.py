@@ -1,0 +1,46 @@
+"""The CPU device, whose arrays are NumPy's."""
+
+from typing import Any
+
+import numpy as np
+
+from opdock_core import CPU, Buffer, Device
+
+
+class _Bytes:
+    """Shows a buffer to NumPy, which keeps this object, and so the buffer, as the array's base."""
+
+    __slots__ = ("__array_interface__", "_buffer")
+
+    def __init__(self, buffer: Buffer) -> None:
+        self._buffer = buffer
+        self.__array_interface__ = {
+            "data": (buffer.handle, False),
+            "shape": (buffer.nbytes,),
+            "typestr": "|u1",
+            "version": 3,
+        }
+
+
+class Cpu(Device):
+    name = CPU
+
+    def probe(self) -> int:
+        return 1
+
+    def locate(self, x: Any) -> int | None:
+        return 0 if isinstance(x, np.ndarray) else None
+
+    def view(
+        self, buffer: Buffer, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]
+    ) -> Any:
+        return np.ndarray(shape, dtype, np.asarray(_Bytes(buffer)), offset)
+
+    def copy(self, source: Any, target: Any) -> None:
+        np.copyto(target, source, casting="no")
+
+    def contiguous(self, x: Any) -> Any:
+        return np.asarray(x, order="C")
+
+    def may_overlap(self, a: Any, b: Any) -> bool:
+        return np.may_share_memory(a, b)
