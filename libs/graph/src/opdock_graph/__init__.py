@@ -1,0 +1,20 @@
+"""ONNX files, tracing, shape inference, placement and `Session`."""
+
+from opdock_graph._compilers import CompileOptions, add_compiler
+from opdock_graph._errors import ModelError
+from opdock_graph._graph import Graph, Node, Value
+from opdock_graph._reading import load
+from opdock_graph._session import Session
+from opdock_graph._tracing import trace
+
+__all__ = [
+    "CompileOptions",
+    "Graph",
+    "ModelError",
+    "Node",
+    "Session",
+    "Value",
+    "add_compiler",
+    "load",
+    "trace",
+]

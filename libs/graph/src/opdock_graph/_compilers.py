@@ -1,0 +1,191 @@
+"""Compilers: engines that take whole regions of a graph."""
+
+import functools
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import attrs
+import numpy as np
+
+from opdock_core import (
+    Call,
+    Context,
+    DeviceOption,
+    KernelError,
+    OpdockError,
+    RegistrationError,
+    Registry,
+    as_dtype,
+)
+from opdock_core.planning import Target, attributes_key, kernel_error, run_quietly
+from opdock_graph._builder import Builder
+from opdock_graph._graph import Graph, Node, Value
+
+Compiled: TypeAlias = Callable[..., Any]
+_MOST_VARIANTS = 64
+
+
+@attrs.frozen(eq=False)
+class CompileOptions(Mapping[str, Any]):
+    """As a mapping, what the caller passed for this engine in `engine_options`."""
+
+    _target: Target
+    _engine: str
+
+    @property
+    def device(self) -> DeviceOption:
+        return self._target.device
+
+    @property
+    def threads(self) -> int | None:
+        """How many threads the caller allows; None leaves that to the compiler."""
+        return self._target.threads
+
+    def empty(self, shape: Iterable[int], dtype: Any) -> Any:
+        """Return an array on the device, from the allocator that the caller's registry had."""
+        return self._target.empty(shape, as_dtype(dtype))
+
+    def __getitem__(self, key: str) -> Any:
+        return self._target.engine_options.get(self._engine, {})[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._target.engine_options.get(self._engine, {}))
+
+    def __len__(self) -> int:
+        return len(list(iter(self)))
+
+
+def add_compiler(
+    registry: Registry,
+    device_type: str,
+    compile: Callable[[Graph, CompileOptions], Compiled],
+    *,
+    engine: str,
+    ops: Iterable[str],
+    accepts: Callable[[Call], str | None] | None = None,
+    priority: int = 100,
+    static_shapes: bool = False,
+) -> None:
+    """Register `compile(region, options)` for the nodes of `ops` that it wins.
+
+    It returns a callable that takes the region's inputs, contiguous and in order, and returns its
+    outputs in order. In a graph, `accepts` sees None for each size that is not fixed. With
+    `static_shapes`, a region is compiled anew for each set of shapes, and all its sizes are fixed.
+    """
+    if isinstance(ops, str):
+        raise RegistrationError(f"ops must be a list of operators, such as [{ops!r}].")
+    compiler = Compiler(compile, engine.upper(), static_shapes)
+    for op in dict.fromkeys(ops):
+        add = registry.kernel(op, device_type, engine=engine, priority=priority, accepts=accepts)
+        add(OneNodeKernel(compiler, op))
+
+
+@attrs.frozen(eq=False)
+class Compiler:
+    compile: Callable[[Graph, CompileOptions], Compiled]
+    engine: str
+    static_shapes: bool
+
+    def build(self, region: Graph, target: Target) -> Compiled:
+        """Compile now, or for static shapes that are not known yet, when they are."""
+        options = CompileOptions(target, self.engine)
+        shapes = [value.shape for value in region.inputs]
+        fixed = all(s is not None and all(isinstance(n, int) for n in s) for s in shapes)
+        if fixed or not self.static_shapes:
+            return self.compile(region, options)
+
+        @functools.lru_cache(_MOST_VARIANTS)
+        def variant(*shapes: tuple[int, ...]) -> Compiled:
+            inputs = [attrs.evolve(v, shape=s) for v, s in zip(region.inputs, shapes, strict=True)]
+            outputs = [attrs.evolve(value, shape=None) for value in region.outputs]
+            return self.compile(attrs.evolve(region, inputs=inputs, outputs=outputs), options)
+
+        return lambda *inputs: variant(*(tuple(x.shape) for x in inputs))(*inputs)
+
+
+class OneNodeKernel:
+    """What core sees of a compiler: a kernel that runs a region of one node."""
+
+    def __init__(self, compiler: Compiler, op: str) -> None:
+        self.compiler = compiler
+        self.__module__ = getattr(compiler.compile, "__module__", __name__)
+        self._op = op
+
+    def __call__(self, *inputs: Any, ctx: Context, **attributes: Any) -> Any:
+        target, static = ctx.target, self.compiler.static_shapes
+        values = [
+            Value(f"input_{i}", x.dtype, tuple(x.shape) if static else (None,) * len(x.shape))
+            for i, x in enumerate(inputs)
+            if x is not None
+        ]
+        # Targets with the default options are made anew for each call, but mean the same.
+        who = target if target.threads or target.engine_options else target.device
+        key: Hashable = self, who, tuple(values), attributes_key(attributes), ctx.wanted
+        compiled = target.snapshot.cache.get(key)
+        if compiled is None:
+            names = [f"input_{i}" if x is not None else "" for i, x in enumerate(inputs)]
+            outputs = [f"output_{i}" if flag else "" for i, flag in enumerate(ctx.wanted)]
+            node = Node(self._op, names, outputs, attributes)
+            region = Graph([node], values, _typed(node, values, target), name=self._op)
+            compiled = target.snapshot.remember(key, self.compiler.build(region, target))
+        results = _listed(compiled(*(x for x in inputs if x is not None)))
+        if len(results) != sum(ctx.wanted):
+            raise ValueError(f"it returned {len(results)} outputs for {sum(ctx.wanted)}.")
+        return tuple(results.pop(0) if flag else None for flag in ctx.wanted)
+
+
+def _typed(node: Node, inputs: list[Value], target: Target) -> list[Value]:
+    builder = Builder(target)
+    for value in inputs:
+        builder.define_input(value)
+    builder.add(node)
+    return [builder.value(name) for name in node.outputs if name]
+
+
+def _listed(returned: Any) -> list[Any]:
+    return list(returned) if isinstance(returned, list | tuple) else [returned]
+
+
+def region_runner(
+    compiler: Compiler, region: Graph, target: Target, plugin: str
+) -> Callable[[list[Any]], Sequence[Any]]:
+    """Compile a region, and hold what comes of it to the contract of a kernel."""
+    ops = ", ".join(list(dict.fromkeys(node.op for node in region.nodes))[:8])
+    culprit = f"The {compiler.engine} region ({ops}) from {plugin}"
+    driver, expected = target.driver, region.outputs
+
+    def guarded(function: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            with target.activated():
+                return run_quietly(function, *arguments)
+        except Exception as error:
+            if isinstance(error, OpdockError):
+                raise
+            raise kernel_error(culprit, error) from error
+
+    compiled = guarded(compiler.build, region, target)
+
+    def invoke(inputs: list[Any]) -> Any:
+        return compiled(
+            *[
+                np.asarray(x, order="C") if type(x) is np.ndarray else driver.contiguous(x)
+                for x in inputs
+            ]
+        )
+
+    def run(inputs: list[Any]) -> Sequence[Any]:
+        results = [
+            np.asarray(x) if isinstance(x, np.generic) else x
+            for x in _listed(guarded(invoke, inputs))
+        ]
+        if len(results) != len(expected):
+            raise KernelError(f"{culprit} returned {len(results)} outputs for {len(expected)}.")
+        for result, value in zip(results, expected, strict=True):
+            found = getattr(result, "dtype", type(result).__name__)
+            if value.dtype is not None and found != value.dtype:
+                raise KernelError(
+                    f"{culprit} returned {found} for {value.name!r}, not {value.dtype}."
+                )
+        return results
+
+    return run

@@ -1,0 +1,78 @@
+"""The graph: a small immutable structure that knows nothing of files or devices."""
+
+from collections.abc import Iterator, Mapping
+from types import MappingProxyType
+from typing import Any
+
+import attrs
+import numpy as np
+
+
+def _read_only(mapping: Mapping[str, Any]) -> Mapping[str, Any]:
+    return MappingProxyType(dict(mapping))
+
+
+@attrs.frozen
+class Value:
+    """An input or an output of a graph."""
+
+    name: str
+    #: None where it is not stated. For a sequence, that of its elements.
+    dtype: np.dtype[Any] | None = None
+    #: Each size is an integer, a name or None. The whole is None where the rank is not stated.
+    shape: tuple[int | str | None, ...] | None = None
+    #: The type as ONNX spells it, where it is not a plain tensor: "seq(tensor(float))".
+    container: str | None = None
+    #: In a region, the elements of an input that is arithmetic on shapes, named as sizes are.
+    elements: tuple[int | str, ...] | None = None
+
+
+@attrs.frozen(eq=False)
+class Node:
+    """One use of an operator. An absent input, or an unwanted output, has the name ""."""
+
+    op: str
+    inputs: tuple[str, ...] = attrs.field(converter=tuple[str, ...])
+    outputs: tuple[str, ...] = attrs.field(converter=tuple[str, ...])
+    attributes: Mapping[str, Any] = attrs.field(factory=dict, converter=_read_only)
+    name: str = ""
+    #: The opset of the operator's domain; None means the operator as `Functional` has it.
+    opset: int | None = None
+
+    @property
+    def label(self) -> str:
+        """What messages call it: its name, or else that of its first output."""
+        return self.name or next((name for name in self.outputs if name), self.op)
+
+    def subgraphs(self) -> Iterator["Graph"]:
+        return (value for value in self.attributes.values() if isinstance(value, Graph))
+
+    def reads(self) -> list[str]:
+        """Return the values that it needs, those that its subgraphs capture included."""
+        captured = (name for graph in self.subgraphs() for name in graph.captures())
+        return [name for name in (*self.inputs, *captured) if name]
+
+
+@attrs.frozen(eq=False, repr=False)
+class Graph:
+    """Nodes in an order in which they can run, with ordered inputs and outputs."""
+
+    nodes: tuple[Node, ...] = attrs.field(converter=tuple[Node, ...])
+    inputs: tuple[Value, ...] = attrs.field(converter=tuple[Value, ...])
+    outputs: tuple[Value, ...] = attrs.field(converter=tuple[Value, ...])
+    #: Read-only NumPy arrays, by name.
+    constants: Mapping[str, Any] = attrs.field(factory=dict, converter=_read_only)
+    metadata: Mapping[str, str] = attrs.field(factory=dict, converter=_read_only)
+    name: str = "graph"
+
+    def captures(self) -> list[str]:
+        """Return the values that it reads from the graphs around it."""
+        own = {*self.constants, *(value.name for value in self.inputs)}
+        own.update(name for node in self.nodes for name in node.outputs)
+        used = [name for node in self.nodes for name in node.reads()]
+        used += [value.name for value in self.outputs]
+        return [name for name in dict.fromkeys(used) if name not in own]
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(v.name for v in side) for side in (self.inputs, self.outputs))
+        return f"<Graph {self.name!r}: ({inputs}) -> ({outputs}), {len(self.nodes)} nodes>"

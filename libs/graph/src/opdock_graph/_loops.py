@@ -1,0 +1,137 @@
+"""What If, Loop, Scan and SequenceMap do, given their subgraphs as functions."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from opdock_core.planning import Target
+from opdock_graph._graph import Graph
+from opdock_graph._plan import Plan
+from opdock_graph._reasoning import axis_of
+
+
+@attrs.frozen
+class Subgraph:
+    """A planned subgraph, with the values that it captures in this run."""
+
+    graph: Graph
+    plan: Plan
+    captured: list[Any]
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        if len(inputs) != len(self.graph.inputs):
+            raise ValueError(
+                f"its subgraph takes {len(self.graph.inputs)} inputs, not {len(inputs)}."
+            )
+        return self.plan([*inputs, *self.captured])
+
+    def stacked(self, target: Target, position: int, items: list[Any], axis: int = 0) -> Any:
+        """Stack, on the host, what one output gave in each turn."""
+        if items:
+            arrays = [target.place(item, host=True) for item in items]
+            return np.stack(arrays, axis_of(axis, arrays[0].ndim + 1))
+        declared, inferred = self.graph.outputs[position], self.plan.output_facts[position]
+        known = declared.shape if declared.shape is not None else inferred.shape or ()
+        shape = [size if isinstance(size, int) else 0 for size in known]
+        shape.insert(axis_of(axis, len(shape) + 1), 0)
+        dtypes = (inferred.dtype, declared.dtype, np.dtype(np.float32))
+        return np.empty(shape, next(dtype for dtype in dtypes if dtype is not None))
+
+
+def _scalar(target: Target, value: Any, what: str) -> Any:
+    array = target.place(value, host=True)
+    if array.size != 1:
+        raise ValueError(f"{what} must have one element, but has the shape {list(array.shape)}.")
+    return array.item()
+
+
+def _if(target: Target, cond: Any, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Any]:
+    return then_branch() if _scalar(target, cond, "the condition") else else_branch()
+
+
+def _loop(target: Target, limit: Any, cond: Any, *carried: Any, body: Subgraph) -> list[Any]:
+    count = len(carried)
+    scans: list[list[Any]] = [[] for _ in body.graph.outputs[1 + count :]]
+    going = np.array(True) if cond is None else cond
+    turns = itertools.count() if limit is None else range(_scalar(target, limit, "the trip count"))
+    for turn in turns:
+        # With no condition given, the loop is a plain count and ignores the body's.
+        if (cond is not None or limit is None) and not _scalar(target, going, "the condition"):
+            break
+        going, *results = body(np.array(turn, np.int64), going, *carried)
+        carried = tuple(results[:count])
+        for scan, result in zip(scans, results[count:], strict=True):
+            scan.append(result)
+    return [*carried, *(body.stacked(target, 1 + count + i, s) for i, s in enumerate(scans))]
+
+
+def _scan(
+    target: Target, *inputs: Any, body: Subgraph, num_scan_inputs: int, **layout: list[int] | None
+) -> list[Any]:
+    if "directions" in layout:
+        return _batched_scan(target, *inputs, body=body, count=num_scan_inputs, **layout)
+    if not 1 <= num_scan_inputs <= len(inputs):
+        raise ValueError(f"num_scan_inputs is {num_scan_inputs}, for {len(inputs)} inputs.")
+
+    def listed(name: str, length: int) -> Sequence[int]:
+        return layout.get(name) or [0] * length
+
+    count = len(inputs) - num_scan_inputs
+    state, scanned = inputs[:count], [target.place(x, host=True) for x in inputs[count:]]
+    axes, ways = (listed(f"scan_input_{key}", len(scanned)) for key in ("axes", "directions"))
+    rows = [
+        np.moveaxis(x, axis_of(axis, x.ndim), 0)[:: -1 if backwards else 1]
+        for x, axis, backwards in zip(scanned, axes, ways, strict=True)
+    ]
+    if len({len(x) for x in rows}) > 1:
+        raise ValueError(f"the scanned inputs differ in length: {[len(x) for x in rows]}.")
+    scans: list[list[Any]] = [[] for _ in body.graph.outputs[count:]]
+    for turn in range(len(rows[0])):
+        results = body(*state, *(x[turn, ...] for x in rows))
+        state = tuple(results[:count])
+        for scan, result in zip(scans, results[count:], strict=True):
+            scan.append(result)
+    axes, ways = (listed(f"scan_output_{key}", len(scans)) for key in ("axes", "directions"))
+    stacks = [
+        body.stacked(target, count + index, scan[:: -1 if backwards else 1], axis)
+        for index, (scan, axis, backwards) in enumerate(zip(scans, axes, ways, strict=True))
+    ]
+    return [*state, *stacks]
+
+
+def _batched_scan(
+    target: Target, lengths: Any, *inputs: Any, body: Subgraph, count: int, **layout: Any
+) -> list[Any]:
+    """Opset 8 has a batch axis in front of every value, and a length for each of its entries."""
+    arrays = [target.place(x, host=True) for x in inputs]
+    states, longest = len(arrays) - count, arrays[-1].shape[1]
+    rows = []
+    for entry in range(len(arrays[0])):
+        length = longest if lengths is None else int(target.place(lengths, host=True)[entry])
+        own = [x[entry, ...] if i < states else x[entry, :length] for i, x in enumerate(arrays)]
+        ways = layout["directions"]
+        results = _scan(target, *own, body=body, num_scan_inputs=count, scan_input_directions=ways)
+        row = [target.place(x, host=True) for x in results]
+        for index, x in enumerate(row[states:], states):
+            row[index] = np.pad(x, [(0, longest - length), *[(0, 0)] * (x.ndim - 1)])
+        rows.append(row)
+    return [np.stack(column) for column in zip(*rows, strict=True)]
+
+
+def _sequence_map(target: Target, sequence: list[Any], *others: Any, body: Subgraph) -> list[Any]:
+    columns = [x if isinstance(x, list) else [x] * len(sequence) for x in (sequence, *others)]
+    if any(len(column) != len(sequence) for column in columns):
+        raise ValueError("its input sequences differ in length.")
+    rows = [body(*items) for items in zip(*columns, strict=True)]
+    return [[row[index] for row in rows] for index in range(len(body.graph.outputs))]
+
+
+RUNNERS: dict[str, Callable[..., list[Any]]] = {
+    "If": _if,
+    "Loop": _loop,
+    "Scan": _scan,
+    "SequenceMap": _sequence_map,
+}

@@ -1,0 +1,281 @@
+"""Walk a graph once: check each node, fold what is constant, and choose what runs the rest."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from opdock_core import (
+    CPU,
+    ArgumentError,
+    Call,
+    DeviceOption,
+    Kernel,
+    KernelError,
+    NoKernelError,
+    UnknownOperatorError,
+)
+from opdock_core.planning import Body, Decision, Operation, Target, decide, newest_opset
+from opdock_graph import _runners
+from opdock_graph._builder import Builder, padded
+from opdock_graph._compilers import OneNodeKernel
+from opdock_graph._errors import ModelError, UnknownError
+from opdock_graph._facts import MOST_ELEMENTS, Fact
+from opdock_graph._graph import Graph, Node
+from opdock_graph._inference import typed_outputs
+from opdock_graph._opsets import check_known
+from opdock_graph._passes.dead_code import acts
+from opdock_graph._rules import CONTENTS
+from opdock_graph._tasks import Step, Task
+
+HOST = DeviceOption(CPU)
+_RANDOM = {
+    *("Bernoulli", "Dropout", "Multinomial"),
+    *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
+}
+_ARITHMETIC = {*CONTENTS, "Ceil", "Floor", "Not", "Pow", "Reciprocal", "Sqrt"} - {"Expand"}
+# Folding may make a constant larger than its inputs, but only up to this many elements.
+_MOST_FOLDED = 1 << 20
+
+
+@attrs.frozen
+class Policy:
+    """How a graph is to be planned."""
+
+    fallback: bool = False
+    #: What `accepts` sees as `call.origin`.
+    origin: str = "graph"
+    #: The graph may never run, as a branch may not, so its faults wait until it does.
+    lenient: bool = False
+
+
+class Lowering(Builder):
+    """Turns nodes into tasks. Old forms and bodies are replaced by the nodes that they call."""
+
+    def __init__(
+        self,
+        target: Target,
+        policy: Policy,
+        add_control_flow: Callable[["Lowering", Node, Call], Sequence[str] | None],
+    ) -> None:
+        super().__init__(target)
+        self.policy = policy
+        self.tasks: list[Task] = []
+        self.host = attrs.evolve(target, device=HOST, engines=None)
+        self._add_control_flow = add_control_flow
+        self._has_cpu = CPU in target.snapshot.devices
+        #: Values that come of arithmetic on shapes, but are not followed symbolically.
+        self._from_shapes: set[str] = set()
+        #: The node of the model that is being lowered.
+        self._outermost: Node | None = None
+        self._acting = False
+        #: What the names of the graph being added mean here, for the subgraphs that capture them.
+        self.scope: dict[str, str] = {}
+
+    def add_graph(self, graph: Graph, names: dict[str, str]) -> list[str]:
+        """Add a graph whose inputs `names` maps to values here. Return those of its outputs."""
+
+        def fresh(name: str) -> str:
+            return self.new_name(name) if name in self.facts else name
+
+        for name, array in graph.constants.items():
+            names[name] = self.define(fresh(name), Fact.of(array))
+        outer = self._outermost
+        for node in graph.nodes:
+            self._outermost = outer or node
+            inputs = [name and names[name] for name in node.inputs]
+            outputs = [name and fresh(name) for name in node.outputs]
+            self.scope = names
+            try:
+                results = self.add(attrs.evolve(node, inputs=inputs, outputs=outputs))
+            except ArgumentError as error:
+                raise ModelError(f"Node {node.label!r} is not valid: {error}") from None
+            names.update(zip(node.outputs, results, strict=False))
+        self._outermost = outer
+        return [names[value.name] for value in graph.outputs]
+
+    def add(self, node: Node) -> Sequence[str]:
+        if self._outermost is not None:
+            node = attrs.evolve(node, name=self._outermost.label)
+        try:
+            check_known(node)
+            call = self.describe(node, self.policy.origin)
+        except UnknownOperatorError as error:
+            return self.add_missing(node, [Fact() for _ in node.outputs], str(error))
+        node = attrs.evolve(node, outputs=node.outputs[: len(call.wanted)])
+        if (results := self._add_control_flow(self, node, call)) is not None:
+            return results
+        on_host = self._is_arithmetic(node)
+        target = self.host if on_host else self.target
+        decision = self._decide(target, attrs.evolve(call, origin="call") if on_host else call)
+        adapter = decision.body if decision.adapts else None
+        if (results := self.try_body(adapter, decision.call, node.inputs)) is not None:
+            return results
+        facts, valid = self._facts_of(node, decision.call)
+        if valid and all(f.constant is not None or f.symbolic is not None for f in facts):
+            return self.define_outputs(node, facts)
+        if valid and (folded := self._fold(node, call, facts)) is not None:
+            return self.define_outputs(node, folded)
+        if node.op in ("Shape", "Size"):
+            self.tasks.append(_runners.measure(node, decision.call.attributes))
+        elif decision.kernel is None and not decision.adapts:
+            return self._add_without_kernel(node, decision, facts)
+        else:
+            self._add_task(node, decision, compiled=valid and not on_host)
+        if on_host or node.op in ("Shape", "Size"):
+            self._from_shapes.update(node.outputs)
+        return self.define_outputs(node, facts)
+
+    def _is_arithmetic(self, node: Node) -> bool:
+        def from_shapes(name: str) -> bool:
+            return name in self._from_shapes or self.facts[name].symbolic is not None
+
+        def is_small_constant(name: str) -> bool:
+            constant = self.facts[name].constant
+            return constant is not None and constant.size <= MOST_ELEMENTS
+
+        if not self._has_cpu or node.op not in _ARITHMETIC:
+            return False
+        others = [name for name in node.inputs if name and not is_small_constant(name)]
+        return bool(others) and all(map(from_shapes, others))
+
+    def _decide(self, target: Target, call: Call) -> Decision:
+        specs = [spec for spec in call.inputs if spec is not None]
+        ranked = all(spec.dtype is not None and spec.shape is not None for spec in specs)
+        fixed = ranked and not any(None in (spec.shape or ()) for spec in specs)
+
+        def can_ask(kernel: Kernel) -> bool:
+            return fixed or (ranked and isinstance(kernel.function, OneNodeKernel))
+
+        return decide(target, attrs.evolve(call, device=target.device), self.expanding, can_ask)
+
+    def _facts_of(self, node: Node, call: Call) -> tuple[list[Fact], bool]:
+        try:
+            return self.infer(call, node.inputs), True
+        except ValueError as error:
+            if not self.policy.lenient:
+                raise ModelError(f"{call} in node {node.label!r} cannot run: {error}") from None
+        inputs = [self.facts[name] if name else None for name in node.inputs]
+        return typed_outputs(call.schema, inputs, len(call.wanted)), False
+
+    def define_outputs(self, node: Node, facts: Sequence[Fact]) -> Sequence[str]:
+        return [name and self.define(name, f) for name, f in zip(node.outputs, facts, strict=True)]
+
+    def _fold(self, node: Node, call: Call, facts: list[Fact]) -> list[Fact] | None:
+        """Run a node of constants now, where that gives the same result for less work."""
+        inputs = [self.facts[name].constant if name else None for name in padded(node.inputs, call)]
+        if any(name and x is None for name, x in zip(node.inputs, inputs, strict=False)):
+            return None
+        schema = call.schema
+        # A third party's body may hide a random operator. Its own nodes are folded in their turn.
+        opaque = newest_opset(schema.domain) is None and self._body_of(call) is not None
+        if not self._has_cpu or node.op in _RANDOM or schema.side_effects or opaque or self._acting:
+            return None
+        given = sum(x.size for x in inputs if x is not None)
+        if sum(fact.count or 0 for fact in facts) > max(_MOST_FOLDED, given):
+            return None
+        operation = Operation(
+            self.host,
+            schema,
+            call.attributes,
+            call.wanted,
+            node=node.label,
+            expanding=self.expanding,
+        )
+        try:
+            results = operation(inputs)
+        except NoKernelError:
+            return None
+        except KernelError:
+            if self.policy.lenient:
+                return None
+            raise
+        if not all(
+            isinstance(x, np.ndarray) for x, w in zip(results, call.wanted, strict=True) if w
+        ):
+            return None
+        return [Fact() if x is None else Fact.of(_read_only(x)) for x in results]
+
+    def _body_of(self, call: Call) -> Body | None:
+        return self.target.snapshot.bodies.get((call.op, call.schema.version))
+
+    def try_body(self, body: Body | None, call: Call, names: Sequence[str]) -> list[str] | None:
+        """Expand a body here, unless it needs to know what only a run will tell."""
+        if body is None:
+            return None
+        start, acting = len(self.tasks), self._acting
+        self._acting |= call.schema.side_effects
+        try:
+            return self.expand(body, call, names)
+        except UnknownError:
+            del self.tasks[start:]
+            return None
+        finally:
+            self._acting = acting
+
+    def _add_without_kernel(
+        self, node: Node, decision: Decision, facts: list[Fact]
+    ) -> Sequence[str]:
+        start = len(self.tasks)
+        results = self.try_body(decision.body, decision.call, node.inputs)
+        if decision.body is not None and results is None:
+            self._add_task(node, decision, compiled=False)
+            return self.define_outputs(node, facts)
+        inner = self.tasks[start:]
+        lacking = dict.fromkeys(task.node.op for task in inner if task.missing)
+        fell_back = any(task.step and task.step.device != self.target.device for task in inner)
+        elsewhere = None
+        if self.policy.fallback and self._has_cpu and (results is None or lacking or fell_back):
+            elsewhere = self._decide(self.host, decision.call)
+        if elsewhere is not None and elsewhere.kernel is not None:
+            del self.tasks[start:]
+            self._add_task(node, elsewhere, compiled=True)
+            return self.define_outputs(node, facts)
+        if results is not None and not lacking:
+            return results
+        del self.tasks[start:]
+        if elsewhere is not None and elsewhere.body is not None and results is None:
+            self._add_task(node, elsewhere, compiled=False)
+            return self.define_outputs(node, facts)
+        reasons = [line.strip() for line in decision.verdicts()]
+        reasons += [f"its body needs {', '.join(lacking)}"] if lacking else []
+        return self.add_missing(node, facts, "; ".join(reasons) or "no kernel")
+
+    def add_missing(self, node: Node, facts: Sequence[Fact], reason: str) -> Sequence[str]:
+        first = self.facts[node.inputs[0]].spec.type_name if any(node.inputs[:1]) else None
+        places = [None] * len(node.inputs)
+        self.tasks.append(Task(node, places, None, missing=(first or "", reason)))
+        return self.define_outputs(node, facts)
+
+    def _add_task(self, node: Node, decision: Decision, *, compiled: bool) -> None:
+        target, call, kernel = decision.target, decision.call, decision.kernel
+        schema, inputs = call.schema, padded(node.inputs, call)
+        node = attrs.evolve(node, inputs=inputs, attributes=call.attributes, opset=schema.version)
+        steering = [i for i in range(len(inputs)) if schema.input(i).host]
+        places = [HOST if i in steering else target.device for i in range(len(inputs))]
+        known = all(x is None or (x.dtype is not None and x.shape is not None) for x in call.inputs)
+        step = Step((node.op,), target.device, None, None)
+        if kernel is not None and (known or not isinstance(kernel.function, OneNodeKernel)):
+            step = attrs.evolve(step, engine=kernel.engine, plugin=kernel.plugin)
+        task = Task(
+            node, places, target.device, step=step, steering=steering, side_effects=self.acts(node)
+        )
+        if kernel is not None and isinstance(kernel.function, OneNodeKernel) and known and compiled:
+            task.compiler = kernel.function.compiler
+        else:
+            targets = [target, self.host] if self.policy.fallback and self._has_cpu else [target]
+            task.run = _runners.dispatching(task, call, targets, self.expanding)
+        self.tasks.append(task)
+
+    def acts(self, node: Node) -> bool:
+        return self._acting or acts(node, self.has_side_effects)
+
+    def has_side_effects(self, op: str) -> bool:
+        return any(schema.side_effects for schema in self.target.snapshot.versions(op)[-1:])
+
+
+def _read_only(array: Any) -> Any:
+    view = array.view()
+    view.flags.writeable = False
+    return view

@@ -1,0 +1,22 @@
+"""Models stamped with an opset that is newer than core's table."""
+
+from opdock_core import UnknownOperatorError
+from opdock_core.planning import newest_opset
+from opdock_graph._graph import Node
+
+
+def check_known(node: Node) -> None:
+    """Refuse an operator that the installed `onnx` says has changed since core was made."""
+    domain, _, bare = node.op.rpartition(".")
+    newest = newest_opset(domain)
+    if newest is None or node.opset is None or node.opset <= newest:
+        return
+    from onnx import defs
+
+    if defs.has(bare, node.opset, domain):
+        version = defs.get_schema(bare, node.opset, domain).since_version
+        if version > newest:
+            raise UnknownOperatorError(
+                f"{node.op} changed in opset {version}, and this opdock knows opsets up to "
+                f"{newest}. Upgrade opdock, or export the model for an older opset."
+            )

@@ -1,0 +1,27 @@
+"""Drop the nodes and constants that no output needs.
+
+Needs sorted nodes. Leaves the inputs, the outputs and every node with side effects.
+"""
+
+from collections.abc import Callable
+
+import attrs
+
+from opdock_graph._graph import Graph, Node
+
+
+def remove_dead_code(graph: Graph, has_side_effects: Callable[[str], bool]) -> Graph:
+    needed = {value.name for value in graph.outputs}
+    kept = []
+    for node in reversed(graph.nodes):
+        if not needed.isdisjoint(node.outputs) or acts(node, has_side_effects):
+            kept.append(node)
+            needed.update(node.reads())
+    constants = {name: value for name, value in graph.constants.items() if name in needed}
+    return attrs.evolve(graph, nodes=kept[::-1], constants=constants)
+
+
+def acts(node: Node, has_side_effects: Callable[[str], bool]) -> bool:
+    """Whether a node, or any node in its subgraphs, has side effects."""
+    inner = (each for graph in node.subgraphs() for each in graph.nodes)
+    return has_side_effects(node.op) or any(acts(each, has_side_effects) for each in inner)

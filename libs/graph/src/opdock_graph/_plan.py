@@ -1,0 +1,118 @@
+"""A flat list of tasks over numbered slots, with the copies between devices written out."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from opdock_core import CPU, DeviceOption
+from opdock_core.planning import Target
+from opdock_graph._facts import Fact
+from opdock_graph._tasks import Step, Task
+
+
+@attrs.frozen
+class _Instruction:
+    run: Callable[[list[Any]], Sequence[Any]]
+    inputs: list[int]
+    outputs: list[int]
+    #: Slots that nothing reads after this.
+    release: list[int] = attrs.Factory(list)
+
+
+class Plan:
+    """Runs any number of times, from any number of threads: each run has slots of its own.
+
+    Inputs may be on any device. Results may be too, and may be views of inputs or weights.
+    """
+
+    def __init__(
+        self,
+        target: Target,
+        tasks: Sequence[Task],
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        facts: Mapping[str, Fact],
+    ) -> None:
+        self.target = target
+        self.tasks = tasks
+        #: What is known of each output, less its content.
+        self.output_facts = [
+            Fact(f.dtype, f.shape, f.kind) for f in map(facts.__getitem__, outputs)
+        ]
+        # Slot 0 is always None, and slot 1 takes the outputs that nobody wants.
+        self._initial: list[Any] = [None] * (2 + len(inputs))
+        self._instructions: list[_Instruction] = []
+        #: For each value, its slot on each device that has it; under None, its first.
+        slots: dict[str, dict[DeviceOption | None, int]] = {
+            name: {None: 2 + index} for index, name in enumerate(inputs)
+        }
+
+        def slot(name: str, place: DeviceOption | None) -> int:
+            if not name:
+                return 0
+            copies = slots.setdefault(name, {})
+            if place not in copies:
+                if facts[name].constant is not None:
+                    copies[place] = self._new_slot(self._weight(facts[name].constant, place))
+                else:
+                    copies[place] = self._copy(copies[None], place or target.device)
+            return copies[place]
+
+        for task in tasks:
+            read = list(map(slot, task.node.inputs, task.places))
+            written = [self._new_slot() if name else 1 for name in task.node.outputs]
+            for name, index in zip(task.node.outputs, written, strict=True):
+                slots[name] = {None: index, task.home: index}
+            if task.run is not None:
+                self._instructions.append(_Instruction(task.run, read, written))
+        self._outputs = [slot(name, None) for name in outputs]
+        self._release_after_last_use()
+
+    def _new_slot(self, value: Any = None) -> int:
+        self._initial.append(value)
+        return len(self._initial) - 1
+
+    def _weight(self, array: Any, place: DeviceOption | None) -> Any:
+        if place is None or array.dtype.hasobject or place.device_type == CPU:
+            return array
+        return attrs.evolve(self.target, device=place).place(array)
+
+    def _copy(self, source: int, place: DeviceOption) -> int:
+        move, index = attrs.evolve(self.target, device=place).place, self._new_slot()
+        self._instructions.append(_Instruction(lambda values: [move(values[0])], [source], [index]))
+        return index
+
+    def _release_after_last_use(self) -> None:
+        seen = {0, *self._outputs}
+        for instruction in reversed(self._instructions):
+            last = {*instruction.inputs, *instruction.outputs} - seen
+            instruction.release.extend(last)
+            seen |= last - {1}
+
+    def __call__(self, inputs: Sequence[Any]) -> list[Any]:
+        slots = self._initial.copy()
+        slots[2 : 2 + len(inputs)] = inputs
+        for instruction in self._instructions:
+            results = instruction.run([slots[index] for index in instruction.inputs])
+            for index, value in zip(instruction.outputs, results, strict=True):
+                slots[index] = value
+            for index in instruction.release:
+                slots[index] = None
+        return [slots[index] for index in self._outputs]
+
+    def weights(self) -> list[Any]:
+        """Return the constants that a result might be a view of, where that cannot be seen.
+
+        Those on the host are read-only, and so are their views.
+        """
+        own = [x for x in self._initial if x is not None and not hasattr(x, "__array_interface__")]
+        return own + [x for task in self.tasks for plan in task.inner for x in plan.weights()]
+
+    def steps(self) -> list[Step]:
+        """Return what runs where. The steps of a subgraph follow the node that holds it."""
+        found = []
+        for task in self.tasks:
+            found += [task.step] if task.step else []
+            found += [step for plan in task.inner for step in plan.steps()]
+        return found

@@ -1,0 +1,125 @@
+"""From a graph, or a body, to a plan."""
+
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence, Set
+from typing import Any
+
+import attrs
+
+from opdock_core import CPU, Call, NoKernelError, Schema
+from opdock_core.planning import Body, BodyPlan, Target, run_stepwise
+from opdock_graph import _control_flow
+from opdock_graph._builder import fact_of
+from opdock_graph._facts import Fact
+from opdock_graph._graph import Graph
+from opdock_graph._lowering import Lowering, Policy
+from opdock_graph._passes.dead_code import remove_dead_code
+from opdock_graph._plan import Plan
+from opdock_graph._regions import compile_regions
+from opdock_graph._runners import compute_sizes
+from opdock_graph._tasks import Task
+
+
+def plan_graph(graph: Graph, target: Target, policy: Policy) -> Plan:
+    """Plan a whole model, or say in one error all that it lacks."""
+    lowering = _lowering(target, policy)
+    for value in graph.inputs:
+        lowering.define_input(value)
+    return _finish(lowering, *_add(lowering, graph, [value.name for value in graph.inputs]))
+
+
+def plan_subgraph(graph: Graph, target: Target, policy: Policy, given: Mapping[str, Fact]) -> Plan:
+    """Plan a graph that takes its own inputs and then what it captures, as `given` says."""
+    lowering = _lowering(target, policy)
+    for name, fact in given.items():
+        lowering.define(name, fact)
+    return _finish(lowering, *_add(lowering, graph, list(given)))
+
+
+def plan_body(target: Target, body: Body, call: Call, expanding: Set[Schema]) -> BodyPlan:
+    """Plan an eager call of a body, so that its nodes can be fused."""
+    lowering = _lowering(target, Policy(origin="body"))
+    lowering.expanding = frozenset(expanding)
+    names = [f"input_{index}" for index in range(len(call.inputs))]
+    for name, spec in zip(names, call.inputs, strict=True):
+        lowering.define(name, Fact() if spec is None else fact_of(spec))
+    present = [name if spec else "" for name, spec in zip(names, call.inputs, strict=True)]
+    results = lowering.try_body(body, call, present)
+    if results is None:
+        return run_stepwise(target, body, call, expanding)
+    plan = _finish(lowering, names, [name for name in results if name])
+    weights = plan.weights()
+
+    def run(inputs: Sequence[Any]) -> Sequence[Any]:
+        values = [target.place(value) for value in plan(inputs)]
+        values = [target.detach(value, list(weights)) if weights else value for value in values]
+        return [values.pop(0) if name else None for name in results]
+
+    return run
+
+
+def _lowering(target: Target, policy: Policy) -> Lowering:
+    return Lowering(target, policy, _control_flow.Planner(plan_subgraph).add)
+
+
+def _add(lowering: Lowering, graph: Graph, inputs: list[str]) -> tuple[list[str], list[str]]:
+    live = remove_dead_code(graph, lowering.has_side_effects)
+    return inputs, lowering.add_graph(live, {name: name for name in inputs})
+
+
+def _finish(lowering: Lowering, inputs: list[str], outputs: list[str]) -> Plan:
+    tasks, outputs = _with_sizes(lowering, outputs)
+    tasks = _live(tasks, outputs)
+    _refuse_missing(tasks, lowering)
+    tasks = compile_regions(tasks, outputs, lowering)
+    return Plan(lowering.target, tasks, inputs, outputs, lowering.facts)
+
+
+def _with_sizes(lowering: Lowering, outputs: list[str]) -> tuple[list[Task], list[str]]:
+    """Add a task for each distinct result of arithmetic on shapes that something reads."""
+    tasks: list[Task] = []
+    made: dict[Hashable, str] = {}
+
+    def computed(name: str) -> str:
+        fact = lowering.facts.get(name)
+        if fact is None or fact.symbolic is None:
+            return name
+        key = fact.dtype, fact.shape, *fact.symbolic.flat
+        if key not in made:
+            made[key] = name
+            tasks.append(compute_sizes(name, fact, lowering.sources))
+        return made[key]
+
+    for task in lowering.tasks:
+        task.node = attrs.evolve(task.node, inputs=list(map(computed, task.node.inputs)))
+        tasks.append(task)
+    return tasks, list(map(computed, outputs))
+
+
+def _live(tasks: list[Task], outputs: list[str]) -> list[Task]:
+    needed, kept = set(outputs), []
+    for task in reversed(tasks):
+        if task.side_effects or not needed.isdisjoint(task.node.outputs):
+            kept.append(task)
+            needed.update(filter(None, task.node.inputs))
+    return kept[::-1]
+
+
+def _refuse_missing(tasks: list[Task], lowering: Lowering) -> None:
+    missing = [(task.node.op, *task.missing, task.node.label) for task in tasks if task.missing]
+    if not missing:
+        return
+    target = lowering.target
+    example = {row[:3]: row[3] for row in reversed(missing)}
+    named = "" if target.engines == ("DEFAULT",) else f" with engine {','.join(target.engines)}"
+    lines = [f"These operators cannot run on {target.device}{named}:"]
+    for (op, dtype, reason), count in Counter(row[:3] for row in missing).items():
+        nodes = "1 node," if count == 1 else f"{count} nodes, such as"
+        where = f"{nodes} {example[op, dtype, reason]!r}"
+        lines.append(f"  {op}{f' on {dtype}' if dtype else ''} ({where}): {reason}")
+    remedies = ["Install a plugin that has them, or register them."]
+    if named:
+        remedies.append(f'Or pass engine="{",".join(target.engines)},DEFAULT".')
+    if target.device.device_type != CPU and not lowering.policy.fallback:
+        remedies.append("Or pass fallback=True to a Session, to run them on the CPU.")
+    raise NoKernelError("\n".join([*lines, " ".join(remedies)]) + target.snapshot.plugin_failures())

@@ -1,0 +1,239 @@
+"""Operators that make, move or select elements."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from opdock_graph._errors import UnknownError
+from opdock_graph._facts import Fact
+from opdock_graph._reasoning import Reasoner, axes_of, axis_of
+from opdock_graph._rules._table import Several, Shape, dtype_rule, shape_rule
+from opdock_graph._sizes import Dim, Size, Symbol, symbols_in
+
+
+def _is_data(size: Dim) -> bool:
+    return any(isinstance(s, Symbol) and s.signed for s in symbols_in([size]))
+
+
+@shape_rule("Reshape")
+def _reshape(r: Reasoner, x: Fact, shape: Fact, *, allowzero: int, **_: Any) -> Shape:
+    sizes = shape.sizes(r)
+    if any(map(_is_data, sizes)):
+        return [size if isinstance(size, int) and size > 0 else r.unknown() for size in sizes]
+    rest = None
+    for axis, size in enumerate(sizes):
+        if r.at_least(size, 0) is False:
+            if rest is not None or r.integer(size) != -1:
+                raise ValueError("a shape may hold one -1, and no other negative size.")
+            rest = axis
+        elif not allowzero and (x.shape is None or x.shape[axis : axis + 1] != (size,)):
+            if r.at_least(size, 1) is False:
+                if x.shape is not None and axis >= len(x.shape):
+                    raise ValueError(f"the 0 at position {axis} has no size of the input to copy.")
+                sizes[axis] = r.unknown() if x.shape is None else x.shape[axis]
+    if x.shape is None:
+        return [r.unknown() if axis == rest else size for axis, size in enumerate(sizes)]
+    if rest is not None:
+        others = math.prod(sizes[:rest] + sizes[rest + 1 :])
+        r.require(others, 1, "the size for -1 cannot be worked out beside a size of 0.")
+        sizes[rest] = math.prod(x.shape) // others
+    r.reshape(x.shape, sizes)
+    return sizes
+
+
+@shape_rule("Flatten")
+def _flatten(r: Reasoner, x: Fact, *, axis: int, **_: Any) -> Shape:
+    if x.shape is None:
+        return [r.unknown(), r.unknown()]
+    split = axis if axis == len(x.shape) else axis_of(axis, len(x.shape))
+    return [math.prod(x.shape[:split]), math.prod(x.shape[split:])]
+
+
+@shape_rule("Squeeze")
+def _squeeze(r: Reasoner, x: Fact, axes: Fact | None, **_: Any) -> Shape:
+    if axes is None or axes.count == 0:
+        ones = [r.equal(size, 1) for size in x.dims]
+        if None in ones or axes is not None:
+            raise UnknownError("Which sizes are 1 is known only at run time.")
+        return [size for size, one in zip(x.dims, ones, strict=True) if not one]
+    gone = [axis_of(axis, len(x.dims)) for axis in axes.integers(r)]
+    for axis in gone:
+        r.same(x.dims[axis], 1, f"the size of axis {axis} and 1")
+    return [size for axis, size in enumerate(x.dims) if axis not in gone]
+
+
+@shape_rule("Unsqueeze")
+def _unsqueeze(r: Reasoner, x: Fact, axes: Fact, **_: Any) -> Shape:
+    listed, shape = axes.integers(r), list(x.dims)
+    for axis in sorted(axes_of(listed, len(shape) + len(listed))):
+        shape.insert(axis, 1)
+    return shape
+
+
+@shape_rule("Transpose")
+def _transpose(r: Reasoner, x: Fact, *, perm: list[int] | None, **_: Any) -> Shape:
+    if perm is None:
+        return x.dims[::-1]
+    if x.shape is None:
+        return [r.unknown() for _ in perm]
+    if len(perm) != len(x.shape):
+        raise ValueError(f"perm {perm} does not fit an input of rank {len(x.shape)}.")
+    return [x.shape[axis] for axis in axes_of(perm, len(perm))]
+
+
+@shape_rule("Expand")
+def _expand(r: Reasoner, x: Fact, shape: Fact, **_: Any) -> Shape:
+    return r.broadcast(x.dims, _constant_of_shape(r, shape))
+
+
+@shape_rule("ConstantOfShape")
+def _constant_of_shape(r: Reasoner, shape: Fact, **_: Any) -> Shape:
+    sizes = shape.sizes(r)
+    for size in sizes:
+        r.require(size, 0, "a size cannot be negative.")
+    return sizes
+
+
+@dtype_rule("ConstantOfShape")
+def _fill_dtype(r: Reasoner, shape: Fact, *, value: Any, **_: Any) -> Any:
+    return np.dtype(np.float32) if value is None else value.dtype
+
+
+@shape_rule("Tile")
+def _tile(r: Reasoner, x: Fact, repeats: Fact, **_: Any) -> Shape:
+    counts = _constant_of_shape(r, repeats)
+    r.same(len(counts), len(x.dims), "the number of repeats and the rank")
+    return [size * count for size, count in zip(x.dims, counts, strict=True)]
+
+
+@shape_rule("Concat")
+def _concat(r: Reasoner, *inputs: Fact, axis: int, **_: Any) -> Shape:
+    shape = list(inputs[0].dims)
+    axis = axis_of(axis, len(shape))
+    for other in inputs[1:]:
+        r.same(len(other.dims), len(shape), "the ranks of the inputs")
+        for index, size in enumerate(other.dims):
+            joined = shape[index] + size if index == axis else None
+            what = f"the inputs' sizes along axis {index}"
+            shape[index] = r.same(shape[index], size, what) if joined is None else joined
+    return shape
+
+
+@shape_rule("Split")
+def _split(r: Reasoner, x: Fact, split: Fact | None, *, axis: int, outputs: int, **_: Any) -> Any:
+    axis = axis_of(axis, len(x.dims))
+    total = x.dims[axis]
+    if split is None:
+        part = (total + outputs - 1) // outputs
+        ends = [r.minimum(part * index, total) for index in range(outputs + 1)]
+        sizes: Shape = [ends[index + 1] - ends[index] for index in range(outputs)]
+    else:
+        sizes = _constant_of_shape(r, split)
+        r.same(len(sizes), outputs, "the numbers of sizes and of outputs")
+        r.same(sum(sizes), total, "the sum of the sizes and the size of the axis")
+    return Several([*x.dims[:axis], size, *x.dims[axis + 1 :]] for size in sizes)
+
+
+def slices(r: Reasoner, shape: Shape, *bounds: Fact | None) -> dict[int, tuple[Dim, Dim, int]]:
+    """Return the first index, count and step of each axis that a Slice names."""
+    starts, ends, axes, steps = (None if fact is None else fact.sizes(r) for fact in bounds)
+    starts, ends = starts or [], ends or []
+    named = range(len(starts)) if axes is None else [r.integer(axis) for axis in axes]
+    strides = [1] * len(starts) if steps is None else [r.integer(step) for step in steps]
+    if not len(starts) == len(ends) == len(named) == len(strides):
+        raise ValueError("starts, ends, axes and steps must have one length.")
+    return {
+        axis: (*r.slice(shape[axis], start, end, step), step)
+        for axis, start, end, step in zip(
+            axes_of(named, len(shape)), starts, ends, strides, strict=True
+        )
+    }
+
+
+@shape_rule("Slice")
+def _slice(r: Reasoner, x: Fact, *bounds: Fact | None, **_: Any) -> Shape:
+    shape = x.dims
+    try:
+        cut = slices(r, shape, *bounds)
+    except UnknownError:
+        return [r.unknown() for _ in shape]
+    return [cut[axis][1] if axis in cut else size for axis, size in enumerate(shape)]
+
+
+def paddings(r: Reasoner, rank: int, pads: Fact, axes: Fact | None) -> list[tuple[Dim, Dim]]:
+    """Return what a Pad adds before and after each axis."""
+    named = range(rank) if axes is None else axes_of(axes.integers(r), rank)
+    amounts = pads.sizes(r)
+    r.same(len(amounts), 2 * len(named), "the number of pads and twice that of the axes")
+    found = {axis: (amounts[i], amounts[i + len(named)]) for i, axis in enumerate(named)}
+    return [found.get(axis, (0, 0)) for axis in range(rank)]
+
+
+@shape_rule("Pad")
+def _pad(r: Reasoner, x: Fact, pads: Fact, value: Any, axes: Fact | None, **_: Any) -> Shape:
+    rank = len(x.dims)
+    try:
+        amounts = paddings(r, rank, pads, axes)
+    except UnknownError:
+        return [r.unknown() for _ in range(rank)]
+    shape = [size + sum(amount) for size, amount in zip(x.dims, amounts, strict=True)]
+    for size in shape:
+        r.require(size, 0, "the negative pads remove more than the axis holds.")
+    return shape
+
+
+@shape_rule("Gather")
+def _gather(r: Reasoner, x: Fact, indices: Fact, *, axis: int, **_: Any) -> Shape:
+    axis = axis_of(axis, len(x.dims))
+    return [*x.dims[:axis], *indices.dims, *x.dims[axis + 1 :]]
+
+
+@shape_rule("GatherElements")
+def _gather_elements(r: Reasoner, x: Fact, indices: Fact, **_: Any) -> Shape:
+    return indices.dims
+
+
+@shape_rule("GatherND")
+def _gather_nd(r: Reasoner, x: Fact, indices: Fact, *, batch_dims: int, **_: Any) -> Shape:
+    depth = r.integer(indices.dims[axis_of(-1, len(indices.dims))])
+    return [*indices.dims[:-1], *x.dims[batch_dims + depth :]]
+
+
+@shape_rule("NonZero")
+def _nonzero(r: Reasoner, x: Fact, **_: Any) -> Shape:
+    return [len(x.shape) if x.shape else r.unknown(), r.unknown()]
+
+
+@shape_rule("TopK")
+def _top_k(r: Reasoner, x: Fact, k: Fact, *, axis: int, **_: Any) -> Shape:
+    shape = list(x.dims)
+    shape[axis_of(axis, len(shape))] = _scalar(r, k)
+    return shape
+
+
+def _scalar(r: Reasoner, fact: Fact) -> Dim:
+    if fact.content() is None:
+        return r.unknown()
+    sizes = fact.sizes(r)
+    r.same(len(sizes), 1, "the number of elements of a scalar and 1")
+    return sizes[0]
+
+
+@shape_rule("Range")
+def _range(r: Reasoner, *bounds: Fact, **_: Any) -> Shape:
+    start, limit, delta = (_scalar(r, bound) for bound in bounds)
+    if isinstance(delta, Size) or delta == 0:
+        return [r.unknown()]
+    span = limit - start if delta > 0 else start - limit
+    return [(r.maximum(span, 0) + abs(delta) - 1) // abs(delta)]
+
+
+@shape_rule("Shape")
+def _shape(r: Reasoner, x: Fact, *, start: int, end: int | None, **_: Any) -> Shape:
+    return [r.unknown() if x.shape is None else len(x.shape[start:end])]
+
+
+@shape_rule("Size")
+def _size(r: Reasoner, x: Fact, **_: Any) -> Shape:
+    return []

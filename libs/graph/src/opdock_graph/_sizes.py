@@ -1,0 +1,243 @@
+"""Symbolic sizes: integer polynomials in symbols, and in a few functions of such polynomials.
+
+Arithmetic returns a plain `int` wherever the result is constant. `==` compares forms, so it is
+true only for sizes that are always equal. To order sizes, ask a `Reasoner`.
+"""
+
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import attrs
+
+Dim: TypeAlias = "int | Size"
+_Monomial: TypeAlias = "frozenset[tuple[Symbol | Applied, int]]"
+_ONE: _Monomial = frozenset()
+_NUMBERS = itertools.count()
+
+
+@attrs.frozen(eq=False)
+class Symbol:
+    """An integer that is known only at run time. It is not negative unless it is `signed`."""
+
+    signed: bool = False
+    number: int = attrs.Factory(lambda: next(_NUMBERS))
+
+    def __str__(self) -> str:
+        return f"s{self.number}"
+
+
+@attrs.frozen(cache_hash=True)
+class Applied:
+    """One of `FUNCTIONS`, applied to sizes."""
+
+    function: str
+    arguments: tuple[Dim, ...]
+
+    @property
+    def signed(self) -> bool:
+        test = any if self.function == "max" else all
+        return self.function != "broadcast" and not test(map(never_negative, self.arguments))
+
+    def __str__(self) -> str:
+        return f"{self.function}({', '.join(map(str, self.arguments))})"
+
+
+def _truncated(a: int, b: int) -> int:
+    return 0 if b == 0 else abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
+
+
+FUNCTIONS: dict[str, Callable[..., int]] = {
+    "min": min,
+    "max": max,
+    "floordiv": lambda a, b: a // b if b else 0,
+    "truncdiv": _truncated,
+    "broadcast": lambda *sizes: next((size for size in sizes if size != 1), 1),
+}
+
+
+class Size:
+    """A polynomial that is not constant."""
+
+    __slots__ = ("_hash", "terms")
+
+    def __init__(self, terms: Mapping[_Monomial, int]) -> None:
+        self.terms = terms
+        self._hash = hash(frozenset(terms.items()))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Size) and self._hash == other._hash and self.terms == other.terms
+
+    def __add__(self, other: Dim) -> Dim:
+        total = dict(self.terms)
+        for monomial, factor in _terms(other).items():
+            total[monomial] = total.get(monomial, 0) + factor
+        return _simplest(total)
+
+    def __mul__(self, other: Dim) -> Dim:
+        if not isinstance(other, Size):
+            return _simplest({monomial: n * int(other) for monomial, n in self.terms.items()})
+        total: dict[_Monomial, int] = {}
+        for (a, m), (b, n) in itertools.product(self.terms.items(), other.terms.items()):
+            powers = dict(a)
+            for atom, power in b:
+                powers[atom] = powers.get(atom, 0) + power
+            monomial = frozenset(powers.items())
+            total[monomial] = total.get(monomial, 0) + m * n
+        return _simplest(total)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return -self + other
+
+    def __floordiv__(self, other: Dim) -> Dim:
+        if (exact := divide_exactly(self, other)) is not None:
+            return exact
+        if not isinstance(other, int) or other <= 0:
+            return apply("floordiv", self, other)
+        whole = {m: n // other for m, n in self.terms.items() if m == _ONE or n % other == 0}
+        return _simplest(whole) + apply("floordiv", self - _simplest(whole) * other, other)
+
+    def __rfloordiv__(self, other: Dim) -> Dim:
+        return apply("floordiv", other, self)
+
+    def __mod__(self, other: Dim) -> Dim:
+        return self - self // other * other
+
+    def __rmod__(self, other: Dim) -> Dim:
+        return other - other // self * self
+
+    def __repr__(self) -> str:
+        return _spell(self, str)
+
+
+def _terms(size: Dim) -> Mapping[_Monomial, int]:
+    return size.terms if isinstance(size, Size) else {_ONE: int(size)}
+
+
+def _simplest(terms: Mapping[_Monomial, int]) -> Dim:
+    terms = {monomial: factor for monomial, factor in terms.items() if factor}
+    return Size(terms) if any(terms) else terms.get(_ONE, 0)
+
+
+def _spell(size: Size, name: Callable[[Any], str]) -> str:
+    products = (
+        [str(factor)] * (factor != 1 or not monomial)
+        + sorted(name(atom) for atom, power in monomial for _ in range(power))
+        for monomial, factor in size.terms.items()
+    )
+    return "+".join(sorted(("*".join(product) for product in products), reverse=True))
+
+
+def size_of(atom: Symbol | Applied) -> Size:
+    return Size({frozenset([(atom, 1)]): 1})
+
+
+def atom_of(size: Dim) -> Symbol | Applied | None:
+    """Return the symbol or function that a size consists of, if it is just that."""
+    if isinstance(size, Size) and len(size.terms) == 1:
+        ((monomial, factor),) = size.terms.items()
+        if factor == 1 and [power for _, power in monomial] == [1]:
+            return next(iter(monomial))[0]
+    return None
+
+
+def apply(function: str, *arguments: Dim) -> Dim:
+    if any(isinstance(argument, Size) for argument in arguments):
+        return size_of(Applied(function, arguments))
+    return FUNCTIONS[function](*arguments)
+
+
+def divide_exactly(size: Dim, divisor: Dim) -> "Dim | None":
+    """Return the quotient if it is a polynomial, or else None."""
+    quotient: Dim = 0
+    lead, factor = _leading(divisor)
+    while size != 0 and factor:
+        monomial, coefficient = _leading(size)
+        powers = dict(monomial)
+        for atom, power in lead:
+            powers[atom] = powers.get(atom, 0) - power
+        if coefficient % factor or min(powers.values(), default=0) < 0:
+            return None
+        term = _simplest({frozenset(p for p in powers.items() if p[1]): coefficient // factor})
+        quotient, size = quotient + term, size - term * divisor
+    return quotient if factor else None
+
+
+def _leading(size: Dim) -> tuple[_Monomial, int]:
+    def order(term: tuple[_Monomial, int]) -> list[int]:
+        return sorted((hash(atom) for atom, power in term[0] for _ in range(power)), reverse=True)
+
+    return max(_terms(size).items(), key=order)
+
+
+def never_negative(size: Dim) -> bool:
+    """Whether the form of a size shows that it is 0 or more."""
+    return all(
+        factor >= 0 and not any(atom.signed for atom, _ in monomial)
+        for monomial, factor in _terms(size).items()
+    )
+
+
+def symbols_in(sizes: Iterable[Dim]) -> list[Symbol]:
+    found: dict[Symbol | Applied, None] = {}
+    pending = list(sizes)
+    while pending:
+        for atom, _ in itertools.chain(*_terms(pending.pop())):
+            if atom not in found:
+                found[atom] = None
+                pending += atom.arguments if isinstance(atom, Applied) else ()
+    return [atom for atom in found if isinstance(atom, Symbol)]
+
+
+def substitute(size: Dim, known: Mapping[Symbol, Dim]) -> Dim:
+    total: Dim = 0
+    for monomial, factor in _terms(size).items():
+        term: Dim = factor
+        for atom, power in monomial:
+            if isinstance(atom, Symbol):
+                value = known[atom] if atom in known else size_of(atom)
+            else:
+                arguments = [substitute(argument, known) for argument in atom.arguments]
+                value = apply(atom.function, *arguments)
+            for _ in range(power):
+                term = term * value
+        total = total + term
+    return total
+
+
+def evaluator(symbols: Sequence[Symbol], sizes: Sequence[Dim]) -> Callable[..., tuple[int, ...]]:
+    """Return a fast function from the values of `symbols` to those of `sizes`."""
+    # The source holds only integers and names made here, never text from a model.
+    names: dict[Any, str] = {symbol: f"a{index}" for index, symbol in enumerate(symbols)}
+    lines = [f"def evaluate({', '.join(names.values())}):"]
+
+    def name(item: Any) -> str:
+        if not isinstance(item, Size | Symbol | Applied):
+            return str(int(item))
+        if isinstance(item, Symbol) or item in names:
+            return names[item]
+        if isinstance(item, Size):
+            text = _spell(item, name)
+        else:
+            text = f"{item.function}({', '.join(map(name, item.arguments))})"
+        names[item] = f"v{len(lines)}"
+        lines.append(f" {names[item]} = {text}")
+        return names[item]
+
+    results = "".join(f"{name(size)}," for size in sizes)
+    scope: dict[str, Any] = dict(FUNCTIONS)
+    exec("\n".join([*lines, f" return ({results})"]), scope)
+    evaluate: Callable[..., tuple[int, ...]] = scope["evaluate"]
+    return evaluate
