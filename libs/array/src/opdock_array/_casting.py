@@ -6,12 +6,12 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from opdock_array._numeric import widen
+from opdock_array._numeric import largest_finite, widen
 from opdock_array._table import Array, Namespace
 
 _E8M0 = np.dtype(ml_dtypes.float8_e8m0fnu)
 _FLOAT8_LIMITS = {
-    np.dtype(scalar): float(ml_dtypes.finfo(scalar).max)
+    np.dtype(scalar): largest_finite(scalar)
     for scalar in (
         ml_dtypes.float8_e4m3fn,
         ml_dtypes.float8_e4m3fnuz,

@@ -10,6 +10,8 @@ import numpy as np
 
 from opdock_array._table import Array, Namespace
 
+# Below the 128 KiB from which glibc maps new pages for each allocation.
+_BLOCK_BYTES = 96 << 10
 _FLOAT32 = np.dtype(np.float32)
 _NARROW_FLOATS = frozenset(
     np.dtype(scalar)
@@ -69,6 +71,32 @@ def widening(function: Callable[..., Array]) -> Callable[..., Array]:
     return run
 
 
+def blockwise(function: Callable[..., Array]) -> Callable[..., Array]:
+    """Run an elementwise function of one large NumPy array on a block at a time.
+
+    Its temporaries then stay in cache, and reuse memory instead of faulting in new pages.
+    """
+
+    @functools.wraps(function)
+    def run(xp: Namespace, x: Array, **attributes: Any) -> Array:
+        if xp is not np or x.nbytes <= 2 * _BLOCK_BYTES or not x.flags.c_contiguous:
+            return function(xp, x, **attributes)
+        y = np.empty(x.shape, x.dtype)
+        source, target = x.reshape(-1), y.reshape(-1)
+        step = _BLOCK_BYTES // compute_dtype(x.dtype).itemsize
+        for start in range(0, x.size, step):
+            target[start : start + step] = function(xp, source[start : start + step], **attributes)
+        return y
+
+    return run
+
+
+def largest_finite(dtype: Any) -> float:
+    """The largest value of any floating-point dtype."""
+    limits: Any = ml_dtypes.finfo
+    return float(limits(dtype).max)
+
+
 def to_host(x: Array) -> np.ndarray[Any, Any]:
     """Copy to the host, which waits for the device. Only for data that decides an output shape."""
     return np.asarray(x if isinstance(x, np.ndarray | np.generic) else x.get())
@@ -118,6 +146,7 @@ def _erfc_tail() -> tuple[float, ...]:
     return tuple(np.polynomial.chebyshev.cheb2poly(fit)[::-1].tolist())
 
 
+@blockwise
 def erf(xp: Namespace, x: Array) -> Array:
     """The error function, within a few units in the last place of the dtype of `x`."""
     if x.dtype == np.float64:
@@ -132,6 +161,7 @@ def erf(xp: Namespace, x: Array) -> Array:
     return xp.tanh(angle).astype(x.dtype, copy=False)
 
 
+@blockwise
 def sigmoid(xp: Namespace, x: Array) -> Array:
     """1 / (1 + exp(-x)) in the dtype of `x`. Overflow is harmless: it gives the limit, 0."""
     denominator = xp.exp(-widen(x))

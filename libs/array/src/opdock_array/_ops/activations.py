@@ -1,11 +1,21 @@
 """Activation functions, and the gradients of four of them."""
 
+import functools
 import math
+from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-from opdock_array._numeric import erf, normalize_axis, sigmoid, softmax, widen, widening
+from opdock_array._numeric import (
+    blockwise,
+    erf,
+    largest_finite,
+    normalize_axis,
+    sigmoid,
+    softmax,
+    widen,
+    widening,
+)
 from opdock_array._table import Array, Namespace, kernel
 
 kernel("Sigmoid")(sigmoid)
@@ -18,6 +28,7 @@ def relu(xp: Namespace, x: Array) -> Array:
 
 
 @kernel("LeakyRelu")
+@blockwise
 @widening
 def leaky_relu(xp: Namespace, x: Array, *, alpha: float) -> Array:
     if 0 < alpha <= 1:  # maximum is vectorised, and several times faster than where.
@@ -38,60 +49,70 @@ def thresholded_relu(xp: Namespace, x: Array, *, alpha: float) -> Array:
 
 
 @kernel("Elu")
+@blockwise
 @widening
 def elu(xp: Namespace, x: Array, *, alpha: float) -> Array:
     return xp.where(x < 0, xp.expm1(x) * alpha, x)
 
 
 @kernel("Selu")
+@blockwise
 @widening
 def selu(xp: Namespace, x: Array, *, alpha: float, gamma: float) -> Array:
     return elu(xp, x, alpha=alpha) * gamma
 
 
 @kernel("Celu")
+@blockwise
 @widening
 def celu(xp: Namespace, x: Array, *, alpha: float) -> Array:
     return xp.where(x < 0, xp.expm1(x / alpha) * alpha, x)
 
 
 @kernel("HardSigmoid")
+@blockwise
 @widening
 def hard_sigmoid(xp: Namespace, x: Array, *, alpha: float, beta: float) -> Array:
     return xp.clip(x * alpha + beta, 0, 1)
 
 
 @kernel("HardSwish")
+@blockwise
 @widening
 def hard_swish(xp: Namespace, x: Array) -> Array:
     return x * hard_sigmoid(xp, x, alpha=1 / 6, beta=0.5)
 
 
 @kernel("Softplus")
+@blockwise
 @widening
 def softplus(xp: Namespace, x: Array) -> Array:
     return xp.maximum(x, 0) + xp.log1p(xp.exp(-xp.abs(x)))
 
 
 @kernel("Softsign")
+@blockwise
 @widening
 def softsign(xp: Namespace, x: Array) -> Array:
     return x / (xp.abs(x) + 1)
 
 
 @kernel("Mish")
+@blockwise
 @widening
 def mish(xp: Namespace, x: Array) -> Array:
     return x * xp.tanh(softplus(xp, x))
 
 
 @kernel("Swish")
+@blockwise
 @widening
 def swish(xp: Namespace, x: Array, *, alpha: float) -> Array:
     return x / (xp.exp(x * -alpha) + 1)
 
 
 @kernel("Gelu")
+@blockwise
 @widening
 def gelu(xp: Namespace, x: Array, *, approximate: str) -> Array:
     if approximate == "none":
@@ -133,6 +154,13 @@ def shrink(xp: Namespace, x: Array, *, bias: float, lambd: float) -> Array:
     return y.astype(x.dtype, copy=False)
 
 
+@functools.cache
+def _limits(dtype: np.dtype[Any]) -> tuple[float, float]:
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return -largest_finite(dtype), largest_finite(dtype)
+
+
 @kernel("Clip")
 def clip(xp: Namespace, x: Array, low: Array = None, high: Array = None) -> Array:
     for bound in (low, high):
@@ -141,11 +169,9 @@ def clip(xp: Namespace, x: Array, low: Array = None, high: Array = None) -> Arra
     if low is None and high is None:
         return x
     # The standard's default for a bound is the largest finite value, so infinities are clipped.
-    integral = x.dtype.kind in "iu"
-    limits = np.iinfo(x.dtype) if integral else ml_dtypes.finfo(x.dtype)
-    number = int if integral else float
-    low = number(limits.min) if low is None else widen(low).reshape(())
-    high = number(limits.max) if high is None else widen(high).reshape(())
+    lowest, highest = _limits(x.dtype)
+    low = lowest if low is None else widen(low).reshape(())
+    high = highest if high is None else widen(high).reshape(())
     return xp.clip(widen(x), low, high).astype(x.dtype, copy=False)
 
 
@@ -161,7 +187,13 @@ def log_softmax(xp: Namespace, x: Array, *, axis: int) -> Array:
     if x.size == 0:
         return x
     shifted = x - x.max(axis=axis, keepdims=True)
-    shifted -= xp.log(xp.exp(shifted).sum(axis=axis, keepdims=True))
+    # The 1 that a maximum adds to the sum is left to log1p. Otherwise it would swallow the
+    # other terms, and the log-probability of a near certainty would be 0.
+    peaks = shifted == 0
+    others = xp.exp(shifted)
+    others -= peaks
+    ties = peaks.sum(axis=axis, keepdims=True, dtype=x.dtype) - 1
+    shifted -= xp.log1p(others.sum(axis=axis, keepdims=True) + ties)
     return shifted
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from opdock_array._casting import cast
 from opdock_array._table import Array, Namespace, kernel
-from opdock_core import dtype_from_code
+from opdock_core import CPU, Call, dtype_code, dtype_from_code
 
 _SUB_BYTE_WIDTHS = {
     np.dtype(ml_dtypes.int2): 2,
@@ -18,7 +18,13 @@ _SUB_BYTE_WIDTHS = {
 }
 
 
-@kernel("Cast")
+def _strings_stay_on_the_host(call: Call) -> str | None:
+    if call.device.device_type != CPU and call.attributes["to"] == dtype_code(np.dtype(object)):
+        return "makes strings only on the CPU"
+    return None
+
+
+@kernel("Cast", accepts=_strings_stay_on_the_host)
 def cast_to(xp: Namespace, x: Array, *, round_mode: str, saturate: int, to: int) -> Array:
     return cast(xp, x, dtype_from_code(to), saturate=bool(saturate), round_mode=round_mode)
 

@@ -64,7 +64,7 @@ def unique(
     if keys.dtype.kind == "O":  # lexsort cannot compare strings, but it can their ranks.
         keys = np.unique(keys, return_inverse=True)[1]
     keys = keys.reshape(count, width)
-    order = xp.lexsort(keys.T[::-1].copy()) if keys.size else xp.arange(count)
+    order = xp.lexsort(keys.T[::-1]) if keys.size else xp.arange(count)
     earlier, later = keys[order[:-1]], keys[order[1:]]
     opens = xp.ones(count, bool)
     opens[1:] = ((earlier != later) & ~(xp.isnan(earlier) & xp.isnan(later))).any(axis=1)

@@ -1,0 +1,165 @@
+"""NumPy, cut down to what CuPy offers, so that portable kernels can be checked without a GPU.
+
+`xp` has only the names and keywords in cupy_names.json. Its arrays do not mix with NumPy's, and
+refuse every implicit copy to the host. What would make a GPU wait is noted in `waits`.
+"""
+
+import functools
+import json
+import operator
+from pathlib import Path
+from types import ModuleType
+
+import ml_dtypes
+import numpy as np
+
+NAMES = json.loads(Path(__file__).with_name("cupy_names.json").read_text())
+DTYPES = frozenset([*map(np.dtype, "?bBhHiIlLqQefdFD"), np.dtype(ml_dtypes.bfloat16)])
+#: The calls so far that read device data on the host, to return it or to size their result.
+waits = []
+
+_HOST_COPIES = {"dump", "dumps", "flat", "item", "tobytes", "tofile", "tolist"}
+_WAITING = {"argwhere", "bincount", "compress", "extract", "flatnonzero", "nonzero", "unique"}
+_TAKING_HOST_ARRAYS = {"array", "asanyarray", "asarray"}
+_UFUNC_METHODS = {
+    "accumulate": {"add", "multiply"},
+    "at": {"add", "subtract", "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor"},
+    "reduce": {"add", "multiply", "maximum", "minimum"},
+    "reduceat": {"add"},
+}
+
+
+def _unwrap(value, *, host_allowed=False):
+    if isinstance(value, StrictArray):
+        return value._data
+    if isinstance(value, list | tuple):
+        items = [_unwrap(item, host_allowed=host_allowed) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    if isinstance(value, np.ndarray) and not host_allowed:
+        raise TypeError("CuPy does not mix its arrays with NumPy's: use xp.asarray")
+    return value
+
+
+def _wrap(value):
+    if isinstance(value, np.ndarray | np.generic):
+        return StrictArray(np.asarray(value))
+    if isinstance(value, list | tuple):
+        items = [_wrap(item) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    if isinstance(value, np.random.Generator | np.random.RandomState):
+        return _Namespace(value, f"random.{type(value).__name__}.")
+    return value
+
+
+def _call(path, function, /, *args, **keywords):
+    allowed, name = NAMES.get(path), path.rpartition(".")[2]
+    if allowed is not None and (len(args) > len(allowed) or not {*keywords} <= {*allowed}):
+        raise TypeError(f"CuPy's {path} takes only {allowed}")
+    if name in ("sort", "argsort") and keywords.get("kind") not in (None, "stable"):
+        raise ValueError("CuPy has only the stable sort")
+    if name in _WAITING or (name == "where" and len(args) == 1):
+        waits.append(name)
+    unwrap = functools.partial(_unwrap, host_allowed=name in _TAKING_HOST_ARRAYS)
+    return _wrap(function(*unwrap(args), **{key: unwrap(v) for key, v in keywords.items()}))
+
+
+class _Ufunc:
+    def __init__(self, name):
+        self._name = name
+
+    def __call__(self, *args, **keywords):
+        if any(isinstance(arg, list | tuple) for arg in args):
+            raise TypeError(f"CuPy's {self._name} takes arrays and scalars, but no lists")
+        return _call(self._name, getattr(np, self._name), *args, **keywords)
+
+    def __getattr__(self, method):
+        if method != "outer" and self._name not in _UFUNC_METHODS.get(method, ()):
+            raise AttributeError(f"CuPy does not implement {self._name}.{method}")
+        function = getattr(getattr(np, self._name), method)
+        return functools.partial(_call, f"{self._name}.{method}", function)
+
+
+class _Namespace:
+    def __init__(self, source, prefix=""):
+        self._source, self._prefix = source, prefix
+
+    def __getattr__(self, name):
+        path = self._prefix + name
+        if path not in NAMES:
+            raise AttributeError(f"{path} is not shared by NumPy and CuPy")
+        thing = getattr(self._source, name)
+        if thing is np.ndarray:
+            return StrictArray
+        if isinstance(thing, ModuleType):
+            return _Namespace(thing, f"{path}.")
+        if isinstance(thing, np.ufunc):
+            return _Ufunc(name)
+        if callable(thing) and (path == "random.RandomState" or not isinstance(thing, type)):
+            return functools.partial(_call, path, thing)
+        return _wrap(thing) if isinstance(thing, np.ndarray) else thing
+
+
+class StrictArray:
+    """An array on a device. `get` is the only way to its data."""
+
+    __array_ufunc__ = None  # Makes NumPy's scalars and arrays defer to our operators.
+    __hash__ = None
+
+    def __init__(self, data):
+        if data.dtype not in DTYPES:
+            raise TypeError(f"CuPy has no arrays of {data.dtype}")
+        self._data = data
+
+    def get(self):
+        waits.append("get")
+        return self._data.copy()
+
+    def __getattr__(self, name):
+        if name in _HOST_COPIES:
+            self._refuse()
+        return getattr(_Namespace(self._data, "ndarray."), name)
+
+    def __len__(self):
+        return len(self._data)
+
+    def __repr__(self):
+        return f"StrictArray({self._data!r})"
+
+    def __getitem__(self, index):
+        return _wrap(self._data[_index(index)])
+
+    def __setitem__(self, index, value):
+        self._data[_index(index)] = _unwrap(value)
+
+    def _refuse(self, *args, **keywords):
+        raise TypeError("This would copy from the device to the host")
+
+    __array__ = __bool__ = __complex__ = __float__ = __index__ = __int__ = __iter__ = _refuse
+
+
+def _index(index):
+    parts = index if isinstance(index, tuple) else (index,)
+    if any(isinstance(part, StrictArray) and part.dtype == bool for part in parts):
+        waits.append("a Boolean index")
+    # CuPy copies an index to the device itself. The ellipsis keeps a single element a view.
+    parts = _unwrap(parts, host_allowed=True)
+    return parts if any(part is ... for part in parts) else (*parts, ...)
+
+
+def _operator(function, *, reflected=False):
+    def method(*operands):
+        return _wrap(function(*_unwrap(operands[::-1] if reflected else operands)))
+
+    return method
+
+
+for _name in ("abs", "eq", "ge", "gt", "invert", "le", "lt", "ne", "neg", "pos"):
+    setattr(StrictArray, f"__{_name}__", _operator(getattr(operator, _name)))
+_ARITHMETIC = ("add", "floordiv", "matmul", "mod", "mul", "pow", "sub", "truediv")
+for _name in (*_ARITHMETIC, "and", "lshift", "or", "rshift", "xor"):
+    _function = getattr(operator, f"__{_name}__")
+    setattr(StrictArray, f"__{_name}__", _operator(_function))
+    setattr(StrictArray, f"__r{_name}__", _operator(_function, reflected=True))
+    setattr(StrictArray, f"__i{_name}__", _operator(getattr(operator, f"__i{_name}__")))
+
+xp = _Namespace(np)
