@@ -166,8 +166,6 @@ def clip(xp: Namespace, x: Array, low: Array = None, high: Array = None) -> Arra
     for bound in (low, high):
         if bound is not None and bound.size != 1:
             raise ValueError(f"a bound has shape {bound.shape}: pass scalars, or use Min and Max")
-    if low is None and high is None:
-        return x
     # The standard's default for a bound is the largest finite value, so infinities are clipped.
     lowest, highest = _limits(x.dtype)
     low = lowest if low is None else widen(low).reshape(())
