@@ -1,0 +1,98 @@
+import numpy as np
+import pytest
+
+from one_node import assert_agrees, assert_same, codes, run, strings
+from opdock import OpdockError
+
+TEXTS = strings(
+    [
+        *("", "a", "ab", "AB", "a1_", "12", "\N{ARABIC-INDIC DIGIT THREE}", "é", "É", "a\n"),
+        *(" ", "\N{NO-BREAK SPACE}", "a.b", "a+b", "[", "]", "&", "日本", "a b", "-", "\\d"),
+    ]
+)
+
+
+def test_concatenation_broadcasts_and_keeps_scalars_and_trailing_nulls():
+    y = run("StringConcat", strings([["a"], ["é"]]), strings(["", "\0"]))
+    assert_same(y, strings([["a", "a\0"], ["é", "é\0"]]))
+    assert_same(run("StringConcat", strings("a"), strings("b")), strings("ab"))
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [{}, {"maxsplit": 1}, {"maxsplit": 0}, {"delimiter": ",,"}, {"delimiter": " ", "maxsplit": 2}],
+)
+def test_splitting_agrees_with_onnx_runtime(attributes):
+    x = strings([["  a b  c ", ""], ["a,,b,,,", " "]])
+    assert_agrees("StringSplit", x, runner=run, num_outputs=2, **attributes)
+
+
+def test_splitting_adds_an_axis_to_scalars_and_to_empty_tensors():
+    parts, count = run("StringSplit", strings("a b"))
+    assert (parts.tolist(), count.tolist()) == (["a", "b"], 2)
+    assert run("StringSplit", np.empty((0, 2), object)).Y.shape == (0, 2, 0)
+
+
+def test_stop_words_ignore_case_beyond_ascii_and_keep_the_case_of_the_rest():
+    y = run("StringNormalizer", strings([["Été", "Hiver", "éTÉ"]]), stopwords=["ÉTÉ"])
+    assert_same(y, strings([["Hiver"]]))
+
+
+def test_dropping_every_word_leaves_one_empty_string():
+    assert_same(run("StringNormalizer", strings([["a", "a"]]), stopwords=["a"]), strings([[""]]))
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        *("", "a", "a$", r"\d+", r"\w+", r"\W", r"\s", r"[^\s]+", r"[\D]", "(?i)é|ab", r"a\b.*"),
+        *("[[:alpha:]]+", "[[:punct:][:digit:]]+", r"\p{Lu}+", r"[\pL_]+", r"\x{65e5}.", r"ab\z"),
+        *(r"\Qa.b\E", r"\Qa+b", "(?P<first>a)b", "[][]", "[&&a]", r"\\d", r"[a\-z]", "[^]a]"),
+    ],
+)
+def test_patterns_mean_what_they_mean_to_re2(pattern):
+    assert_agrees("RegexFullMatch", TEXTS, runner=run, pattern=pattern)
+
+
+@pytest.mark.parametrize(("pattern", "message"), [("(", "cannot use"), (r"\p{Greek}", "ranges")])
+def test_unusable_patterns_are_named(pattern, message):
+    with pytest.raises(OpdockError, match=message):
+        run("RegexFullMatch", TEXTS, pattern=pattern)
+
+
+@pytest.mark.parametrize("mode", ["TF", "IDF", "TFIDF"])
+@pytest.mark.parametrize(("shortest", "longest", "skips"), [(1, 3, 0), (1, 2, 3), (3, 3, 50)])
+@pytest.mark.parametrize("shape", [(3, 30), (2,), (2, 0)])
+@pytest.mark.parametrize("as_text", [False, True])
+def test_gram_counts_agree_with_onnx_runtime(mode, shortest, longest, skips, shape, as_text):
+    x, pool = codes(np.int64, *shape) % 4, [2, 0, 0, 1, 1, 0, 1, 1, 0, 1, 2, 2, 2, 2]
+    tokens = {"pool_strings": list(map(str, pool))} if as_text else {"pool_int64s": pool}
+    assert_agrees(
+        "TfIdfVectorizer",
+        x.astype(str).astype(object) if as_text else x,
+        runner=run,
+        mode=mode,
+        min_gram_length=shortest,
+        max_gram_length=longest,
+        max_skip_count=skips,
+        ngram_counts=[0, 2, 8],
+        ngram_indexes=list(range(7)),
+        weights=[0.5, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0],
+        **tokens,
+    )
+
+
+def test_weights_follow_the_pool_and_counts_follow_ngram_indexes():
+    y = run(
+        "TfIdfVectorizer",
+        np.int32([7, 7, 8]),
+        mode="TFIDF",
+        min_gram_length=1,
+        max_gram_length=1,
+        max_skip_count=0,
+        ngram_counts=[0],
+        ngram_indexes=[2, 0],
+        pool_int64s=[7, 8],
+        weights=[10.0, 1.0],
+    )
+    assert_same(y, np.float32([1, 0, 20]))
