@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
-from one_node import assert_agrees, assert_same, normal, run, run_everywhere
-from opdock import OpdockError
+from one_node import assert_agrees, assert_same, normal, onnx_runtime, run, run_everywhere
+from opdock import Functional, OpdockError
 
 
 def by_definition(x, length, sign=-1):
@@ -85,8 +85,10 @@ def test_windows_are_numpys(op, peer, size):
     assert_same(run(op, size), peer(size + 1)[:-1].astype(np.float32), 1e-7)
 
 
-def test_the_hamming_window_agrees_with_onnx_runtime():
-    assert_agrees("HammingWindow", np.int32(11), tolerance=1e-6)
+def test_the_hamming_window_changed_its_coefficients_at_opset_29():
+    assert_same(run("HammingWindow", 11, periodic=0), np.hamming(11).astype(np.float32), 1e-6)
+    (expected,) = onnx_runtime("HammingWindow", np.int32(11))
+    assert_same(Functional.opset(28).HammingWindow(11, engine="NUMPY"), expected, 1e-6)
 
 
 @pytest.mark.parametrize(

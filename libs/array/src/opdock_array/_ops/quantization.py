@@ -34,7 +34,7 @@ def encode(
     codes = xp.asarray(xp.rint(steps))
     if zero_point is not None:
         codes += zero_point
-    limits = ml_dtypes.iinfo(dtype)
+    limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
     xp.fmax(codes, int(limits.min), out=codes)
     xp.fmin(codes, int(limits.max), out=codes)
     return codes.astype(dtype) if dtype.kind in "iu" else cast(xp, codes, dtype)
@@ -63,13 +63,13 @@ def _spread(
     return xp.take(values, xp.arange(shape[axis]) // block_size, axis=axis)
 
 
-def _division_dtype(x: Array, scale: Array, precision: int) -> np.dtype:
+def _division_dtype(x: np.dtype, scale: np.dtype, precision: int) -> np.dtype:
     if precision:
         return dtype_from_code(precision)
-    if scale.dtype.name in ("float32", "float16", "bfloat16"):
-        return np.dtype(scale.dtype)
+    if scale.name in ("float32", "float16", "bfloat16"):
+        return scale
     # The scale's type cannot hold a quotient, and only float64 holds every int32.
-    return np.dtype(np.float64) if holds_integers(x.dtype) else FLOAT32
+    return np.dtype(np.float64) if holds_integers(x) else FLOAT32
 
 
 @kernel("QuantizeLinear")
@@ -95,7 +95,7 @@ def quantize_linear(
         dtype = y_zero_point.dtype
         y_zero_point = as_float32(xp, y_zero_point)
         y_zero_point = _spread(xp, "zero point", y_zero_point, x.shape, axis, block_size)
-    division = _division_dtype(x, y_scale, precision)
+    division = _division_dtype(x.dtype, y_scale.dtype, precision)
     x, y_scale = cast(xp, x, division), cast(xp, y_scale, division)
     narrow = division.itemsize < FLOAT32.itemsize
     if narrow:

@@ -6,13 +6,6 @@ from opdock_array._numeric import normalize_axis, widen
 from opdock_array._table import Array, Namespace, kernel
 from opdock_core import dtype_from_code
 
-#: Each window is a sum of cosines of 0, 1 and 2 turns over its length, with these weights.
-_COSINE_WEIGHTS = {
-    "HannWindow": (0.5, -0.5),
-    "HammingWindow": (25 / 46, -21 / 46),
-    "BlackmanWindow": (0.42, -0.5, 0.08),
-}
-
 
 def _numbers(xp: Namespace, x: Array) -> Array:
     if x.ndim < 2 or x.shape[-1] not in (1, 2):
@@ -91,22 +84,51 @@ def stft(
     return _pairs(xp, _forward(xp, frames, length, -1, onesided), x.dtype)
 
 
-def _add_window(op: str, weights: tuple[float, ...]) -> None:
-    @kernel(op)
-    def window(xp: Namespace, size: np.ndarray, *, output_datatype: int, periodic: int) -> Array:
-        length = int(size.item())
-        if length < 0:
-            raise ValueError(f"size must not be negative, but is {length}")
-        angles = np.arange(length) * (2 * np.pi / max(length if periodic else length - 1, 1))
-        values = np.cos(np.outer(angles, range(len(weights)))) @ weights
-        if length == 1 and not periodic:
-            # The formula gives 0 / 0. NumPy, SciPy and PyTorch all take the peak.
-            values[0] = 1
-        return xp.asarray(values.astype(dtype_from_code(output_datatype)))
+def _cosine_sum(
+    xp: Namespace, size: np.ndarray, weights: tuple[float, ...], datatype: int, periodic: int
+) -> Array:
+    """A window made of cosines of 0, 1, 2 and so on turns over its length."""
+    length = int(size.item())
+    if length < 0:
+        raise ValueError(f"size must not be negative, but is {length}")
+    period = length if periodic else length - 1
+    # For a period of 0 the formula gives 0 / 0. NumPy, SciPy and PyTorch all take the peak.
+    angles = np.arange(length) * (2 * np.pi / period) if period else np.full(length, np.pi)
+    values = np.cos(np.outer(angles, range(len(weights)))) @ weights
+    return xp.asarray(values.astype(dtype_from_code(datatype)))
 
 
-for _op, _weights in _COSINE_WEIGHTS.items():
-    _add_window(_op, _weights)
+@kernel("HannWindow")
+def hann_window(xp: Namespace, size: np.ndarray, *, output_datatype: int, periodic: int) -> Array:
+    return _cosine_sum(xp, size, (0.5, -0.5), output_datatype, periodic)
+
+
+@kernel("HammingWindow")
+def hamming_window(
+    xp: Namespace,
+    size: np.ndarray,
+    *,
+    alpha: float,
+    beta: float,
+    output_datatype: int,
+    periodic: int,
+) -> Array:
+    return _cosine_sum(xp, size, (alpha, -beta), output_datatype, periodic)
+
+
+@kernel("HammingWindow", opsets=range(17, 29))
+def hamming_window_17(
+    xp: Namespace, size: np.ndarray, *, output_datatype: int, periodic: int
+) -> Array:
+    """The coefficients were fixed then, and are not those that the newer form defaults to."""
+    return _cosine_sum(xp, size, (25 / 46, -21 / 46), output_datatype, periodic)
+
+
+@kernel("BlackmanWindow")
+def blackman_window(
+    xp: Namespace, size: np.ndarray, *, output_datatype: int, periodic: int
+) -> Array:
+    return _cosine_sum(xp, size, (0.42, -0.5, 0.08), output_datatype, periodic)
 
 
 @kernel("MelWeightMatrix")

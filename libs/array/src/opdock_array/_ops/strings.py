@@ -28,7 +28,7 @@ def string_split(
 ) -> tuple[Array, Array]:
     limit = -1 if maxsplit is None else maxsplit
     # An empty string holds no substrings, as in ONNX Runtime; Python would find one.
-    rows = [
+    rows: list[list[str]] = [
         (text if delimiter else text.strip()).split(delimiter or None, limit) if text else []
         for text in x.flat
     ]
@@ -134,5 +134,5 @@ def tfidf_vectorizer(
     if mode != "TF" and weights:
         counts *= np.array(weights, np.float32)
     y = np.zeros((len(ids), max(ngram_indexes, default=-1) + 1), np.float32)
-    np.add.at(y, (slice(None), np.array(ngram_indexes, np.intp)), counts)
+    np.add.at(y.T, np.array(ngram_indexes, np.intp), counts.T)
     return y.reshape(*x.shape[:-1], y.shape[1])

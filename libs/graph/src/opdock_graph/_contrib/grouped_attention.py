@@ -38,7 +38,7 @@ def rotary_embedding(
     """
     refuse(is_packed_batching=is_packed_batching)
     if input.ndim == 3 and not num_heads:
-        num_heads = input.shape[2] // (2 * cos_cache.shape[1])
+        num_heads = int(input.shape[2]) // (2 * int(cos_cache.shape[1]))
     return Functional.RotaryEmbedding(
         input,
         cos_cache,
@@ -153,7 +153,7 @@ def group_query_attention(
             Functional.RotaryEmbedding(
                 *(x, cos_cache, sin_cache, ids),
                 interleaved=rotary_interleaved,
-                rotary_embedding_dim=2 * cos_cache.shape[1],
+                rotary_embedding_dim=2 * int(cos_cache.shape[1]),
             )
             for x in (query, key)
         )

@@ -98,7 +98,7 @@ def gather_block_quantized(
 ) -> Value:
     """Gather from a table that is quantised in blocks. uint8 packs codes along the last axis."""
     axis, along = quantize_axis % data.ndim, gather_axis % data.ndim
-    block_size = block_size or data.shape[axis]
+    block_size = block_size or int(data.shape[axis])
     if axis != along:
         # Only the rows that are asked for get dequantised.
         axis -= data.ndim * (axis > along)
