@@ -116,14 +116,6 @@ def hamming_window(
     return _cosine_sum(xp, size, (alpha, -beta), output_datatype, periodic)
 
 
-@kernel("HammingWindow", opsets=range(17, 29))
-def hamming_window_17(
-    xp: Namespace, size: np.ndarray, *, output_datatype: int, periodic: int
-) -> Array:
-    """The coefficients were fixed then, and are not those that the newer form defaults to."""
-    return _cosine_sum(xp, size, (25 / 46, -21 / 46), output_datatype, periodic)
-
-
 @kernel("BlackmanWindow")
 def blackman_window(
     xp: Namespace, size: np.ndarray, *, output_datatype: int, periodic: int
