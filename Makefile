@@ -1,0 +1,70 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
+PYTEST := $(BIN)/python -m pytest -q $(ARGS)
+
+# pip cannot mix -e with the folder URIs that a setup.py names, so those come without their
+# dependencies, and the one that nothing else brings is named here.
+STATIC := core libs/array libs/graph
+DYNAMIC := plugins/cpu .
+DYNAMIC_NEEDS := "llvmlite>=0.50"
+
+export HF_HUB_DISABLE_TELEMETRY := 1
+export ORT_DISABLE_TELEMETRY := 1
+
+.PHONY: help demo dev test test-slow test-installs test-downloads lint format generate clean
+
+help: ## List these targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "%-16s%s\n", $$1, $$2}'
+
+demo: $(VENV)/.installed ## Call an operator, add one, and classify a digit
+	@$(BIN)/python examples/demo.py
+
+dev: $(VENV)/.dev ## Set up the venv, with everything editable and the tools
+
+test: dev ## Run the tests; ARGS="-k conv" passes options to pytest
+	$(PYTEST)
+
+test-slow: dev ## Run the tests that are too slow for `make test`
+	$(PYTEST) -m "slow and not (installs or downloads)"
+
+test-installs: dev ## Install into new venvs, in each way that the docs give
+	$(PYTEST) -m installs
+
+test-downloads: dev ## Run real models from the Hugging Face hub
+	$(PYTEST) -m downloads
+
+lint: dev ## Check style, types and the rules for imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: dev ## Sort imports and format the code
+	$(BIN)/ruff check --select I --fix .
+	$(BIN)/ruff format .
+
+generate: dev ## Write the table of schemas and the table of operators again
+	$(BIN)/python scripts/generate_schemas.py
+	$(BIN)/python scripts/generate_operator_table.py
+
+clean: ## Remove what builds and tools leave behind, but not the venv
+	rm -rf $(foreach folder,$(STATIC) $(DYNAMIC),$(folder)/build $(folder)/dist)
+	rm -rf .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+
+# Debian's Python has no ensurepip until python3-venv is installed, so pip can install itself.
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("opdock needs Python 3.11 or later. Name one, as in: make demo PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV) || \
+		{ $(PYTHON) -m venv --without-pip $(VENV) && $(PYTHON) -m pip --python $(BIN)/python install pip; }
+
+$(VENV)/.installed: $(addsuffix /pyproject.toml,$(STATIC) $(DYNAMIC)) $(addsuffix /setup.py,$(DYNAMIC)) | $(BIN)/pip
+	$(PIP) install $(addprefix -e ./,$(STATIC)) $(DYNAMIC_NEEDS)
+	$(PIP) install --no-deps $(addprefix -e ./,$(DYNAMIC))
+	@touch $@
+
+$(VENV)/.dev: requirements-dev.txt $(VENV)/.installed
+	$(PIP) install -r requirements-dev.txt
+	$(BIN)/python -m pip check
+	@touch $@
