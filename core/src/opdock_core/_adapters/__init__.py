@@ -1,7 +1,7 @@
 """Older forms of standard operators, rewritten onto the newest before dispatch.
 
 Most versions only add dtypes, inputs or attributes, and pass through as they are. The rest have
-an adapter in `_forms`: a body that calls the newest form.
+an adapter: a body that calls the newest form.
 """
 
 import functools
@@ -9,17 +9,22 @@ import importlib
 
 import attrs
 
+from opdock_core._adapters._table import ADAPTERS
 from opdock_core._errors import ArgumentError
 from opdock_core._kernel import Body, Call
 from opdock_core._schema import Schema
 from opdock_core._standard import standard_names, standard_versions
 
+# Hints to the runtimes of the time, which change no result.
+_HINTS = ("consumed_inputs", "output_sequence")
+
 
 @functools.lru_cache(maxsize=1024)
 def adapter_for(schema: Schema) -> Body | None:
     # Imported late, since the adapters call Functional, which is built on this module.
-    table = importlib.import_module(f"{__name__}._forms").ADAPTERS
-    for before, function in sorted(table.get(schema.name, {}).items()):
+    for family in ("_layers", "_meanings", "_signatures"):
+        importlib.import_module(f"{__name__}.{family}")
+    for before, function in sorted(ADAPTERS.get(schema.name, {}).items()):
         if schema.version < before:
             return Body(schema.name, "opdock-core", function)
     return None
@@ -31,7 +36,7 @@ def newest_form(call: Call) -> Call | None:
         return None
     old = call.schema.attributes
     for name, value in call.attributes.items():
-        if name not in newest.attributes and name != "consumed_inputs" and old[name].is_set(value):
+        if name not in newest.attributes and name not in _HINTS and old[name].is_set(value):
             raise ArgumentError(
                 f"The attribute {name!r} of {call.op} version {call.schema.version} is not "
                 "supported. Convert the model to a newer opset with onnx.version_converter."
