@@ -1,0 +1,51 @@
+"""Lay out a program's intermediate values in one block, sharing memory by lifetime."""
+
+from collections.abc import Sequence
+
+from opdock_graph._fusion.nests import Estimate
+from opdock_graph._fusion.tensors import Buffer, Tensor, View
+from opdock_graph._reasoning import Reasoner
+from opdock_graph._sizes import Dim
+
+_ALIGNMENT = 64
+
+
+def lay_out(
+    stores: Sequence[tuple[Tensor, View]], estimate: Estimate
+) -> tuple[dict[Buffer, Dim], Dim]:
+    """Return each buffer's offset, and the size of the whole.
+
+    Buffers take turns in slots. A slot is as large as its largest buffer, whatever the sizes are.
+    """
+    touched = ([view.buffer for view in (target, *x.expr.all_views())] for x, target in stores)
+    used = [
+        dict.fromkeys(b for b in buffers if b.position is None and b.array is None)
+        for buffers in touched
+    ]
+    last = {buffer: index for index, buffers in enumerate(used) for buffer in buffers}
+    slot_of: dict[Buffer, int] = {}
+    sizes: list[dict[Dim, None]] = []
+    free: list[int] = []
+
+    def misfit(slot: int, nbytes: Dim) -> float:
+        have, need = max(map(estimate, sizes[slot])) + 1, estimate(nbytes) + 1
+        return max(have / need, need / have)
+
+    for index, buffers in enumerate(used):
+        for buffer in (buffer for buffer in buffers if buffer not in slot_of):
+            nbytes = buffer.count * buffer.dtype.itemsize
+            # Of slots that fit equally, the one that was freed last is likeliest to be in cache.
+            slot = min(reversed(free), key=lambda slot: misfit(slot, nbytes), default=len(sizes))
+            if slot in free:
+                free.remove(slot)
+            else:
+                sizes.append({})
+            slot_of[buffer], sizes[slot][nbytes] = slot, None
+        free += [slot_of[buffer] for buffer in buffers if last[buffer] == index]
+    starts: list[Dim] = [0]
+    for candidates in sizes:
+        largest: Dim = 0
+        for nbytes in candidates:
+            largest = Reasoner().maximum(largest, nbytes)
+        starts.append(starts[-1] + (largest + _ALIGNMENT - 1) // _ALIGNMENT * _ALIGNMENT)
+    return {buffer: starts[slot] for buffer, slot in slot_of.items()}, starts[-1]

@@ -1,0 +1,117 @@
+"""What fusion gives a code generator: loops, each a formula and the sizes that go with it."""
+
+import functools
+from typing import Any, Literal
+
+import attrs
+
+from opdock_graph._sizes import Dim
+
+
+@attrs.frozen
+class Access:
+    """How an array is walked."""
+
+    dtype: str
+    #: Its stride along the row: 0, 1, or one that is in `Loop.steps`.
+    step: Literal["zero", "unit", "any"]
+    #: Arrays in one group have the same strides along the outer axes.
+    group: int
+
+
+@attrs.frozen
+class Term:
+    """A function of earlier terms, a reduction of one along the row, or a leaf.
+
+    The leaves are "constant" (`detail` is `float.hex()` of it), "count" (the row's length),
+    "product" (an element of the loop's matrix product) and "load" (`detail` numbers an access).
+    "gather" loads through an access, at the index that its argument gives.
+    """
+
+    op: str
+    arguments: tuple[int, ...] = ()
+    detail: Any = None
+
+    @property
+    def reduces(self) -> bool:
+        return self.op in ("sum", "max", "min")
+
+
+@attrs.frozen(cache_hash=True, slots=False)
+class Formula:
+    """What is computed for each element. It holds no size, so it can be the key of machine code.
+
+    The last term is stored through the first access. If that has the step "zero", it is stored
+    once for each row. With a product, the last two accesses are its A and its packed B.
+    """
+
+    terms: tuple[Term, ...]
+    accesses: tuple[Access, ...]
+    #: The number of outer axes.
+    rank: int
+    groups: int
+
+    @functools.cached_property
+    def varies(self) -> list[bool]:
+        """For each term, whether it changes along the row."""
+        flags: list[bool] = []
+        for term in self.terms:
+            moves = term.op in ("load", "gather") and self.accesses[term.detail].step != "zero"
+            inherits = not term.reduces and any(flags[i] for i in term.arguments)
+            flags.append(moves or inherits or term.op == "product")
+        return flags
+
+    @property
+    def reduces(self) -> bool:
+        return any(term.reduces for term in self.terms)
+
+
+@attrs.frozen(eq=False)
+class Address:
+    """Where an access starts: `offset` bytes into one of a launch's arrays, or into a constant."""
+
+    #: A position among the arena, the region's inputs and its outputs; None for a constant.
+    position: int | None
+    offset: Dim
+    constant: Any = None
+
+
+@attrs.frozen
+class Lookup:
+    """The axis that a gather indexes, from `-size` to `size - 1`, and the node that it serves."""
+
+    size: Dim
+    stride: Dim
+    node: str
+
+
+@attrs.frozen
+class Product:
+    """A matrix product, with its columns along the row. The outer axes of its batch come first.
+
+    A row of A is `run` neighbouring floats at each of the byte offsets `taps`. B lies in panels
+    of `width` columns, each of which holds all its `len(taps) * run` rows.
+    """
+
+    taps: tuple[Dim, ...]
+    run: Dim
+    width: int
+
+
+@attrs.frozen(eq=False)
+class Loop:
+    """A formula over rows of `length` elements. Any size may be 0. Strides count bytes."""
+
+    formula: Formula
+    length: Dim
+    #: Of the outer axes, outermost first.
+    sizes: tuple[Dim, ...]
+    #: For each group of accesses, along each outer axis.
+    strides: tuple[tuple[Dim, ...], ...]
+    #: For each access.
+    addresses: tuple[Address, ...]
+    #: For each access, along the row.
+    steps: tuple[Dim, ...]
+    #: For each "gather" term.
+    lookups: tuple[Lookup, ...]
+    product: Product | None

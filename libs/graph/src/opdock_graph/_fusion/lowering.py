@@ -1,0 +1,73 @@
+"""Walk a region's nodes, and fuse them into loops."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from opdock_graph._facts import Fact
+from opdock_graph._fusion.ops.table import LOWERINGS, Site
+from opdock_graph._fusion.schedule import Schedule
+from opdock_graph._fusion.tensors import Buffer, Tensor, View, dense_strides
+from opdock_graph._graph import Graph, Node
+
+
+def lower(region: Graph, facts: Mapping[str, Fact], schedule: Schedule) -> None:
+    places = {}
+    for position, value in enumerate((*region.inputs, *region.outputs), 1):
+        fact = facts[value.name]
+        buffer = Buffer(fact.dtype, position=position)  # type: ignore[arg-type]
+        places[value.name] = Tensor.of(View(buffer, 0, dense_strides(fact.dims)), fact.dims)
+    tensors = {value.name: places[value.name] for value in region.inputs}
+    shared, reduced = _sharing(region)
+
+    def tensor(name: str) -> Tensor | None:
+        if name in region.constants:
+            return schedule.weights.tensor(name)
+        return schedule.latest(tensors[name]) if name else None
+
+    for node in region.nodes:
+        given = [facts[name] if name else None for name in node.inputs]
+        site = Site(
+            schedule, node, given, [facts[name].dims if name else () for name in node.outputs]
+        )
+        results = LOWERINGS[node.op].function(site, *map(tensor, node.inputs))
+        for name, result in zip(
+            node.outputs, results if isinstance(results, list) else [results], strict=False
+        ):
+            if name in places:
+                schedule.store(result, places[name])
+                result = places[name]
+            elif not result.is_leaf and (
+                name in shared or (name in reduced and result.has_product)
+            ):
+                result = schedule.stored(result)
+            tensors[name] = result
+
+
+def _sharing(region: Graph) -> tuple[set[str], set[str]]:
+    """Find the values with several readers: those in different kernels, and in one that reduces.
+
+    The first are stored at once. The second are too if they hold a product, which no pass over a
+    row can repeat. Any other value is left to its readers, and one kernel computes it once.
+    """
+    readers: dict[str, set[Node]] = defaultdict(set)
+    kernel_of: dict[Node, Node] = {}
+    outputs = {value.name for value in region.outputs}
+    reducing: set[Node] = set()
+    shared: set[str] = set()
+    for node in reversed(region.nodes):
+        kernels = {kernel_of[reader] for name in node.outputs for reader in readers[name]}
+        fusible = all(LOWERINGS[r.op].fuses for name in node.outputs for r in readers[name])
+        joins = len(kernels) == 1 and fusible and outputs.isdisjoint(node.outputs)
+        kernel_of[node] = kernels.pop() if joins and LOWERINGS[node.op].fuses else node
+        if not joins:
+            shared.update(name for name in node.outputs if len(readers[name]) > 1)
+        if LOWERINGS[node.op].reduces:
+            reducing.add(kernel_of[node])
+        for name in filter(None, node.inputs):
+            readers[name].add(node)
+    reduced = {
+        name
+        for name, nodes in readers.items()
+        if len(nodes) > 1 and any(kernel_of[node] in reducing for node in nodes)
+    }
+    return shared, reduced

@@ -1,0 +1,123 @@
+"""Convolutions: products whose rows are read in place from an input with its channels innermost."""
+
+import math
+import operator
+from collections.abc import Sequence
+
+import attrs
+import numpy as np
+
+from opdock_core import Call
+from opdock_graph._fusion.ops.products import product
+from opdock_graph._fusion.ops.table import Site, lowers
+from opdock_graph._fusion.ops.windows import MOST_TAPS, positions, under_tap, with_border
+from opdock_graph._fusion.schedule import Schedule
+from opdock_graph._fusion.tensors import Expr, Tensor, View, call, dense_strides
+from opdock_graph._fusion.weights import is_fixed
+from opdock_graph._rules.networks import Window, transposed_windows, windows
+from opdock_graph._sizes import Dim
+
+
+def _taps(
+    schedule: Schedule, padded: Tensor, moves: Sequence[Window], run: Dim
+) -> tuple[list[Dim], Dim]:
+    """Return the offsets at which a row is read, and how much at each. Neighbours are joined."""
+    steps = [s * move.dilation for s, move in zip(padded.view.strides[2:], moves, strict=True)]
+    moves = list(moves)
+    if steps[-1] == run:
+        run = run * moves.pop().taps
+    offsets = [sum(map(operator.mul, steps, tap)) for tap in positions(schedule, moves)]
+    return offsets, run
+
+
+def _biased(schedule: Schedule, x: Tensor, bias: Tensor | None) -> Tensor:
+    if bias is None:
+        return x
+    return schedule.combine(operator.add, x, bias.arranged([0, *[None] * len(x.shape[2:])]))
+
+
+@lowers("Conv")
+def _conv(site: Site, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
+    schedule, r, groups = site.schedule, site.schedule.reasoner, site.attributes["group"]
+    moves = windows(r, x.shape[2:], w.shape[2:], dict(site.attributes))
+    padded, w = with_border(schedule, x, moves, 0.0), schedule.stored(w)
+    if groups > 1 and r.equal(w.shape[0], groups) and r.equal(w.shape[1], 1):
+        if len(positions(schedule, moves)) <= MOST_TAPS:
+            return _biased(schedule, _depthwise(schedule, padded, w, moves), bias)
+    rank, (outputs, run) = len(x.shape), w.shape[:2]
+    corner = under_tap(padded, moves, [0] * len(moves)).view
+    batch, _, *spatial = corner.strides
+    shape = (site.shape[0], groups, outputs // groups, *site.shape[2:])
+    rows = View(corner.buffer, corner.offset, (batch, run * (groups > 1), 0, *spatial))
+    by_group = schedule.reshape(w, [groups, outputs // groups, *w.shape[1:]])
+    b = by_group.arranged([None, 0, *[None] * (rank - 1), *range(3, rank + 1), 2, 1])
+    result = product(schedule, shape, 2, rows, *_taps(schedule, padded, moves, run), b)
+    if groups == 1:
+        return _biased(schedule, result.arranged([0, *range(2, rank + 1)]), bias)
+    stored = schedule.stored(result, [0, *range(3, rank + 1), 1, 2])
+    return _biased(schedule, schedule.reshape(stored, site.shape), bias)
+
+
+def _depthwise(schedule: Schedule, padded: Tensor, w: Tensor, moves: Sequence[Window]) -> Tensor:
+    """Each channel has its own window, so there is no product: rows run along the channels."""
+    order = [*range(1, len(w.shape)), 0]
+    if is_fixed(w):
+        source = w.arranged(order)
+        buffer = schedule.weights.derived(
+            source, "dense", source.shape, lambda a, b: np.copyto(b, a)
+        )
+        w = Tensor.of(View(buffer, 0, dense_strides(w.shape, order)), w.shape)
+    else:
+        w = schedule.copied(w, order)
+    still = [attrs.evolve(move, dilation=1, count=1) for move in moves]
+    w = w.arranged([1, 0, *range(2, len(w.shape))])
+    taps = positions(schedule, moves)
+    pairs = [x for tap in taps for x in (under_tap(padded, moves, tap), under_tap(w, still, tap))]
+
+    def formula(*parts: Expr) -> Expr:
+        total = parts[0] * parts[1]
+        for value, weight in zip(parts[2::2], parts[3::2], strict=True):
+            total = call("fma", value, weight, total)
+        return total
+
+    return schedule.combine(formula, *pairs)
+
+
+def _is_plain(call: Call) -> str | None:
+    plain = call.attributes["group"] == 1 and set(call.attributes["dilations"] or [1]) == {1}
+    return None if plain else "takes neither groups nor dilation"
+
+
+@lowers("ConvTranspose", check=_is_plain)
+def _conv_transpose(site: Site, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
+    """Output j * stride + p is an ordinary convolution, at j, with every stride-th tap from p."""
+    schedule, r, rank = site.schedule, site.schedule.reasoner, len(x.shape)
+    cuts = transposed_windows(r, x.shape[2:], w.shape[2:], dict(site.attributes))
+    counts = [-(-r.integer(cut.taps) // cut.stride) for cut in cuts]
+    spare = [(0, n * cut.stride - r.integer(cut.taps)) for n, cut in zip(counts, cuts, strict=True)]
+    if any(after for _, after in spare):
+        w = schedule.padded(w, [(0, 0), (0, 0), *spare], 0.0, None)
+    moves = [
+        Window(n, 1, 1, n - 1, n - 1, (cut.before + cut.count + cut.stride - 1) // cut.stride)
+        for n, cut in zip(counts, cuts, strict=True)
+    ]
+    padded = with_border(schedule, x, moves, 0.0)
+    phases = [
+        size for move, cut in zip(moves, cuts, strict=True) for size in (move.taps, cut.stride)
+    ]
+    w = schedule.reshape(schedule.stored(w), [*w.shape[:2], *phases])
+    for axis, count in zip(range(2, len(w.shape), 2), counts, strict=True):
+        w = w.sliced(axis, count - 1, count, -1)
+    lead = [axis for phase in range(3, len(w.shape), 2) for axis in (None, phase)]
+    b = w.arranged([None, None, *lead, *range(2, len(w.shape), 2), 0, 1])
+    corner = under_tap(padded, moves, [0] * len(moves)).view
+    strides = (corner.strides[0], 0, *(s for stride in corner.strides[2:] for s in (stride, 0)))
+    sizes = [(move.count, cut.stride) for move, cut in zip(moves, cuts, strict=True)]
+    shape = (*site.shape[:2], *(size for pair in sizes for size in pair))
+    rows = View(corner.buffer, corner.offset, strides)
+    result = product(schedule, shape, 1, rows, *_taps(schedule, padded, moves, w.shape[0]), b)
+    stored = schedule.stored(_biased(schedule, result, bias))
+    whole = schedule.reshape(stored, [*site.shape[:2], *map(math.prod, sizes)])
+    for axis, cut in zip(range(2, rank), cuts, strict=True):
+        whole = whole.sliced(axis, cut.before, cut.count)
+    return whole

@@ -1,0 +1,103 @@
+"""Operators that only move elements. Most change strides, and cost nothing."""
+
+from typing import Any
+
+from opdock_core import Call
+from opdock_graph._fusion.loops import Lookup
+from opdock_graph._fusion.ops.table import Site, lowers
+from opdock_graph._fusion.tensors import FLOAT, Expr, Tensor, View
+from opdock_graph._rules.layout import paddings, slices
+from opdock_graph._sizes import Dim
+
+_MOVABLE = ("bool", "float32")
+
+
+@lowers("Flatten Identity Reshape Squeeze Unsqueeze", dtypes=_MOVABLE)
+def _reshape(site: Site, x: Tensor, *steering: Tensor | None) -> Tensor:
+    return site.schedule.reshape(x, site.shape)
+
+
+@lowers("Transpose", dtypes=_MOVABLE)
+def _transpose(site: Site, x: Tensor) -> Tensor:
+    rank = len(x.shape)
+    return x.arranged([axis % rank for axis in site.attributes["perm"] or range(rank)[::-1]])
+
+
+@lowers("Expand", dtypes=_MOVABLE)
+def _expand(site: Site, x: Tensor, shape: Tensor) -> Tensor:
+    return (x if x.is_leaf else site.schedule.stored(x)).broadcast(
+        site.shape, site.schedule.reasoner
+    )
+
+
+def _cuttable(site: Site, x: Tensor) -> Tensor:
+    return x if x.axis is None else site.schedule.stored(x)
+
+
+@lowers("Slice", dtypes=_MOVABLE)
+def _slice(site: Site, x: Tensor, *bounds: Tensor | None) -> Tensor:
+    x = _cuttable(site, x)
+    for axis, (first, _, step) in slices(site.schedule.reasoner, x.shape, *site.inputs[1:]).items():
+        # Such a step takes one element at most, and would overflow a stride.
+        x = x.sliced(axis, first, site.shape[axis], step if abs(step) < 1 << 40 else 1)
+    return x
+
+
+@lowers("Split", dtypes=_MOVABLE)
+def _split(site: Site, x: Tensor, sizes: Tensor | None) -> list[Tensor]:
+    x, axis = _cuttable(site, x), site.attributes["axis"] % len(x.shape)
+    parts = []
+    first: Dim = 0
+    for shape in site.shapes:
+        parts.append(x.sliced(axis, first, shape[axis]))
+        first += shape[axis]
+    return parts
+
+
+@lowers("Concat")
+def _concat(site: Site, *inputs: Tensor) -> Tensor:
+    schedule, axis = site.schedule, site.attributes["axis"] % len(site.shape)
+    whole = schedule.allocate(site.shape, schedule.order_of(inputs[0]))
+    first: Dim = 0
+    for x in inputs:
+        schedule.store(x, whole.sliced(axis, first, x.shape[axis]))
+        first += x.shape[axis]
+    return whole
+
+
+def _constant_mode(call: Call) -> str | None:
+    value = call.inputs[2]
+    if call.attributes["mode"] != "constant" or (value and not set(value.shape or ()) <= {1}):
+        return "pads only with one constant"
+    return None
+
+
+@lowers("Pad", check=_constant_mode)
+def _pad(site: Site, x: Tensor, pads: Tensor, value: Tensor | None, axes: Tensor | None) -> Tensor:
+    schedule, r = site.schedule, site.schedule.reasoner
+    facts: Any = site.inputs
+    amounts = paddings(r, len(x.shape), facts[1], facts[3])
+    added = [(r.maximum(before, 0), r.maximum(after, 0)) for before, after in amounts]
+    filler = (
+        0.0
+        if value is None
+        else schedule.reshape(value if value.is_leaf else schedule.stored(value), ())
+    )
+    whole = schedule.padded(x, added, filler, schedule.order_of(x))
+    for axis, ((before, _), (kept, _)) in enumerate(zip(amounts, added, strict=True)):
+        whole = whole.sliced(axis, kept - before, site.shape[axis])
+    return whole
+
+
+def _gathers_floats(call: Call) -> str | None:
+    return None if call.inputs[0] and call.inputs[0].dtype == FLOAT else "gathers only float32"
+
+
+@lowers("Gather", dtypes=("float32", "int32", "int64"), check=_gathers_floats)
+def _gather(site: Site, x: Tensor, indices: Tensor) -> Tensor:
+    x, axis = site.schedule.stored(x), site.attributes["axis"] % len(x.shape)
+    strides, rank = x.view.strides, len(indices.shape)
+    data = View(x.view.buffer, x.view.offset, (*strides[:axis], *[0] * rank, *strides[axis + 1 :]))
+    where = indices.arranged([*[None] * axis, *range(rank), *[None] * len(strides[axis + 1 :])])
+    lookup = Lookup(x.shape[axis], strides[axis] * x.dtype.itemsize, site.node.label)
+    return Tensor(Expr("gather", (where.expr,), (data,), lookup), site.shape)

@@ -1,0 +1,115 @@
+"""Matrix products, and the packing of their right-hand sides."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opdock_core import Call
+from opdock_graph._fusion.loops import Product
+from opdock_graph._fusion.ops.table import Site, lowers
+from opdock_graph._fusion.schedule import Schedule
+from opdock_graph._fusion.tensors import Expr, Tensor, View, dense_strides
+from opdock_graph._fusion.weights import is_fixed
+from opdock_graph._sizes import Dim
+
+
+def product(
+    schedule: Schedule,
+    shape: Sequence[Dim],
+    column: int,
+    a: View,
+    taps: Sequence[Dim],
+    run: Dim,
+    b: Tensor,
+) -> Tensor:
+    """Return the product with this shape, whose columns lie along the axis `column`.
+
+    `a` has a stride for each axis of the result. `b` has an axis for each, which is 1 unless B
+    changes along it; then axes that hold the taps and the run, in order; and last, the columns.
+    """
+    if schedule.panel_width is None:
+        raise ValueError("A region with a product needs FusedRegion(..., panel_width=...).")
+    width = schedule.panel_width(b.shape[-1] if isinstance(b.shape[-1], int) else None)
+    packed = _pack(schedule, schedule.stored(b), len(shape), width)
+    offsets = tuple(tap * a.buffer.dtype.itemsize for tap in taps)
+    expr = Expr("product", views=(a, packed), detail=Product(offsets, run, width))
+    return Tensor(expr, tuple(shape), axis=column)
+
+
+def _pack(schedule: Schedule, b: Tensor, rank: int, width: int) -> View:
+    """Lay B out as panels of `width` columns, with the last one filled up with zeros."""
+    *outer, columns = b.shape
+    whole, last = columns // width, len(outer)
+    shape = [*outer[:rank], (columns + width - 1) // width, *outer[rank:], width]
+    if is_fixed(b):
+
+        def fill(source: Any, packed: Any) -> None:
+            panels, split = np.moveaxis(packed, rank, -2), whole * width
+            panels[..., :whole, :] = source[..., :split].reshape(*outer, whole, width)
+            panels[..., whole:, :] = 0
+            panels[..., whole:, : columns - split] = source[..., None, split:]
+
+        buffer = schedule.weights.derived(b, ("panels", rank, width), shape, fill)
+        return View(buffer, 0, dense_strides(shape)[:rank])
+    packed = schedule.allocate(shape)
+    panels = packed.arranged([*range(rank), *range(rank + 1, last + 1), rank, last + 1])
+    left, step = columns - whole * width, b.view.strides[-1]
+    source = View(b.view.buffer, b.view.offset, (*b.view.strides[:-1], step * width, step))
+    split = Tensor.of(source, [*outer, shape[rank], width])
+    schedule.store(split.sliced(last, 0, whole), panels.sliced(last, 0, whole))
+    if left != 0:
+        split, panels = (x.sliced(last, whole, shape[rank] - whole) for x in (split, panels))
+        schedule.fill(panels, 0.0)
+        schedule.store(split.sliced(last + 1, 0, left), panels.sliced(last + 1, 0, left))
+    return View(packed.view.buffer, 0, packed.view.strides[:rank])
+
+
+def with_unit_stride(schedule: Schedule, x: Tensor, axis: int) -> Tensor:
+    """Return `x` stored so that its elements along `axis` are neighbours."""
+    order = sorted(range(len(x.shape)), key=lambda other: other == axis)
+    x = schedule.stored(x, order)
+    return x if x.view.strides[axis] == 1 or x.shape[axis] == 1 else schedule.copied(x, order)
+
+
+def _multiply(schedule: Schedule, a: Tensor, b: Tensor) -> Tensor:
+    """Both have rank 2 or more."""
+    r = schedule.reasoner
+    batch = r.broadcast(a.shape[:-2], b.shape[:-2])
+    shape, rank = (*batch, a.shape[-2], b.shape[-1]), len(batch)
+    rows = (
+        with_unit_stride(schedule, a, len(a.shape) - 1).broadcast([*batch, *a.shape[-2:]], r).view
+    )
+    b = schedule.stored(b).broadcast([*batch, *b.shape[-2:]], r)
+    for axis in range(rank):
+        b = b.sliced(axis, 0, 1) if b.view.strides[axis] == 0 else b
+    left = View(rows.buffer, rows.offset, (*rows.strides[:-1], 0))
+    right = b.arranged([*range(rank), None, None, rank, rank + 1])
+    return product(schedule, shape, rank + 1, left, [0], a.shape[-1], right)
+
+
+@lowers("MatMul")
+def _matmul(site: Site, a: Tensor, b: Tensor) -> Tensor:
+    a = a.arranged([None, 0]) if len(a.shape) == 1 else a
+    b = b.arranged([0, None]) if len(b.shape) == 1 else b
+    return site.schedule.reshape(_multiply(site.schedule, a, b), site.shape)
+
+
+def _takes_matrices(call: Call) -> str | None:
+    ranks = [spec.ndim for spec in call.inputs[:2] if spec]
+    return None if ranks == [2, 2] else "takes matrices"
+
+
+@lowers("Gemm", check=_takes_matrices)
+def _gemm(site: Site, a: Tensor, b: Tensor, c: Tensor | None) -> Tensor:
+    schedule, attributes = site.schedule, site.attributes
+    a, b = (x.arranged([1, 0]) if attributes[f"trans{n}"] else x for x, n in ((a, "A"), (b, "B")))
+
+    def scaled(x: Tensor, factor: float) -> Tensor:
+        return x if factor == 1 else schedule.combine(lambda x: x * factor, x)
+
+    result = scaled(_multiply(schedule, a, b), attributes["alpha"])
+    if c is None or attributes["beta"] == 0:
+        return result
+    return schedule.combine(operator.add, result, scaled(c, attributes["beta"]))

@@ -1,0 +1,69 @@
+"""The table of the operators that can be fused, and what their lowerings are given."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+import attrs
+
+from opdock_core import Call
+from opdock_graph._facts import Fact
+from opdock_graph._fusion.schedule import Schedule
+from opdock_graph._fusion.tensors import Shape
+from opdock_graph._graph import Node
+
+Check: TypeAlias = Callable[[Call], str | None]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+@attrs.frozen
+class Site:
+    """A node that is being lowered. The shape rules have checked its shapes and attributes."""
+
+    schedule: Schedule
+    node: Node
+    inputs: Sequence[Fact | None]
+    #: The shape of each output.
+    shapes: Sequence[Shape]
+
+    @property
+    def shape(self) -> Shape:
+        return self.shapes[0]
+
+    @property
+    def attributes(self) -> Mapping[str, Any]:
+        return self.node.attributes
+
+
+@attrs.frozen
+class Lowering:
+    #: Takes a `Site` and a `Tensor` for each input, and returns a `Tensor` or a list of them.
+    function: Callable[..., Any]
+    #: The dtypes that its inputs may have, those that steer it aside.
+    dtypes: Sequence[str]
+    check: Check | None
+    #: It takes its inputs as expressions, and gives one.
+    fuses: bool
+    reduces: bool
+
+
+LOWERINGS: dict[str, Lowering] = {}
+
+
+def lowers(
+    ops: str,
+    *,
+    dtypes: Sequence[str] = ("float32",),
+    check: Check | None = None,
+    fuses: bool = False,
+    reduces: bool = False,
+) -> Callable[[_Function], _Function]:
+    def add(function: _Function) -> _Function:
+        entry = Lowering(function, dtypes, check, fuses or reduces, reduces)
+        LOWERINGS.update(dict.fromkeys(ops.split(), entry))
+        return function
+
+    return add
+
+
+def first_output_only(call: Call) -> str | None:
+    return "gives only the first output" if call.wanted != (True,) else None

@@ -1,0 +1,43 @@
+"""What convolutions and pools share: an input with a border, and a view of it for each tap."""
+
+import itertools
+from collections.abc import Sequence
+
+from opdock_graph._fusion.ops.products import with_unit_stride
+from opdock_graph._fusion.schedule import Schedule
+from opdock_graph._fusion.tensors import Tensor
+from opdock_graph._rules.networks import Window
+from opdock_graph._sizes import Dim
+
+#: A formula has a term for each tap, so a larger window is left to other means.
+MOST_TAPS = 64
+
+
+def channels_last(rank: int) -> list[int]:
+    return [0, *range(2, rank), 1]
+
+
+def with_border(schedule: Schedule, x: Tensor, windows: Sequence[Window], value: float) -> Tensor:
+    """Return `x` stored with its channels innermost, and padded as far as any window reaches."""
+    amounts: list[tuple[Dim, Dim]] = [(0, 0), (0, 0)]
+    for size, window in zip(x.shape[2:], windows, strict=True):
+        reach = (window.count - 1) * window.stride + window.span - window.before - size
+        covered = schedule.reasoner.at_least(window.after, reach)
+        amounts.append(
+            (window.before, schedule.reasoner.maximum(window.after, 0) if covered else reach)
+        )
+    if all(pair == (0, 0) for pair in amounts):
+        return with_unit_stride(schedule, x, 1)
+    return schedule.padded(x, amounts, value, channels_last(len(x.shape)))
+
+
+def positions(schedule: Schedule, windows: Sequence[Window]) -> list[tuple[int, ...]]:
+    """Return the index of each tap, in the order of the weights."""
+    return list(itertools.product(*(range(schedule.reasoner.integer(w.taps)) for w in windows)))
+
+
+def under_tap(padded: Tensor, windows: Sequence[Window], position: Sequence[int]) -> Tensor:
+    """Return, for each element of the output, the one of the input that this tap lies on."""
+    for axis, (window, index) in enumerate(zip(windows, position, strict=True), 2):
+        padded = padded.sliced(axis, index * window.dilation, window.count, window.stride)
+    return padded

@@ -1,0 +1,140 @@
+"""A fused region: it finds or makes the program for each call's shapes, and runs it."""
+
+import os
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeAlias
+
+import attrs
+import numpy as np
+
+from opdock_core import as_dtype
+from opdock_graph._compilers import CompileOptions
+from opdock_graph._fusion.arena import lay_out
+from opdock_graph._fusion.loops import Address, Loop
+from opdock_graph._fusion.lowering import lower
+from opdock_graph._fusion.nests import make_loop
+from opdock_graph._fusion.schedule import Schedule
+from opdock_graph._fusion.tensors import View
+from opdock_graph._fusion.weights import Weights
+from opdock_graph._graph import Graph
+from opdock_graph._sizes import Dim
+from opdock_graph._specialising import Specialisation
+
+#: Runs the loops on the arena (None if none is needed), the region's inputs and its outputs.
+Launch: TypeAlias = Callable[[list[Any]], None]
+#: Gives the sizes that it needs the values of, and a function from those values to a launch.
+Generate: TypeAlias = Callable[
+    [Sequence[Loop]], tuple[Sequence[Dim], Callable[[Sequence[int]], Launch]]
+]
+
+_MOST_PROGRAMS = 16
+_MOST_SHAPES = 128
+_BYTE = as_dtype("uint8")
+# One lock for all regions, so that a fork can wait for it and no child inherits it held.
+_BUILDING = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_BUILDING.acquire,
+        after_in_parent=_BUILDING.release,
+        after_in_child=_BUILDING.release,
+    )
+
+
+@attrs.frozen
+class _Bound:
+    """A program, with every size worked out."""
+
+    launch: Launch
+    arena_bytes: int
+    outputs: list[tuple[Sequence[int], Any]]
+
+
+class _Program:
+    """Serves all inputs that are like its example in which sizes are equal, and which are 1."""
+
+    def __init__(
+        self, sizes: Specialisation, schedule: Schedule, region: Graph, generate: Generate
+    ) -> None:
+        lower(region, sizes.facts, schedule)
+        offsets, arena_bytes = lay_out(schedule.stores, sizes.estimate)
+
+        def locate(view: View) -> Address:
+            buffer, offset = view.buffer, view.offset * view.buffer.dtype.itemsize
+            if buffer.array is not None:
+                return Address(None, offset, schedule.weights.placed(buffer))
+            return Address(buffer.position or 0, offsets.get(buffer, 0) + offset)
+
+        loops = [make_loop(*store, sizes.estimate, locate) for store in schedule.stores]
+        wanted, self._bind = generate(loops)
+        self.signature = sizes.signature
+        self._outputs = [sizes.facts[value.name] for value in region.outputs]
+        self._count = len(wanted)
+        shapes = [size for fact in self._outputs for size in fact.dims]
+        self._evaluate = sizes.evaluator([*wanted, arena_bytes, *shapes])
+
+    def bind(self, inputs: Sequence[Any]) -> _Bound | None:
+        """Return None if the inputs are not like the example."""
+        if (values := self._evaluate(self.signature(inputs))) is None:
+            return None
+        rest = iter(values[self._count :])
+        arena_bytes = next(rest)
+        outputs: Any = [([next(rest) for _ in fact.dims], fact.dtype) for fact in self._outputs]
+        return _Bound(self._bind(values[: self._count]), arena_bytes, outputs)
+
+
+class FusedRegion:
+    """What a compiler can return for a region of nodes that `declines` does not decline.
+
+    On the first call, and when shapes change in kind rather than in size, it fuses the nodes into
+    loops and calls `generate(loops)`. For each new set of sizes it then calls the function that
+    `generate` returned. To take products and convolutions, pass `panel_width`: a function from
+    the number of columns (None if that is not fixed) to the width that B is to be packed in.
+    """
+
+    def __init__(
+        self,
+        region: Graph,
+        options: CompileOptions,
+        generate: Generate,
+        *,
+        panel_width: Callable[[int | None], int] | None = None,
+    ) -> None:
+        self._region = region
+        self._target = options._target
+        self._generate = generate
+        self._panel_width = panel_width
+        self._weights = Weights(region.constants, self._target)
+        self._programs: list[_Program] = []
+        self._bound: dict[Hashable, _Bound] = {}
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        programs, empty = self._programs, self._target.empty
+        bound = self._bound.get(programs[0].signature(inputs)) if programs else None
+        bound = bound or self._prepare(inputs)
+        outputs = [empty(shape, dtype) for shape, dtype in bound.outputs]
+        arena = empty(bound.arena_bytes, _BYTE) if bound.arena_bytes else None
+        aligned = (x.copy() if type(x) is np.ndarray and not x.flags.aligned else x for x in inputs)
+        bound.launch([arena, *aligned, *outputs])
+        return outputs
+
+    def _prepare(self, inputs: Sequence[Any]) -> _Bound:
+        if (bound := self._reuse(inputs)) is None:
+            with _BUILDING:
+                bound = self._reuse(inputs) or self._build(inputs)
+        if len(self._bound) >= _MOST_SHAPES:
+            self._bound.clear()
+        self._bound[self._programs[0].signature(inputs)] = bound
+        return bound
+
+    def _reuse(self, inputs: Sequence[Any]) -> _Bound | None:
+        return next(filter(None, (program.bind(inputs) for program in self._programs)), None)
+
+    def _build(self, inputs: Sequence[Any]) -> _Bound:
+        sizes = Specialisation(self._region, inputs)
+        schedule = Schedule(sizes, self._weights, self._panel_width)
+        program = _Program(sizes, schedule, self._region, self._generate)
+        if (bound := program.bind(inputs)) is None:
+            raise RuntimeError("A program refuses the inputs that it was made for.")
+        self._programs = [*self._programs[1 - _MOST_PROGRAMS :], program]
+        return bound

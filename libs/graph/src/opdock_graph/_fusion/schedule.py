@@ -1,0 +1,153 @@
+"""Decide what is stored, and where, and in which order."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from opdock_graph._fusion.tensors import FLOAT, Buffer, Expr, Tensor, View, constant, dense_strides
+from opdock_graph._fusion.weights import Weights
+from opdock_graph._sizes import Dim
+from opdock_graph._specialising import Specialisation
+
+#: A longer formula is cut in two, to bound the time of compiling it.
+_MOST_TERMS = 96
+
+
+class Schedule:
+    """Operators build expressions on this. One is computed only when something needs it stored."""
+
+    def __init__(
+        self,
+        sizes: Specialisation,
+        weights: Weights,
+        panel_width: Callable[[int | None], int] | None,
+    ) -> None:
+        self.reasoner = sizes.reasoner
+        self.estimate = sizes.estimate
+        self.weights = weights
+        self.panel_width = panel_width
+        #: What is to be computed, in order, and where it goes.
+        self.stores: list[tuple[Tensor, View]] = []
+        self._stored: dict[Tensor, Tensor] = {}
+
+    def allocate(
+        self, shape: Sequence[Dim], order: Sequence[int] | None = None, dtype: np.dtype[Any] = FLOAT
+    ) -> Tensor:
+        """Return a place in the arena, with its axes lying in memory in `order`."""
+        buffer = Buffer(dtype, math.prod(shape))
+        return Tensor.of(View(buffer, 0, dense_strides(shape, order)), shape)
+
+    def store(self, source: Tensor, target: Tensor) -> None:
+        """Compute `source` into a stored tensor of the same shape."""
+        if 0 not in target.shape:
+            source = self.latest(source)
+            source = (
+                source
+                if source.shape == target.shape
+                else self.stored(source).broadcast(target.shape, self.reasoner)
+            )
+            self.stores.append((source, target.view))
+
+    def fill(self, target: Tensor, value: Tensor | float) -> None:
+        scalar = value if isinstance(value, Tensor) else Tensor(constant(value), ())
+        self.store(scalar.broadcast(target.shape, self.reasoner), target)
+
+    def latest(self, tensor: Tensor) -> Tensor:
+        """Return the stored copy of a tensor, if it has one by now."""
+        return self._stored.get(tensor, tensor)
+
+    def stored(self, tensor: Tensor, order: Sequence[int] | None = None) -> Tensor:
+        """Return the tensor as a view. `order` applies only if it has to be computed."""
+        tensor = self.latest(tensor)
+        return tensor if tensor.is_stored else self.copied(tensor, order or self.order_of(tensor))
+
+    def copied(self, tensor: Tensor, order: Sequence[int] | None = None) -> Tensor:
+        copy = self.allocate(tensor.shape, order, tensor.dtype)
+        self.store(tensor, copy)
+        if not tensor.is_stored:
+            self._stored[tensor] = copy
+        return copy
+
+    def order_of(self, tensor: Tensor) -> list[int]:
+        """Return the order of axes in memory, outermost first, that is cheapest to write."""
+        axes = list(range(len(tensor.shape)))
+        views = [] if tensor.has_product else tensor.expr.all_views()
+        full = (
+            v
+            for v in views
+            if all(s != 0 or n == 1 for s, n in zip(v.strides, tensor.shape, strict=True))
+        )
+        if model := next(full, None):
+            axes.sort(key=lambda axis: -abs(self.estimate(model.strides[axis])) or -math.inf)
+        return sorted(axes, key=lambda axis: axis == tensor.axis)
+
+    def reshape(self, tensor: Tensor, shape: Sequence[Dim]) -> Tensor:
+        tensor = self.latest(tensor)
+        if (result := tensor.reshaped(shape)) is None and tensor.axis is not None:
+            tensor = self.stored(tensor)
+            result = tensor.reshaped(shape)
+        if result is None:
+            buffer = self.copied(tensor).view.buffer
+            result = Tensor.of(View(buffer, 0, dense_strides(shape)), shape)
+        return result
+
+    def combine(
+        self, function: Callable[..., Expr], *inputs: Tensor, dtype: np.dtype[Any] = FLOAT
+    ) -> Tensor:
+        """Apply an elementwise function, storing first those inputs that cannot be fused."""
+        shape = self.reasoner.broadcast(*(x.shape for x in inputs))
+        ready: list[Tensor] = []
+        lead, terms = None, 0
+        for x in map(self.latest, inputs):
+            size = sum(1 for _ in x.expr.walk())
+            if not x.is_leaf and (terms + size > _MOST_TERMS or not _fits(x, shape, lead)):
+                x, size = self.stored(x), 1
+            ready.append(x.broadcast(shape, self.reasoner))
+            lead, terms = lead or (ready[-1] if x.axis is not None else None), terms + size
+        expr = function(*(x.expr for x in ready))
+        return Tensor(expr, shape, dtype, *((lead.axis, lead.extent) if lead else ()))
+
+    def reduce(self, op: str, tensor: Tensor, axis: int) -> Tensor:
+        """Reduce one axis, and keep it with the size 1."""
+        tensor = self.latest(tensor)
+        extent = tensor.shape[axis]
+        if tensor.axis is not None and (tensor.axis, tensor.extent) != (axis, extent):
+            tensor = self.stored(tensor)
+        shape = (*tensor.shape[:axis], 1, *tensor.shape[axis + 1 :])
+        total = Expr("sum" if op == "mean" else op, (tensor.expr,))
+        return Tensor(total / Expr("count") if op == "mean" else total, shape, FLOAT, axis, extent)
+
+    def padded(
+        self,
+        tensor: Tensor,
+        amounts: Sequence[tuple[Dim, Dim]],
+        value: Tensor | float,
+        order: Sequence[int] | None,
+    ) -> Tensor:
+        """Store a tensor inside a border. One not yet computed is written straight there."""
+        shape = [size + sum(pair) for size, pair in zip(tensor.shape, amounts, strict=True)]
+        whole = inside = self.allocate(shape, order, tensor.dtype)
+        for axis, (before, after) in enumerate(amounts):
+            self.fill(inside.sliced(axis, 0, before), value)
+            self.fill(inside.sliced(axis, before + tensor.shape[axis], after), value)
+            inside = inside.sliced(axis, before, tensor.shape[axis])
+        self.store(tensor, inside)
+        return whole
+
+
+def _fits(x: Tensor, shape: Sequence[Dim], lead: Tensor | None) -> bool:
+    """Whether an expression can be part of one that has this shape, and `lead` among its parts."""
+    wide = x.with_rank(len(shape))
+    for axis, (old, new) in enumerate(zip(wide.shape, shape, strict=True)):
+        # Broadcasting would compute it again for each repeat, except along a row that it reduces.
+        if old != new and (axis, new) != (wide.axis, wide.extent):
+            return False
+    if lead is None or wide.axis is None:
+        return True
+    return (wide.axis, wide.extent) == (lead.axis, lead.extent) and _product(wide) == _product(lead)
+
+
+def _product(tensor: Tensor) -> Any:
+    return next(((p.views, p.detail) for p in tensor.expr.walk() if p.op == "product"), None)

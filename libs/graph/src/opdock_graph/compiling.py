@@ -1,0 +1,37 @@
+"""Fusion for compilers: write a code generator for loops, and get whole regions.
+
+`FusedRegion` turns reshapes, slices and broadcasts into strides, joins elementwise operators,
+reductions and products into few loops, shares an arena among what they store, and keeps all sizes
+symbolic. Sizes are integers, or support `+`, `-`, `*`, `//` and `%`.
+"""
+
+from opdock_graph._fusion.loops import Access, Address, Formula, Lookup, Loop, Product, Term
+from opdock_graph._fusion.ops import OPS, PRODUCT_OPS, declines
+from opdock_graph._fusion.region import FusedRegion
+from opdock_graph._reasoning import Reasoner as _Reasoner
+from opdock_graph._sizes import Dim
+
+__all__ = [
+    "OPS",
+    "PRODUCT_OPS",
+    "Access",
+    "Address",
+    "Dim",
+    "Formula",
+    "FusedRegion",
+    "Lookup",
+    "Loop",
+    "Product",
+    "Term",
+    "declines",
+    "maximum",
+    "minimum",
+]
+
+
+def minimum(a: Dim, b: Dim) -> Dim:
+    return _Reasoner().minimum(a, b)
+
+
+def maximum(a: Dim, b: Dim) -> Dim:
+    return _Reasoner().maximum(a, b)
