@@ -1,0 +1,49 @@
+"""Engine JIT: generated vector code and threads. LLVM is imported only to compile a region."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from opdock_core import CPU, Call, DeviceUnavailableError, Registry
+from opdock_graph import CompileOptions, Graph, add_compiler, compiling
+
+# NumPy takes several passes for each of the first, and one for each of the second.
+_COSTLY = (
+    "AveragePool BatchNormalization Conv ConvTranspose Elu EluGradient Erf Exp Gelu HardSigmoid "
+    "HardSwish InstanceNormalization LayerNormalization LeakyRelu Log LogSoftmax MaxPool Mish "
+    "PRelu RMSNormalization ReluGradient Selu Sigmoid SigmoidGradient Softmax Softplus Swish "
+    "Tanh TanhGradient"
+)
+_CHEAP = "Abs Add Ceil Clip Div Floor Max Mean Min Mul Neg Reciprocal Relu Round Sqrt Sub Sum Where"
+#: The fewest elements for which a lone call repays compiling and launching.
+_LEAST_ELEMENTS = dict.fromkeys(_COSTLY.split(), 1 << 15) | dict.fromkeys(_CHEAP.split(), 1 << 19)
+_LEAST_IN_BODY = 1 << 12
+
+
+def register(registry: Registry) -> None:
+    ops = sorted(compiling.OPS | compiling.PRODUCT_OPS)
+    add_compiler(registry, CPU, _compile, engine="JIT", ops=ops, accepts=_accepts, priority=50)
+
+
+def _accepts(call: Call) -> str | None:
+    reason = compiling.declines(call)
+    if reason or call.by_name or call.origin == "graph":
+        return reason
+    least = _LEAST_IN_BODY if call.origin == "body" else _LEAST_ELEMENTS.get(call.op)
+    if least is None:
+        return "gains nothing on this operator alone, and was not asked for by name"
+    shapes = [spec.shape or () for spec in call.inputs if spec]
+    if all(None not in shape and math.prod(shape) < least for shape in shapes):
+        return f"leaves calls of fewer than {least:,} elements, unless it is asked for by name"
+    return None
+
+
+def _compile(region: Graph, options: CompileOptions) -> Callable[..., Any]:
+    try:
+        from opdock_cpu._jit.program import compile_region
+    except (ImportError, OSError) as error:
+        raise DeviceUnavailableError(
+            f"Engine JIT cannot load llvmlite: {error}. Install it again with pip, or set "
+            "OPDOCK_DISABLE_ENGINES=JIT to run on engine NUMPY."
+        ) from error
+    return compile_region(region, options)

@@ -1,0 +1,113 @@
+"""Emit the arithmetic of a formula for one row."""
+
+import math
+import operator
+from collections.abc import Callable
+
+from opdock_cpu._jit.codegen.functions import COSTLY, FUNCTIONS, maximum, minimum
+from opdock_cpu._jit.codegen.ir import Value, Variable, vector
+from opdock_cpu._jit.codegen.operands import Array, Nest, mask, sweep
+from opdock_graph.compiling import Formula
+
+# Sums are kept in float64, so that a long row loses no digits.
+_REDUCERS: dict[str, tuple[str, float, Callable[[Value, Value], Value]]] = {
+    "sum": ("double", 0.0, operator.add),
+    "max": ("float", -math.inf, maximum),
+    "min": ("float", math.inf, minimum),
+}
+
+
+class Row:
+    """Making one emits all that is the same along the row, a pass for each reduction included."""
+
+    def __init__(self, formula: Formula, nest: Nest, arrays: list[Array], width: int) -> None:
+        self._formula = formula
+        self._nest = nest
+        self._arrays = arrays
+        self._width = width
+        self._function = nest.length.function
+        self._zero = self._function.integer(0)
+        self._uniform: dict[int, Value] = {}
+        #: A costly term that a reduction left in the output row, for later passes to load.
+        self._parked: int | None = None
+        for index, term in enumerate(formula.terms):
+            if term.reduces:
+                self._uniform[index] = self._reduce(term.op, term.arguments[0])
+            elif not formula.varies[index]:
+                self._uniform[index] = self._value(index, self._zero, None, dict(self._uniform))
+
+    def store(self, at: Value, count: Value | None, product: Value | None = None) -> None:
+        """Compute and store one vector of the result."""
+        terms, known = self._formula.terms, dict(self._uniform)
+        if product is not None:
+            known.update({i: product for i, term in enumerate(terms) if term.op == "product"})
+        self._arrays[0].store(self._value(len(terms) - 1, at, count, known), at, count)
+
+    def _value(self, index: int, at: Value, count: Value | None, known: dict[int, Value]) -> Value:
+        if index in known:
+            return known[index]
+        term = self._formula.terms[index]
+        if index == self._parked or term.op == "load":
+            array = self._arrays[0 if index == self._parked else term.detail]
+            value = array.load(at, self._width, count)
+        elif term.op == "constant":
+            value = self._function.constant(
+                vector(self._width, "float"), float.fromhex(term.detail)
+            )
+        elif term.op == "count":
+            value = self._nest.length.cast("sitofp", "float").splat(self._width)
+        else:
+            arguments = [self._value(argument, at, count, known) for argument in term.arguments]
+            if term.op == "gather":
+                value = self._gather(index, arguments[0], at, count)
+            else:
+                value = FUNCTIONS[term.op](*arguments)
+        known[index] = value
+        return value
+
+    def _gather(self, index: int, indices: Value, at: Value, count: Value | None) -> Value:
+        term = self._formula.terms[index]
+        data: Array = self._arrays[term.detail]
+        size, stride, fault = self._nest.gathers[index]
+
+        def checked(lane: int) -> Array:
+            position = indices.lane(lane)
+            position = position if position.type == "i64" else position.cast("sext", "i64")
+            position = (position < 0).choose(position + size, position)
+            with self._function.when((position < 0) | (position >= size)):
+                self._function.leave(fault)
+            return data.moved(position * stride)
+
+        if not self._formula.varies[term.arguments[0]]:
+            return checked(0).load(at, self._width, count)
+        # An axis that comes from the indices is not one of the data's, so each lane is one element.
+        return self._function.pack([checked(i).pointer.load("float") for i in range(self._width)])
+
+    def _reduce(self, op: str, operand: int) -> Value:
+        element, identity, combine = _REDUCERS[op]
+        total = Variable(self._function.constant(vector(self._width, element), identity))
+        output = self._formula.accesses[0]
+        parks = (
+            self._parked is None
+            and self._formula.terms[operand].op in COSTLY
+            and self._formula.varies[operand]
+            and (output.dtype, output.step) == ("float32", "unit")
+        )
+
+        def body(at: Value, count: Value | None) -> None:
+            value = self._value(operand, at, count, dict(self._uniform))
+            if parks:
+                self._arrays[0].store(value, at, count)
+            value = value if count is None else mask(count, self._width).choose(value, identity)
+            widened = value if element == "float" else value.cast("fpext", element)
+            total.value = combine(total.value, widened)
+
+        sweep(self._zero, self._nest.length, self._width, body)
+        self._parked = operand if parks else self._parked
+        folded = total.value
+        while (half := folded.lanes // 2) >= 1:
+            folded = combine(folded.part(0, half), folded.part(half, half))
+        scalar = folded.lane(0)
+        return (scalar if element == "float" else scalar.cast("fptrunc", "float")).splat(
+            self._width
+        )

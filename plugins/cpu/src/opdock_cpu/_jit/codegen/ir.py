@@ -1,0 +1,296 @@
+"""A small writer of LLVM IR, with Python's operators on values and `with` blocks for control."""
+
+import itertools
+import re
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeAlias
+
+import attrs
+import numpy as np
+
+Operand: TypeAlias = "Value | int | float"
+
+#: Stands for the function's name, which is made from a digest of all the rest.
+ENTRY = "@ENTRY"
+_BYTES = {"i8": 1, "i32": 4, "i64": 8, "float": 4, "double": 8, "ptr": 8}
+_ARITHMETIC = {"add": "fadd", "sub": "fsub", "mul": "fmul", "udiv": "fdiv"}
+_COMPARISONS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}
+
+
+def vector(lanes: int, element: str) -> str:
+    return f"<{lanes} x {element}>"
+
+
+def _parts(type: str) -> tuple[int, str]:
+    match = re.fullmatch(r"<(\d+) x (\w+)>", type)
+    return (int(match[1]), match[2]) if match else (0, type)
+
+
+def byte_size(element: str) -> int:
+    return _BYTES[element]
+
+
+@attrs.frozen(eq=False)
+class Value:
+    function: "Function"
+    type: str
+    name: str
+
+    @property
+    def lanes(self) -> int:
+        """0 for a scalar."""
+        return _parts(self.type)[0]
+
+    @property
+    def element(self) -> str:
+        return _parts(self.type)[1]
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    def retyped(self, element: str) -> str:
+        return vector(self.lanes, element) if self.lanes else element
+
+    def like(self, other: Operand) -> "Value":
+        return other if isinstance(other, Value) else self.function.constant(self.type, other)
+
+    def binary(self, op: str, other: Operand) -> "Value":
+        if self.element in ("float", "double"):
+            # No flag lets LLVM fuse these: x * y - max(x * y) must be 0 at the maximum.
+            op = _ARITHMETIC[op]
+        return self.function.emit(self.type, f"{op} {self}, {self.like(other).name}")
+
+    def __add__(self, other: Operand) -> "Value":
+        if self.type == "ptr":
+            offset = other if isinstance(other, Value) else self.function.constant("i64", other)
+            return self.function.emit("ptr", f"getelementptr i8, {self}, {offset}")
+        return self.binary("add", other)
+
+    def __sub__(self, other: Operand) -> "Value":
+        return self.binary("sub", other)
+
+    def __rsub__(self, other: Operand) -> "Value":
+        return self.like(other) - self
+
+    def __mul__(self, other: Operand) -> "Value":
+        return self.binary("mul", other)
+
+    def __truediv__(self, other: Operand) -> "Value":
+        """Integers are divided as unsigned."""
+        return self.binary("udiv", other)
+
+    def __rtruediv__(self, other: Operand) -> "Value":
+        return self.like(other) / self
+
+    def __mod__(self, other: Operand) -> "Value":
+        return self.binary("urem", other)
+
+    def __and__(self, other: Operand) -> "Value":
+        return self.binary("and", other)
+
+    def __or__(self, other: Operand) -> "Value":
+        return self.binary("or", other)
+
+    def __invert__(self) -> "Value":
+        return self.binary("xor", -1)
+
+    def __neg__(self) -> "Value":
+        return self.function.emit(self.type, f"fneg {self}")
+
+    def compare(self, relation: str, other: Operand) -> "Value":
+        """Integers compare as signed. Of NaN, only != holds."""
+        name = _COMPARISONS[relation]
+        if self.element in ("float", "double"):
+            op = f"fcmp {'u' if name == 'ne' else 'o'}{name}"
+        else:
+            op = f"icmp {'' if name in ('eq', 'ne') else 's'}{name}"
+        return self.function.emit(self.retyped("i1"), f"{op} {self}, {self.like(other).name}")
+
+    def __lt__(self, other: Operand) -> "Value":
+        return self.compare("<", other)
+
+    def __le__(self, other: Operand) -> "Value":
+        return self.compare("<=", other)
+
+    def __gt__(self, other: Operand) -> "Value":
+        return self.compare(">", other)
+
+    def __ge__(self, other: Operand) -> "Value":
+        return self.compare(">=", other)
+
+    def choose(self, yes: Operand, no: Operand) -> "Value":
+        model = yes if isinstance(yes, Value) else no
+        model = model if isinstance(model, Value) else self.function.constant("i64", 0)
+        return self.function.emit(model.type, f"select {self}, {model.like(yes)}, {model.like(no)}")
+
+    def at_most(self, limit: Operand) -> "Value":
+        """NaN stays NaN."""
+        return (self > limit).choose(limit, self)
+
+    def at_least(self, limit: Operand) -> "Value":
+        return (self < limit).choose(limit, self)
+
+    def cast(self, op: str, element: str) -> "Value":
+        return self.function.emit(self.retyped(element), f"{op} {self} to {self.retyped(element)}")
+
+    def intrinsic(self, name: str, *others: Operand) -> "Value":
+        return self.function.intrinsic(name, self.type, [self.type], self, *map(self.like, others))
+
+    def fma(self, factor: Operand, addend: Operand) -> "Value":
+        return self.intrinsic("fmuladd", factor, addend)
+
+    def splat(self, lanes: int) -> "Value":
+        type, emit = vector(lanes, self.type), self.function.emit
+        one = emit(type, f"insertelement {type} poison, {self}, i32 0")
+        return emit(type, f"shufflevector {one}, {type} poison, <{lanes} x i32> zeroinitializer")
+
+    def lane(self, index: int) -> "Value":
+        return self.function.emit(self.element, f"extractelement {self}, i32 {index}")
+
+    def part(self, start: int, lanes: int) -> "Value":
+        mask = f"<{lanes} x i32> <{', '.join(f'i32 {start + i}' for i in range(lanes))}>"
+        text = f"shufflevector {self}, {self.type} poison, {mask}"
+        return self.function.emit(vector(lanes, self.element), text)
+
+    def load(self, type: str, ordering: str = "") -> "Value":
+        atomic, align = "atomic " * bool(ordering), _BYTES[_parts(type)[1]]
+        return self.function.emit(type, f"load {atomic}{type}, {self} {ordering}, align {align}")
+
+    def store(self, value: Operand, ordering: str = "") -> None:
+        value = value if isinstance(value, Value) else self.function.constant("i64", value)
+        atomic, align = "atomic " * bool(ordering), _BYTES[value.element]
+        self.function.statement(f"store {atomic}{value}, {self} {ordering}, align {align}")
+
+    def prefetch(self, level: int = 1) -> None:
+        """Fetch into the cache of this level. No address can fault."""
+        flags = [self.function.constant("i32", n) for n in (0, 4 - level, 1)]
+        self.function.intrinsic("prefetch", "void", ["ptr"], self, *flags)
+
+
+class Variable:
+    """A value that can be assigned. LLVM keeps it in a register."""
+
+    def __init__(self, initial: Value) -> None:
+        self._type = initial.type
+        self._slot = initial.function.alloca(initial.type)
+        self.value = initial
+
+    @property
+    def value(self) -> Value:
+        return self._slot.load(self._type)
+
+    @value.setter
+    def value(self, new: Operand) -> None:
+        self._slot.store(
+            new if isinstance(new, Value) else self._slot.function.constant(self._type, new)
+        )
+
+
+class Function:
+    """One function that returns an i64, in a module of its own."""
+
+    def __init__(self, *types: str) -> None:
+        self.parameters = [Value(self, type, f"%p{index}") for index, type in enumerate(types)]
+        self._allocas: list[str] = []
+        self._lines: list[str] = []
+        self._declarations: dict[str, None] = {}
+        self._numbers = itertools.count()
+
+    def statement(self, text: str) -> None:
+        self._lines.append(f"  {text}")
+
+    def emit(self, type: str, text: str) -> Value:
+        value = Value(self, type, f"%v{next(self._numbers)}")
+        self.statement(text if type == "void" else f"{value.name} = {text}")
+        return value
+
+    def constant(self, type: str, number: float) -> Value:
+        lanes, element = _parts(type)
+        if element in ("float", "double"):
+            exact = float(np.float32(number)) if element == "float" else float(number)
+            text = f"0x{struct.pack('>d', exact).hex()}"
+        else:
+            text = str(bool(number)).lower() if element == "i1" else str(int(number))
+        return Value(self, type, f"splat ({element} {text})" if lanes else text)
+
+    def integer(self, number: int) -> Value:
+        return self.constant("i64", number)
+
+    def pack(self, scalars: Sequence[Value]) -> Value:
+        result = Value(self, vector(len(scalars), scalars[0].type), "poison")
+        for index, scalar in enumerate(scalars):
+            result = self.emit(result.type, f"insertelement {result}, {scalar}, i32 {index}")
+        return result
+
+    def alloca(self, type: str, count: int = 1) -> Value:
+        slot = Value(self, "ptr", f"%v{next(self._numbers)}")
+        self._allocas.append(
+            f"  {slot.name} = alloca [{count} x {type}], align {64 if count > 1 else 8}"
+        )
+        return slot
+
+    def call(self, callee: Value, *arguments: Value) -> Value:
+        return self.emit("i64", f"call i64 {callee.name}({', '.join(map(str, arguments))})")
+
+    def intrinsic(
+        self, name: str, result: str, overloads: Sequence[str], *arguments: Value
+    ) -> Value:
+        def mangled(type: str) -> str:
+            lanes, element = _parts(type)
+            short = {"float": "f32", "double": "f64", "ptr": "p0"}.get(element, element)
+            return f"v{lanes}{short}" if lanes else short
+
+        callee = ".".join(["@llvm", name, *map(mangled, overloads)])
+        self._declarations[f"declare {result} {callee}({', '.join(a.type for a in arguments)})"] = (
+            None
+        )
+        return self.emit(result, f"call {result} {callee}({', '.join(map(str, arguments))})")
+
+    def label(self) -> str:
+        return f"b{next(self._numbers)}"
+
+    def start(self, label: str) -> None:
+        """Fall through into a block."""
+        self._lines += [f"  br label %{label}", f"{label}:"]
+
+    def jump_if(self, condition: Value, label: str) -> None:
+        onward = self.label()
+        self._lines += [f"  br {condition}, label %{label}, label %{onward}", f"{onward}:"]
+
+    def leave(self, result: Operand) -> None:
+        self._lines += [f"  ret {self.integer(0).like(result)}", f"{self.label()}:"]
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        end = self.label()
+        self.jump_if(~condition, end)
+        yield
+        self.start(end)
+
+    @contextmanager
+    def forever(self) -> Iterator[str]:
+        """Repeat the block until it jumps to the label that it is given."""
+        head, end = self.label(), self.label()
+        self.start(head)
+        yield end
+        self._lines += [f"  br label %{head}", f"{end}:"]
+
+    @contextmanager
+    def loop(self, start: Operand, stop: Value, step: Operand = 1) -> Iterator[Value]:
+        head, end, counter = self.label(), self.label(), Variable(stop.like(start))
+        self.jump_if(counter.value >= stop, end)
+        self.start(head)
+        index = counter.value
+        yield index
+        counter.value = index.binary("add nsw", step)
+        self.jump_if(counter.value < stop, head)
+        self.start(end)
+
+    def text(self) -> str:
+        header = f"define i64 {ENTRY}({', '.join(map(str, self.parameters))}) #0 {{"
+        # Without the last two, LLVM splits 512-bit vectors in half on most processors.
+        flags = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
+        body = [header, *self._allocas, *self._lines, "  ret i64 0", "}"]
+        return "\n".join([*body, *self._declarations, f"attributes #0 = {{ {flags} }}"])

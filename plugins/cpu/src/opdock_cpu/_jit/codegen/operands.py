@@ -1,0 +1,172 @@
+"""Read a kernel's arguments, walk its outer axes, and move vectors to and from its arrays.
+
+Every kernel is `i64 kernel(i64 *arguments, ptr *bases, i64 task)`, and returns 0 or a fault's code.
+"""
+
+import itertools
+from collections.abc import Callable, Sequence
+
+import attrs
+
+from opdock_cpu._jit.codegen.ir import Function, Value, Variable, byte_size, vector
+from opdock_graph.compiling import Formula
+
+_ELEMENTS = {"float32": "float", "bool": "i8", "uint8": "i8", "int32": "i32", "int64": "i64"}
+
+
+class Arguments:
+    """Reads the arguments in the order in which the schedule wrote them."""
+
+    def __init__(self) -> None:
+        self.function = Function("ptr", "ptr", "i64")
+        self._table, self._bases, self.task = self.function.parameters
+        self._positions = itertools.count(0, 8)
+
+    def here(self) -> Value:
+        """Return the address of the next argument, and pass over it."""
+        return self._table + next(self._positions)
+
+    def integer(self) -> Value:
+        return self.here().load("i64")
+
+    def integers(self, count: int) -> list[Value]:
+        return [self.integer() for _ in range(count)]
+
+    def pointer(self) -> Value:
+        """An address is the index of a base, and then an offset from it."""
+        return (self._bases + self.integer() * 8).load("ptr") + self.integer()
+
+
+@attrs.frozen
+class Array:
+    pointer: Value
+    dtype: str
+    group: int
+    #: Bytes from one element of a row to the next; None if the row is one element repeated.
+    step: Value | int | None
+
+    @property
+    def element(self) -> str:
+        return _ELEMENTS[self.dtype]
+
+    def moved(self, offset: Value) -> "Array":
+        return attrs.evolve(self, pointer=self.pointer + offset)
+
+    def _lanes(self, at: Value, width: int, count: Value | None) -> list[Value]:
+        """Return each lane's address. Those past the end repeat the last."""
+        lanes = [at.like(lane) for lane in range(width)]
+        lanes = lanes if count is None else [lane.at_most(count - 1) for lane in lanes]
+        start = self.pointer + at * (self.step or 0)
+        return [start + lane * (self.step or 0) for lane in lanes]
+
+    def _is_dense(self, count: Value | None) -> bool:
+        # Few processors can mask single bytes.
+        return isinstance(self.step, int) and (count is None or self.element != "i8")
+
+    def load(self, at: Value, width: int, count: Value | None) -> Value:
+        """Load `width` elements from index `at`, or if it is given, only `count` of them."""
+        function, type = at.function, vector(width, self.element)
+        if self.step is None:
+            loaded = self.pointer.load(self.element).splat(width)
+        elif not self._is_dense(count):
+            loaded = function.pack([p.load(self.element) for p in self._lanes(at, width, count)])
+        elif count is None:
+            loaded = (self.pointer + at * self.step).load(type)
+        else:
+            operands = self.pointer + at * self.step, mask(count, width), function.constant(type, 0)
+            loaded = function.intrinsic("masked.load", type, [type, "ptr"], *operands)
+        return loaded.compare("!=", 0) if self.dtype == "bool" else loaded
+
+    def store(self, value: Value, at: Value, count: Value | None) -> None:
+        value = value.cast("zext", "i8") if self.dtype == "bool" else value
+        if self.step is None:
+            self.pointer.store(value.lane(0))
+        elif not self._is_dense(count):
+            # Backwards, so that the last real lane overwrites those that share its address.
+            for lane, pointer in reversed(list(enumerate(self._lanes(at, value.lanes, count)))):
+                pointer.store(value.lane(lane))
+        elif count is None:
+            (self.pointer + at * self.step).store(value)
+        else:
+            operands = value, self.pointer + at * self.step, mask(count, value.lanes)
+            at.function.intrinsic("masked.store", "void", [value.type, "ptr"], *operands)
+
+
+def mask(count: Value, width: int) -> Value:
+    """Return true for the first `count` lanes."""
+    lanes = f"<{', '.join(f'i32 {lane}' for lane in range(width))}>"
+    return Value(count.function, vector(width, "i32"), lanes) < count.cast("trunc", "i32").splat(
+        width
+    )
+
+
+@attrs.frozen
+class Nest:
+    """The arguments that go with a formula."""
+
+    length: Value
+    sizes: list[Value]
+    #: In bytes, by group and then by outer axis.
+    strides: list[list[Value]]
+    arrays: list[Array]
+    #: For each "gather" term: the size of its axis, that axis's stride, and the code of its fault.
+    gathers: dict[int, list[Value]]
+
+    @classmethod
+    def read(cls, arguments: Arguments, formula: Formula) -> "Nest":
+        length, sizes = arguments.integer(), arguments.integers(formula.rank)
+        strides = [arguments.integers(formula.rank) for _ in range(formula.groups)]
+        arrays = []
+        for access in formula.accesses:
+            pointer, unit = arguments.pointer(), byte_size(_ELEMENTS[access.dtype])
+            step = arguments.integer() if access.step == "any" else {"unit": unit}.get(access.step)
+            arrays.append(Array(pointer, access.dtype, access.group, step))
+        indexed = (index for index, term in enumerate(formula.terms) if term.op == "gather")
+        return cls(length, sizes, strides, arrays, {i: arguments.integers(3) for i in indexed})
+
+
+class Odometer:
+    """Counts through the outer axes from a given row, with no division after the first."""
+
+    def __init__(self, nest: Nest, row: Value) -> None:
+        self._nest = nest
+        self._digits: list[Variable] = []
+        for size in reversed(nest.sizes[1:]):
+            self._digits.insert(0, Variable(row % size))
+            row = row / size
+        self._digits[:0] = [Variable(row)] * bool(nest.sizes)
+
+    def offsets(self) -> list[Value]:
+        """Return each group's offset for the current row."""
+        digits, offsets = [digit.value for digit in self._digits], []
+        for strides in self._nest.strides:
+            offset = self._nest.length.like(0)
+            for digit, stride in zip(digits, strides, strict=True):
+                offset = offset + digit * stride
+            offsets.append(offset)
+        return offsets
+
+    def advance(self) -> None:
+        function = self._nest.length.function
+        done = function.label()
+        for axis, digit in reversed(list(enumerate(self._digits))):
+            digit.value = digit.value + 1
+            if axis:
+                function.jump_if(digit.value < self._nest.sizes[axis], done)
+                digit.value = 0
+        function.start(done)
+
+
+def sweep(
+    start: Value, stop: Value, width: int, body: Callable[[Value, Value | None], None]
+) -> None:
+    """Call `body(at, count)` for whole vectors, with no count, and then for any part of one."""
+    function, left = start.function, (stop - start) & (width - 1)
+    with function.loop(start, stop - left, width) as at:
+        body(at, None)
+    with function.when(left > 0):
+        body(stop - left, left)
+
+
+def at_row(arrays: Sequence[Array], offsets: Sequence[Value]) -> list[Array]:
+    return [array.moved(offsets[array.group]) for array in arrays]

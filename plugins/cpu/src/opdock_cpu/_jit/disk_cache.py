@@ -1,0 +1,54 @@
+"""Object code on disk. The cache is disposable: whatever goes wrong with it costs only time."""
+
+import contextlib
+import hashlib
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+_DIGEST_BYTES = 32
+
+
+def _folder() -> Path | None:
+    """Return the cache's folder, unless it cannot be made or another user could put code there."""
+    try:
+        home = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA")
+        root = os.environ.get("OPDOCK_CACHE_DIR") or Path(home or Path.home() / ".cache", "opdock")
+        folder = Path(root, "jit")
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = folder.stat()
+    except (OSError, RuntimeError):
+        return None
+    private = sys.platform == "win32" or (
+        status.st_uid == os.getuid() and not status.st_mode & 0o022
+    )
+    return folder if private else None
+
+
+def _digest(key: str, code: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + code).digest()
+
+
+def read(key: str) -> bytes | None:
+    if (folder := _folder()) is None:
+        return None
+    try:
+        data = (folder / f"{key}.o").read_bytes()
+    except OSError:
+        return None
+    code = data[_DIGEST_BYTES:]
+    return code if data[:_DIGEST_BYTES] == _digest(key, code) else None
+
+
+def write(key: str, code: bytes) -> None:
+    if (folder := _folder()) is None:
+        return
+    with contextlib.suppress(OSError):
+        handle, partial = tempfile.mkstemp(dir=folder, suffix=".partial")
+        try:
+            with os.fdopen(handle, "wb") as file:
+                file.write(_digest(key, code) + code)
+            os.replace(partial, folder / f"{key}.o")
+        finally:
+            Path(partial).unlink(missing_ok=True)

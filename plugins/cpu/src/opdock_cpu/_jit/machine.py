@@ -1,0 +1,68 @@
+"""The processor that code is generated for, and how many of its cores this process may use."""
+
+import math
+import os
+from pathlib import Path
+
+import attrs
+
+from opdock_cpu._jit.codegen.gemm import Tile
+
+
+@attrs.frozen(cache_hash=True)
+class Machine:
+    triple: str
+    cpu: str
+    features: str
+    #: Floats in a vector.
+    lanes: int
+
+    @property
+    def architecture(self) -> str:
+        return self.triple.partition("-")[0].replace("arm64", "aarch64")
+
+    @property
+    def row_width(self) -> int:
+        """Two vectors at a time hide latency; one of 16 lanes is already as long as many rows."""
+        return min(2 * self.lanes, 16)
+
+    @property
+    def tiles(self) -> list[Tile]:
+        """The tiles that fit the registers, widest first."""
+        roomy = self.lanes == 16 or self.architecture == "aarch64"
+        shapes = [(6, 4), (8, 2), (8, 1)] if roomy else [(6, 2), (8, 1)]
+        return [Tile(rows, vectors, self.lanes) for rows, vectors in shapes]
+
+    def panel_width(self, columns: int | None) -> int:
+        """Return the width of the widest tile, unless a narrower one wastes much less."""
+        if columns is None:
+            return self.tiles[-2].columns
+
+        def cost(tile: Tile) -> float:
+            # A narrower tile loads more for each multiplication.
+            return math.ceil(columns / tile.columns) * tile.columns * (1 + 0.4 / tile.vectors)
+
+        return min(self.tiles, key=cost).columns
+
+
+def native_lanes(features: str) -> int:
+    present = features.split(",")
+    return 16 if "+avx512f" in present else 8 if "+avx" in present else 4
+
+
+def usable_cores() -> int:
+    """Respect the affinity mask and a container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, min(cores or 1, math.ceil(min(_quota(), 1 << 20))))
+
+
+def _quota() -> float:
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        try:
+            text = " ".join(Path("/sys/fs/cgroup", name).read_text() for name in names)
+            allowed, period = map(int, text.split())
+        except (OSError, ValueError):
+            continue
+        if allowed > 0:
+            return allowed / period
+    return math.inf

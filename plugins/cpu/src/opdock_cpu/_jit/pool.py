@@ -1,0 +1,125 @@
+"""Run a program's table, with the help of threads that wait inside generated code."""
+
+import ctypes
+import functools
+import os
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opdock_cpu._jit import native
+from opdock_cpu._jit.codegen import runner
+from opdock_cpu._jit.machine import usable_cores
+
+_NEVER = native.immortal(ctypes.c_int64(0))
+
+
+@functools.cache
+def _entry(generate: Callable[[str], str], arity: int) -> Callable[..., int]:
+    """ctypes lets go of the GIL for the length of the call."""
+    address = native.load(native.host(), generate, native.host().architecture)
+    return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * arity)(address)
+
+
+def _yield_address() -> int:
+    if sys.platform == "win32":
+        return ctypes.cast(ctypes.windll.kernel32.SwitchToThread, ctypes.c_void_p).value or 0
+    return ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value or 0
+
+
+class _Team:
+    """Helpers that serve one caller at a time. Between runs they spin briefly, and then sleep."""
+
+    def __init__(self, size: int) -> None:
+        self._words = native.immortal(np.zeros(runner.RANGES + size * runner.RANGE_WORDS, np.int64))
+        self._words[[runner.SIZE, runner.YIELD]] = size, _yield_address()
+        self.address: int = self._words.ctypes.data
+        self._bells = [threading.Lock() for _ in range(size - 1)]
+        help_out = _entry(runner.help_team, 2)
+
+        def serve(member: int) -> None:
+            while self._bells[member - 1].acquire():
+                help_out(self.address, member)
+
+        for member in range(1, size):
+            threading.Thread(target=serve, args=(member,), name="opdock-jit", daemon=True).start()
+
+    def wake(self) -> None:
+        self._words[runner.ACTIVE] = 1
+        for bell in self._bells:
+            if bell.locked():
+                bell.release()
+
+    def dismiss(self) -> None:
+        self._words[runner.ACTIVE] = 0
+
+
+class _Pool:
+    """Teams by size. A caller that finds the cores all taken by other teams works alone."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.idle: dict[int, list[_Team]] = {}
+        self.made: dict[int, int] = {}
+
+    def borrow(self, size: int) -> _Team | None:
+        with self.lock:
+            if idle := self.idle.setdefault(size, []):
+                return idle.pop()
+            made = self.made.get(size, 0)
+            if made and (made + 1) * size > usable_cores():
+                return None
+            self.made[size] = made + 1
+        return _Team(size)
+
+
+_POOL = _Pool()
+if hasattr(os, "register_at_fork"):
+    # Threads do not survive a fork, so the child makes teams of its own.
+    os.register_at_fork(after_in_child=_POOL.__init__)  # type: ignore[misc]
+
+
+def run(table: int, threads: int, bases: Any, cancel: ctypes.c_int64 = _NEVER) -> int:
+    """Return 0, `runner.CANCELLED` if `cancel` was set, or the code of a kernel's fault."""
+    steps = _entry(runner.run_steps, 4)
+    team = _POOL.borrow(threads) if threads > 1 else None
+    if team is None:
+        return steps(table, bases, ctypes.addressof(cancel), None)
+    try:
+        team.wake()
+        return steps(table, bases, ctypes.addressof(cancel), team.address)
+    finally:
+        team.dismiss()
+        _POOL.idle.setdefault(threads, []).append(team)
+
+
+def run_interruptibly(table: int, threads: int, bases: Any) -> int:
+    """Run on another thread, so that this one stays in Python, where signals are handled."""
+    if threading.current_thread() is not threading.main_thread():
+        return run(table, threads, bases)
+    cancel, finished = ctypes.c_int64(0), threading.Event()
+    outcome: list[int | BaseException] = []
+
+    def work() -> None:
+        try:
+            outcome.append(run(table, threads, bases, cancel))
+        except BaseException as error:
+            outcome.append(error)
+        finished.set()
+
+    try:
+        threading.Thread(target=work, name="opdock-jit-run").start()
+        finished.wait()
+    except RuntimeError:  # The thread did not start.
+        raise
+    except BaseException:
+        # The caller's memory must outlive the run, which ends within one task.
+        cancel.value = 1
+        finished.wait()
+        raise
+    if isinstance(outcome[0], BaseException):
+        raise outcome[0]
+    return outcome[0]
