@@ -18,9 +18,7 @@ from standins.strict_device import STRICT, strict_registry
 from standins.strict_namespace import DTYPES, waits, xp
 
 PORTABLE = strict_registry().list_ops(device=STRICT, engine="PORTABLE")
-SHAPED_BY_DATA = {"Compress", "NonMaxSuppression", "NonZero", "Unique", "Unpack"}
-# These read their regions, whose sizes set how many samples each bin takes.
-SAMPLED_BY_DATA = {"MaxRoiPool", "RoiAlign"}
+SHAPED_BY_DATA = {"Compress", "NonMaxSuppression", "NonZero", "Unique"}
 UNREPEATABLE = {"Bernoulli"}
 
 MATRIX = f32([[1, -2], [3, 4]])
@@ -135,7 +133,7 @@ def _check(op, opset, inputs, keywords):
     )
     waits.clear()
     result = on_device(*inputs, device_option=STRICT, **keywords)
-    assert op in SHAPED_BY_DATA | SAMPLED_BY_DATA or not waits
+    assert op in SHAPED_BY_DATA or not waits
     raise_deferred_errors()
     if op not in UNREPEATABLE:
         _assert_matches(result, on_host(*inputs, engine="NUMPY", **keywords))

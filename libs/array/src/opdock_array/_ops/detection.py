@@ -84,7 +84,7 @@ def roi_align(
             f"coordinate_transformation_mode is {coordinate_transformation_mode!r}; "
             "use half_pixel or output_half_pixel"
         )
-    rois, images, bins = widen(to_host(rois)), to_host(batch_indices), [output_height, output_width]
+    rois, images, bins = widen(rois), batch_indices, [output_height, output_width]
     _check_regions(x, rois, 4, bins)
     _check_images(x, images, len(rois))
     shifted = coordinate_transformation_mode == "half_pixel"
@@ -116,7 +116,7 @@ def roi_align(
 def max_roi_pool(
     xp: Namespace, x: Array, rois: Array, *, pooled_shape: list[int], spatial_scale: float
 ) -> Array:
-    rois = widen(to_host(rois))
+    rois = widen(rois)
     _check_regions(x, rois, 5, pooled_shape)
     images = rois[:, 0].astype(np.int64)
     _check_images(x, images, len(rois))
