@@ -6,14 +6,19 @@ PYTEST := $(BIN)/python -m pytest -q $(ARGS)
 
 # pip cannot mix -e with the folder URIs that a setup.py names, so those come without their
 # dependencies, and the one that nothing else brings is named here.
-STATIC := core libs/array libs/graph
-DYNAMIC := plugins/cpu .
+STATIC := core libs/array libs/graph libs/gpu
+DYNAMIC := plugins/cpu plugins/cuda plugins/rocm .
 DYNAMIC_NEEDS := "llvmlite>=0.50"
+
+# Real CuPy, NVRTC and cuDNN get a venv of their own, which also sees the packages of $(VENV).
+TOOLCHAINS ?= .toolchains
+TOOLCHAIN_PYTHON := $(TOOLCHAINS)/venv/bin/python
+CONDA ?= micromamba
 
 export HF_HUB_DISABLE_TELEMETRY := 1
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: help demo dev test test-slow test-installs test-downloads lint format generate clean
+.PHONY: help demo dev test test-slow test-installs test-downloads test-gpu-toolchains lint format generate clean
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "%-16s%s\n", $$1, $$2}'
@@ -27,13 +32,16 @@ test: dev ## Run the tests; ARGS="-k conv" passes options to pytest
 	$(PYTEST)
 
 test-slow: dev ## Run the tests that are too slow for `make test`
-	$(PYTEST) -m "slow and not (installs or downloads)"
+	$(PYTEST) -m "slow and not (installs or downloads or toolchains or gpu)"
 
 test-installs: dev ## Install into new venvs, in each way that the docs give
 	$(PYTEST) -m installs
 
 test-downloads: dev ## Run real models from the Hugging Face hub
 	$(PYTEST) -m downloads
+
+test-gpu-toolchains: dev $(TOOLCHAINS)/.nvidia $(TOOLCHAINS)/.amd ## Check the GPU code against the vendors' compilers and libraries
+	ROCM_PATH=$(abspath $(TOOLCHAINS)/rocm) $(TOOLCHAIN_PYTHON) -m pytest -q -m toolchains tests/gpu $(ARGS)
 
 lint: dev ## Check style, types and the rules for imports
 	$(BIN)/ruff check .
@@ -67,4 +75,17 @@ $(VENV)/.installed: $(addsuffix /pyproject.toml,$(STATIC) $(DYNAMIC)) $(addsuffi
 $(VENV)/.dev: requirements-dev.txt $(VENV)/.installed
 	$(PIP) install -r requirements-dev.txt
 	$(BIN)/python -m pip check
+	@touch $@
+
+$(TOOLCHAINS)/.nvidia: requirements-gpu-toolchains.txt | $(VENV)/.dev
+	$(BIN)/python -m venv --without-pip $(TOOLCHAINS)/venv
+	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
+		> "$$($(TOOLCHAIN_PYTHON) -c 'import site; print(site.getsitepackages()[0])')/development.pth"
+	$(TOOLCHAIN_PYTHON) -m pip --quiet --disable-pip-version-check install -r requirements-gpu-toolchains.txt
+	@touch $@
+
+$(TOOLCHAINS)/.amd:
+	@command -v $(CONDA) > /dev/null || { echo "AMD's compiler comes from conda-forge, and $(CONDA) is missing." \
+		"Install micromamba, or name another client, as in: make test-gpu-toolchains CONDA=conda"; exit 1; }
+	$(CONDA) create --quiet --yes --prefix $(abspath $(TOOLCHAINS)/rocm) -c conda-forge hip-runtime-amd=6.3.3
 	@touch $@

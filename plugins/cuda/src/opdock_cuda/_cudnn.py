@@ -1,0 +1,3 @@
+"""The binding of the DNN library."""
+
+LIBRARY = None

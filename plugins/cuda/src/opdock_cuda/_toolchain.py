@@ -1,0 +1,3 @@
+"""The compiler, the prelude and the launch table."""
+
+TOOLCHAIN = None

@@ -1,0 +1,1 @@
+"""The AMD back end of opdock. Its entry point finds it, and it has no public names."""
