@@ -1,0 +1,119 @@
+"""Run an ONNX model on arrays from files, and summarise or save its outputs."""
+
+import argparse
+import collections
+import math
+from typing import Any
+
+import numpy as np
+
+import opdock
+from opdock._cli.array_files import as_plain_arrays, check_destination, read_inputs, write_arrays
+from opdock._cli.printing import counted, print_json, print_table
+
+_VALUES_SHOWN = 6
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", help="an ONNX file")
+    parser.add_argument(
+        "-i",
+        "--input",
+        action="append",
+        default=[],
+        metavar="[NAME=]FILE",
+        help="a .npy file for the input NAME, or a .npz of named inputs; may be repeated",
+    )
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", help="save the outputs as .npz, or the only one as .npy"
+    )
+    parser.add_argument("--device", default=opdock.CPU, help="such as cpu (the default) or cuda:1")
+    parser.add_argument("--engine", help="the engines to try, in order, such as JIT,DEFAULT")
+    parser.add_argument("--threads", type=int, metavar="N", help="the most that an engine may use")
+    parser.add_argument(
+        "--fallback", action="store_true", help="run on the CPU what the device cannot"
+    )
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    graph = opdock.load(arguments.model)
+    feeds, sources = read_inputs(arguments.input, graph.inputs)
+    if arguments.output is not None:
+        check_destination(arguments.output, [arguments.model, *sources])
+    session = opdock.Session(
+        graph,
+        arguments.device,
+        threads=arguments.threads,
+        engine=arguments.engine,
+        fallback=arguments.fallback,
+    )
+    names = [value.name for value in graph.outputs]
+    outputs = as_plain_arrays(dict(zip(names, session.run(None, feeds), strict=True)))
+    if arguments.output is not None:
+        write_arrays(arguments.output, outputs)
+    steps = collections.Counter((str(step.device), step.engine) for step in session.placement())
+    report = {
+        "outputs": [_summary(name, array) for name, array in outputs.items()],
+        "placement": [{"device": d, "engine": e, "steps": n} for (d, e), n in steps.most_common()],
+        "saved": arguments.output,
+    }
+    print_json(report) if arguments.json else _print_report(report)
+    return 0
+
+
+def _summary(name: str, array: Any) -> dict[str, Any]:
+    is_text = array.dtype.kind in "OU"
+    head = array.flat[:_VALUES_SHOWN]
+    summary = {
+        "name": name,
+        "dtype": "string" if is_text else array.dtype.name,
+        "shape": list(array.shape),
+        "first": [_for_json(item) for item in head.tolist()],
+    }
+    if is_text or array.dtype.kind == "c":
+        return summary
+    # The arithmetic of ml_dtypes is partial, and float32 holds all of their values.
+    numbers = array if array.dtype.isbuiltin == 1 else array.astype(np.float32)
+    finite = numbers[np.isfinite(numbers)]
+    if finite.size:
+        summary["min"], summary["max"] = finite.min().item(), finite.max().item()
+        with np.errstate(all="ignore"):
+            summary["mean"] = _for_json(finite.mean(dtype=np.float64).item())
+    summary["nan"] = int(np.isnan(numbers).sum())
+    summary["infinite"] = numbers.size - finite.size - summary["nan"]
+    return summary
+
+
+def _for_json(item: Any) -> Any:
+    """JSON has no NaN, infinity or complex number."""
+    unfit = isinstance(item, complex) or (isinstance(item, float) and not math.isfinite(item))
+    return str(item) if unfit else item
+
+
+def _print_report(report: dict[str, Any]) -> None:
+    rows = []
+    for output in report["outputs"]:
+        kind = f"{output['dtype']}[{','.join(map(str, output['shape']))}]"
+        rows.append([output["name"], kind, _contents(output)])
+    print_table(rows)
+    places = [
+        f"{counted(place['steps'], 'step')} on {place['device']} {place['engine'] or ''}".strip()
+        for place in report["placement"]
+    ]
+    print(f"Ran {', '.join(places) or 'no steps'}.")
+    if report["saved"] is not None:
+        print(f"Saved to {report['saved']}.")
+
+
+def _contents(output: dict[str, Any]) -> str:
+    def spell(item: Any) -> str:
+        if output["dtype"] == "string":
+            return repr(item)
+        return f"{item:.4g}" if isinstance(item, float) else str(item)
+
+    values = [spell(item) for item in output["first"]]
+    if math.prod(output["shape"]) <= len(values):
+        return " ".join(values) or "empty"
+    facts = [f"{key} {spell(output[key])}" for key in ("min", "mean", "max") if key in output]
+    facts += [f"{output[key]} {key}" for key in ("nan", "infinite") if output.get(key)]
+    return "\n".join(filter(None, [", ".join(facts), " ".join([*values, "..."])]))
