@@ -1,0 +1,73 @@
+"""The real MiniLM, against ONNX Runtime."""
+
+import os
+
+import numpy as np
+import pytest
+
+import opdock
+
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+pytestmark = pytest.mark.downloads
+
+LAYERS = 6
+VOCABULARY = 30522
+
+
+@pytest.fixture(scope="module")
+def path():
+    from huggingface_hub import hf_hub_download
+
+    return hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+
+
+@pytest.fixture(scope="module")
+def peer(path):
+    import onnxruntime
+
+    return onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+
+
+def tokens(batch, length):
+    """The last sentence is padded, so that the mask matters."""
+    ids = np.random.default_rng(length).integers(1000, VOCABULARY, (batch, length))
+    mask = np.ones_like(ids)
+    mask[-1, length * 2 // 3 :] = 0
+    return {"input_ids": ids * mask, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
+
+
+def assert_agree(session, peer, feeds):
+    (found,), (expected,) = session.run(None, feeds), peer.run(None, feeds)
+    np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4, strict=True)
+
+
+@pytest.mark.parametrize("engine", [None, "NUMPY"])
+def test_one_session_is_right_at_two_lengths(path, peer, engine):
+    session = opdock.Session(path, engine=engine)
+    assert_agree(session, peer, tokens(1, 128))
+    assert_agree(session, peer, tokens(3, 17))
+
+
+def test_inputs_and_outputs_are_spelled_as_onnx_runtime_spells_them(path, peer):
+    def spelled(session):
+        return [(a.name, a.shape, a.type) for a in (*session.get_inputs(), *session.get_outputs())]
+
+    assert spelled(opdock.Session(path)) == spelled(peer)
+
+
+def test_a_third_partys_softmax_is_called_and_the_answer_stays_right(path, peer):
+    registry = opdock.Registry(plugins=True)
+    shapes = []
+
+    @registry.kernel("Softmax", opdock.CPU, engine="ACME", dtypes=["float32"])
+    def softmax(x, *, axis):
+        shapes.append(x.shape)
+        y = np.exp(x - x.max(axis, keepdims=True))
+        return y / y.sum(axis, keepdims=True)
+
+    session = opdock.Session(path, registry=registry)
+    assert_agree(session, peer, tokens(2, 24))
+    assert [shape[-1] for shape in shapes] == [24] * LAYERS
+    assert [s.engine for s in session.placement() if "Softmax" in s.ops] == ["ACME"] * LAYERS
