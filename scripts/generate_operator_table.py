@@ -1,0 +1,58 @@
+"""Write docs/operators.md from the registry.
+
+Usage: python scripts/generate_operator_table.py [OUTPUT]
+"""
+
+import itertools
+import sys
+from pathlib import Path
+
+from opdock import CPU, UnknownOperatorError, registry
+
+PAGE = Path(__file__).parent.parent / "docs/operators.md"
+HEAD = """\
+# Operators
+
+<!-- Written by scripts/generate_operator_table.py. Run `make generate` to change it. -->
+
+The CPU runs {runnable} of the {total} operators that opdock declares. `opdock ops` lists those of
+your own installation, and `opdock ops NAME` gives a signature and dtypes.
+
+**Versions** are the opsets at which an operator changed. The last column has the engines with a
+kernel for it, highest priority first; an engine may [decline a call](dispatch.md). *body* means
+that it runs as the operators that it is made of, and a dash that nothing runs it.
+"""
+
+
+def domain_of(op: str) -> str:
+    return op.rpartition(".")[0] or "ai.onnx"
+
+
+def versions(op: str) -> list[int]:
+    found = [registry.schema(op).version]
+    while True:
+        try:
+            found.insert(0, registry.schema(op, found[0] - 1).version)
+        except UnknownOperatorError:
+            return found
+
+
+def row(op: str, runnable: set[str]) -> str:
+    engines = dict.fromkeys(k.engine for k in registry.kernels(op) if k.device_type == CPU)
+    runs = ", ".join(engines) or ("*body*" if op in runnable else "-")
+    return f"| {op.rpartition('.')[2]} | {', '.join(map(str, versions(op)))} | {runs} |"
+
+
+def render() -> str:
+    if failed := [f"{p.name}: {p.error}" for p in registry.list_plugins() if p.error]:
+        sys.exit("\n".join(["The table would be incomplete.", *failed]))
+    ops, runnable = registry.list_ops(), set(registry.list_ops(device=CPU))
+    lines = [HEAD.format(runnable=len(runnable), total=len(ops))]
+    for domain, members in itertools.groupby(sorted(ops, key=domain_of), domain_of):
+        lines += [f"## {domain}", "", "| Operator | Versions | On the CPU |", "|---|---|---|"]
+        lines += [*(row(op, runnable) for op in members), ""]
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    Path(sys.argv[1] if sys.argv[1:] else PAGE).write_text(render(), "utf-8")
