@@ -26,6 +26,8 @@ class Fact:
     constant: Any = None
     #: An object array of sizes, if it is arithmetic on shapes.
     symbolic: Any = None
+    #: For a sequence, what is true of each of its items.
+    item: "Fact | None" = None
 
     @classmethod
     def of(cls, array: Any) -> "Fact":

@@ -38,6 +38,8 @@ class Node:
     name: str = ""
     #: The opset of the operator's domain; None means the operator as `Functional` has it.
     opset: int | None = None
+    #: What the model itself says that the operator computes.
+    function: "Function | None" = attrs.field(default=None, repr=False)
 
     @property
     def label(self) -> str:
@@ -73,6 +75,42 @@ class Graph:
         used += [value.name for value in self.outputs]
         return [name for name in dict.fromkeys(used) if name not in own]
 
+    def functions(self) -> list["Function"]:
+        """Return the functions that it calls at any depth, each after those that it calls."""
+        found: dict[Function, None] = {}
+
+        def visit(graph: Graph) -> None:
+            for node in graph.nodes:
+                for inner in node.subgraphs():
+                    visit(inner)
+                if node.function is not None and node.function not in found:
+                    visit(node.function.graph)
+                    found[node.function] = None
+
+        visit(self)
+        return list(found)
+
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(v.name for v in side) for side in (self.inputs, self.outputs))
         return f"<Graph {self.name!r}: ({inputs}) -> ({outputs}), {len(self.nodes)} nodes>"
+
+
+@attrs.frozen
+class AttributeReference:
+    """In a function, an attribute's value that is that of the caller's attribute `name`."""
+
+    name: str
+    #: Its code in ONNX's `AttributeProto.AttributeType`.
+    type: int = 0
+
+
+@attrs.frozen(eq=False)
+class Function:
+    """An operator that is defined by a graph, whose nodes carry their own opsets."""
+
+    op: str
+    graph: Graph
+    #: Each with its default, or None.
+    attributes: Mapping[str, Any] = attrs.field(factory=dict, converter=_read_only)
+    #: Tells apart functions that have the same name.
+    overload: str = ""

@@ -30,7 +30,8 @@ def infer(
     facts = typed_outputs(schema, inputs, count)
     if schema.infer is not None:
         return _by_author(r, schema, inputs, attributes, facts)
-    if any(fact.kind != "tensor" for fact in facts):
+    kinds = {fact.kind for fact in facts}
+    if kinds not in ({"tensor"}, {"sequence"}):
         return facts
 
     def ask(table: Mapping[str, Callable[..., Any]], **more: Any) -> list[Any]:
@@ -48,6 +49,8 @@ def infer(
     ]
     shapes = [None if shape is None else tuple(shape) for shape in ask(SHAPES)]
     facts = [Fact(dtype, shape) for dtype, shape in zip(dtypes, shapes, strict=True)]
+    if kinds == {"sequence"}:
+        return [Fact(kind="sequence", item=fact) for fact in facts]
     if schema.name not in CONTENTS or not all(map(_is_followed, facts)):
         return facts
     if all(x is None or x.constant is not None for x in inputs) and schema.name != "Shape":

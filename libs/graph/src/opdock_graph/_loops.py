@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 from opdock_core.planning import Target
-from opdock_graph._graph import Graph
+from opdock_graph._graph import Graph, Value
 from opdock_graph._plan import Plan
 from opdock_graph._reasoning import axis_of
 
@@ -22,10 +22,6 @@ class Subgraph:
     captured: list[Any]
 
     def __call__(self, *inputs: Any) -> list[Any]:
-        if len(inputs) != len(self.graph.inputs):
-            raise ValueError(
-                f"its subgraph takes {len(self.graph.inputs)} inputs, not {len(inputs)}."
-            )
         return self.plan([*inputs, *self.captured])
 
     def stacked(self, target: Target, position: int, items: list[Any], axis: int = 0) -> Any:
@@ -34,8 +30,10 @@ class Subgraph:
             arrays = [target.place(item, host=True) for item in items]
             return np.stack(arrays, axis_of(axis, arrays[0].ndim + 1))
         declared, inferred = self.graph.outputs[position], self.plan.output_facts[position]
-        known = declared.shape if declared.shape is not None else inferred.shape or ()
-        shape = [size if isinstance(size, int) else 0 for size in known]
+        known = inferred.shape if inferred.shape is not None else declared.shape or ()
+        stated = declared.shape if len(declared.shape or ()) == len(known) else None
+        pairs = zip(known, stated or known, strict=True)
+        shape = [next((size for size in pair if isinstance(size, int)), 0) for pair in pairs]
         shape.insert(axis_of(axis, len(shape) + 1), 0)
         dtypes = (inferred.dtype, declared.dtype, np.dtype(np.float32))
         return np.empty(shape, next(dtype for dtype in dtypes if dtype is not None))
@@ -48,6 +46,11 @@ def _scalar(target: Target, value: Any, what: str) -> Any:
     return array.item()
 
 
+def counter_shape(declared: Value) -> tuple[int, ...]:
+    """Some exporters declare a Loop's turn and condition as vectors of one, and use them so."""
+    return (1,) if len(declared.shape or ()) == 1 else ()
+
+
 def _if(target: Target, cond: Any, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Any]:
     return then_branch() if _scalar(target, cond, "the condition") else else_branch()
 
@@ -55,13 +58,16 @@ def _if(target: Target, cond: Any, *, then_branch: Subgraph, else_branch: Subgra
 def _loop(target: Target, limit: Any, cond: Any, *carried: Any, body: Subgraph) -> list[Any]:
     count = len(carried)
     scans: list[list[Any]] = [[] for _ in body.graph.outputs[1 + count :]]
-    going = np.array(True) if cond is None else cond
+    going = np.array(cond is None or _scalar(target, cond, "the condition"))
+    turn_shape, going_shape = map(counter_shape, body.graph.inputs[:2])
     turns = itertools.count() if limit is None else range(_scalar(target, limit, "the trip count"))
     for turn in turns:
         # With no condition given, the loop is a plain count and ignores the body's.
-        if (cond is not None or limit is None) and not _scalar(target, going, "the condition"):
+        flag = _scalar(target, going, "the condition")
+        if (cond is not None or limit is None) and not flag:
             break
-        going, *results = body(np.array(turn, np.int64), going, *carried)
+        counters = np.full(turn_shape, turn, np.int64), np.full(going_shape, flag, bool)
+        going, *results = body(*counters, *carried)
         carried = tuple(results[:count])
         for scan, result in zip(scans, results[count:], strict=True):
             scan.append(result)
@@ -73,8 +79,6 @@ def _scan(
 ) -> list[Any]:
     if "directions" in layout:
         return _batched_scan(target, *inputs, body=body, count=num_scan_inputs, **layout)
-    if not 1 <= num_scan_inputs <= len(inputs):
-        raise ValueError(f"num_scan_inputs is {num_scan_inputs}, for {len(inputs)} inputs.")
 
     def listed(name: str, length: int) -> Sequence[int]:
         return layout.get(name) or [0] * length
@@ -107,10 +111,17 @@ def _batched_scan(
 ) -> list[Any]:
     """Opset 8 has a batch axis in front of every value, and a length for each of its entries."""
     arrays = [target.place(x, host=True) for x in inputs]
-    states, longest = len(arrays) - count, arrays[-1].shape[1]
+    states, (batch, longest) = len(arrays) - count, arrays[-1].shape[:2]
+    lengths = [longest] * batch if lengths is None else target.place(lengths, host=True).tolist()
+    if any(len(x) != batch for x in (*arrays, lengths)) or not all(
+        0 <= n <= longest for n in lengths
+    ):
+        raise ValueError(f"each input needs a batch of {batch}, and a length up to {longest}.")
+    if not batch:
+        empty = [body.stacked(target, i, []) for i in range(states, len(body.graph.outputs))]
+        return [*arrays[:states], *(x.reshape(0, longest, *x.shape[1:]) for x in empty)]
     rows = []
-    for entry in range(len(arrays[0])):
-        length = longest if lengths is None else int(target.place(lengths, host=True)[entry])
+    for entry, length in enumerate(lengths):
         own = [x[entry, ...] if i < states else x[entry, :length] for i, x in enumerate(arrays)]
         ways = layout["directions"]
         results = _scan(target, *own, body=body, num_scan_inputs=count, scan_input_directions=ways)

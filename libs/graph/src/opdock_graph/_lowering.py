@@ -22,6 +22,7 @@ from opdock_graph._builder import Builder, padded
 from opdock_graph._compilers import OneNodeKernel
 from opdock_graph._errors import ModelError, UnknownError
 from opdock_graph._facts import MOST_ELEMENTS, Fact
+from opdock_graph._functions import add_function_call
 from opdock_graph._graph import Graph, Node
 from opdock_graph._inference import typed_outputs
 from opdock_graph._opsets import check_known
@@ -75,17 +76,13 @@ class Lowering(Builder):
 
     def add_graph(self, graph: Graph, names: dict[str, str]) -> list[str]:
         """Add a graph whose inputs `names` maps to values here. Return those of its outputs."""
-
-        def fresh(name: str) -> str:
-            return self.new_name(name) if name in self.facts else name
-
         for name, array in graph.constants.items():
-            names[name] = self.define(fresh(name), Fact.of(array))
+            names[name] = self.define(self.claim(name), Fact.of(array))
         outer = self._outermost
         for node in graph.nodes:
             self._outermost = outer or node
             inputs = [name and names[name] for name in node.inputs]
-            outputs = [name and fresh(name) for name in node.outputs]
+            outputs = [name and self.claim(name) for name in node.outputs]
             self.scope = names
             try:
                 results = self.add(attrs.evolve(node, inputs=inputs, outputs=outputs))
@@ -96,6 +93,8 @@ class Lowering(Builder):
         return [names[value.name] for value in graph.outputs]
 
     def add(self, node: Node) -> Sequence[str]:
+        if node.function is not None:
+            return add_function_call(self, node, node.function)
         if self._outermost is not None:
             node = attrs.evolve(node, name=self._outermost.label)
         try:
@@ -106,9 +105,8 @@ class Lowering(Builder):
         node = attrs.evolve(node, outputs=node.outputs[: len(call.wanted)])
         if (results := self._add_control_flow(self, node, call)) is not None:
             return results
-        on_host = self._is_arithmetic(node)
-        target = self.host if on_host else self.target
-        decision = self._decide(target, attrs.evolve(call, origin="call") if on_host else call)
+        arithmetic = self._on_host(node, call)
+        decision, certain = (arithmetic, False) if arithmetic else self._decide(self.target, call)
         adapter = decision.body if decision.adapts else None
         if (results := self.try_body(adapter, decision.call, node.inputs)) is not None:
             return results
@@ -119,13 +117,22 @@ class Lowering(Builder):
             return self.define_outputs(node, folded)
         if node.op in ("Shape", "Size"):
             self.tasks.append(_runners.measure(node, decision.call.attributes))
+        elif arithmetic:
+            self._add_task(node, decision, facts, compiled=False).step = None
         elif decision.kernel is None and not decision.adapts:
             return self._add_without_kernel(node, decision, facts)
         else:
-            self._add_task(node, decision, compiled=valid and not on_host)
-        if on_host or node.op in ("Shape", "Size"):
-            self._from_shapes.update(node.outputs)
+            self._add_task(node, decision, facts, compiled=valid and certain)
+            return self.define_outputs(node, facts)
+        self._from_shapes.update(node.outputs)
         return self.define_outputs(node, facts)
+
+    def _on_host(self, node: Node, call: Call) -> Decision | None:
+        """Decide for a node that is arithmetic on shapes, if the host can run it."""
+        if not self._is_arithmetic(node):
+            return None
+        decision, _ = self._decide(self.host, attrs.evolve(call, origin="call"))
+        return decision if decision.kernel is not None or decision.adapts else None
 
     def _is_arithmetic(self, node: Node) -> bool:
         def from_shapes(name: str) -> bool:
@@ -140,15 +147,23 @@ class Lowering(Builder):
         others = [name for name in node.inputs if name and not is_small_constant(name)]
         return bool(others) and all(map(from_shapes, others))
 
-    def _decide(self, target: Target, call: Call) -> Decision:
+    def _decide(self, target: Target, call: Call) -> tuple[Decision, bool]:
+        """Also say whether a compiler that wins has accepted the node for all its sizes."""
         specs = [spec for spec in call.inputs if spec is not None]
         ranked = all(spec.dtype is not None and spec.shape is not None for spec in specs)
         fixed = ranked and not any(None in (spec.shape or ()) for spec in specs)
+        call = attrs.evolve(call, device=target.device)
 
         def can_ask(kernel: Kernel) -> bool:
             return fixed or (ranked and isinstance(kernel.function, OneNodeKernel))
 
-        return decide(target, attrs.evolve(call, device=target.device), self.expanding, can_ask)
+        try:
+            return decide(target, call, self.expanding, can_ask), ranked
+        except KernelError as error:
+            # An `accepts` that computes with a size that is None is asked again at each run.
+            if fixed or not isinstance(error, TypeError):
+                raise
+        return decide(target, call, self.expanding, lambda kernel: False), False
 
     def _facts_of(self, node: Node, call: Call) -> tuple[list[Fact], bool]:
         try:
@@ -220,23 +235,23 @@ class Lowering(Builder):
         start = len(self.tasks)
         results = self.try_body(decision.body, decision.call, node.inputs)
         if decision.body is not None and results is None:
-            self._add_task(node, decision, compiled=False)
+            self._add_task(node, decision, facts, compiled=False)
             return self.define_outputs(node, facts)
         inner = self.tasks[start:]
         lacking = dict.fromkeys(task.node.op for task in inner if task.missing)
         fell_back = any(task.step and task.step.device != self.target.device for task in inner)
-        elsewhere = None
+        elsewhere, certain = None, False
         if self.policy.fallback and self._has_cpu and (results is None or lacking or fell_back):
-            elsewhere = self._decide(self.host, decision.call)
+            elsewhere, certain = self._decide(self.host, decision.call)
         if elsewhere is not None and elsewhere.kernel is not None:
             del self.tasks[start:]
-            self._add_task(node, elsewhere, compiled=True)
+            self._add_task(node, elsewhere, facts, compiled=certain)
             return self.define_outputs(node, facts)
         if results is not None and not lacking:
             return results
         del self.tasks[start:]
         if elsewhere is not None and elsewhere.body is not None and results is None:
-            self._add_task(node, elsewhere, compiled=False)
+            self._add_task(node, elsewhere, facts, compiled=False)
             return self.define_outputs(node, facts)
         reasons = [line.strip() for line in decision.verdicts()]
         reasons += [f"its body needs {', '.join(lacking)}"] if lacking else []
@@ -248,25 +263,30 @@ class Lowering(Builder):
         self.tasks.append(Task(node, places, None, missing=(first or "", reason)))
         return self.define_outputs(node, facts)
 
-    def _add_task(self, node: Node, decision: Decision, *, compiled: bool) -> None:
+    def _add_task(
+        self, node: Node, decision: Decision, facts: Sequence[Fact], *, compiled: bool
+    ) -> Task:
         target, call, kernel = decision.target, decision.call, decision.kernel
         schema, inputs = call.schema, padded(node.inputs, call)
         node = attrs.evolve(node, inputs=inputs, attributes=call.attributes, opset=schema.version)
         steering = [i for i in range(len(inputs)) if schema.input(i).host]
         places = [HOST if i in steering else target.device for i in range(len(inputs))]
-        known = all(x is None or (x.dtype is not None and x.shape is not None) for x in call.inputs)
+        function = kernel and kernel.function
+        compiler = function.compiler if isinstance(function, OneNodeKernel) else None
         step = Step((node.op,), target.device, None, None)
-        if kernel is not None and (known or not isinstance(kernel.function, OneNodeKernel)):
+        if kernel is not None and (compiled or compiler is None):
             step = attrs.evolve(step, engine=kernel.engine, plugin=kernel.plugin)
         task = Task(
             node, places, target.device, step=step, steering=steering, side_effects=self.acts(node)
         )
-        if kernel is not None and isinstance(kernel.function, OneNodeKernel) and known and compiled:
-            task.compiler = kernel.function.compiler
+        if compiled and compiler is not None:
+            task.compiler = compiler
         else:
             targets = [target, self.host] if self.policy.fallback and self._has_cpu else [target]
-            task.run = _runners.dispatching(task, call, targets, self.expanding)
+            expected = [fact.spec for fact in facts]
+            task.run = _runners.dispatching(task, call, expected, targets, self.expanding)
         self.tasks.append(task)
+        return task
 
     def acts(self, node: Node) -> bool:
         return self._acting or acts(node, self.has_side_effects)

@@ -14,6 +14,7 @@ from opdock_graph._facts import Fact
 from opdock_graph._graph import Graph
 from opdock_graph._lowering import Lowering, Policy
 from opdock_graph._passes.dead_code import remove_dead_code
+from opdock_graph._passes.gradients import expand_gradients
 from opdock_graph._plan import Plan
 from opdock_graph._regions import compile_regions
 from opdock_graph._runners import compute_sizes
@@ -52,7 +53,7 @@ def plan_body(target: Target, body: Body, call: Call, expanding: Set[Schema]) ->
 
     def run(inputs: Sequence[Any]) -> Sequence[Any]:
         values = [target.place(value) for value in plan(inputs)]
-        values = [target.detach(value, list(weights)) if weights else value for value in values]
+        values = target.detach(values, weights) if weights else values
         return [values.pop(0) if name else None for name in results]
 
     return run
@@ -63,7 +64,7 @@ def _lowering(target: Target, policy: Policy) -> Lowering:
 
 
 def _add(lowering: Lowering, graph: Graph, inputs: list[str]) -> tuple[list[str], list[str]]:
-    live = remove_dead_code(graph, lowering.has_side_effects)
+    live = remove_dead_code(expand_gradients(graph), lowering.has_side_effects)
     return inputs, lowering.add_graph(live, {name: name for name in inputs})
 
 
@@ -72,7 +73,8 @@ def _finish(lowering: Lowering, inputs: list[str], outputs: list[str]) -> Plan:
     tasks = _live(tasks, outputs)
     _refuse_missing(tasks, lowering)
     tasks = compile_regions(tasks, outputs, lowering)
-    return Plan(lowering.target, tasks, inputs, outputs, lowering.facts)
+    is_model = lowering.policy.origin == "graph"
+    return Plan(lowering.target, tasks, inputs, outputs, lowering.facts, is_model)
 
 
 def _with_sizes(lowering: Lowering, outputs: list[str]) -> tuple[list[Task], list[str]]:

@@ -1,7 +1,7 @@
 """Read an ONNX model into a `Graph`. The `onnx` package is slow to import, so it comes late."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +10,10 @@ import numpy as np
 
 from opdock_core import ArgumentError, OpdockError, dtype_from_code
 from opdock_graph._errors import ModelError
-from opdock_graph._graph import Graph, Node, Value
+from opdock_graph._graph import AttributeReference, Function, Graph, Node, Value
+from opdock_graph._passes.constants import lift_constants
 from opdock_graph._passes.sort import check_closed, sort_nodes
 from opdock_graph._type_names import tensor_type_name
-
-_CONSTANT_DTYPES = {"float": np.float32, "int": np.int64, "string": object}
 
 
 def load(model: Any) -> Graph:
@@ -25,7 +24,8 @@ def load(model: Any) -> Graph:
     if not proto.HasField("graph"):
         raise ModelError(f"{source} holds no graph. It is empty, or not an ONNX model.")
     try:
-        graph = read_graph(proto.graph, read_opsets(proto.opset_import))
+        opsets = read_opsets(proto.opset_import)
+        graph = read_graph(proto.graph, opsets, _Library(proto.functions, opsets))
     except OpdockError:
         raise
     except (ValueError, TypeError, KeyError, IndexError) as error:
@@ -79,41 +79,73 @@ def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
 
-def read_graph(proto: Any, opsets: Mapping[str, int]) -> Graph:
+class _Library:
+    """A model's functions. Each is read when a node first calls it."""
+
+    def __init__(self, protos: Iterable[Any], opsets: Mapping[str, int]) -> None:
+        self._protos = {(_op_name(f.domain, f.name), f.overload): f for f in protos}
+        self._opsets = opsets
+        self._read: dict[tuple[str, str], Function] = {}
+        self._open: list[tuple[str, str]] = []
+
+    def find(self, op: str, overload: str) -> Function | None:
+        key = op, overload
+        if key not in self._protos:
+            if overload:
+                raise ModelError(
+                    f"The model calls the overload {overload!r} of {op}, but does not define it. "
+                    "Export it again."
+                )
+            return None
+        if key in self._open:
+            calls = " -> ".join(name for name, _ in [*self._open[self._open.index(key) :], key])
+            raise ModelError(
+                f"The function {op} calls itself ({calls}), which ONNX forbids. Use a Loop."
+            )
+        if key not in self._read:
+            self._open.append(key)
+            self._read[key] = read_function(self._protos[key], self._opsets, self)
+            check_closed(self._read[key].graph)
+            self._open.pop()
+        return self._read[key]
+
+
+def _op_name(domain: str, name: str) -> str:
+    return f"{domain}.{name}" if _domain(domain) else name
+
+
+def read_function(
+    proto: Any, outer: Mapping[str, int] | None = None, library: _Library | None = None
+) -> Function:
+    opsets = {**(outer or {}), **read_opsets(proto.opset_import)}
+    nodes = [read_node(each, opsets, library) for each in proto.node]
+    graph = Graph(nodes, map(Value, proto.input), map(Value, proto.output), name=proto.name)
+    graph = lift_constants(sort_nodes(graph))
+    attributes = dict.fromkeys(proto.attribute)
+    attributes |= {a.name: _read_attribute(a, opsets, library) for a in proto.attribute_proto}
+    return Function(_op_name(proto.domain, proto.name), graph, attributes, proto.overload)
+
+
+def read_graph(proto: Any, opsets: Mapping[str, int], library: _Library | None = None) -> Graph:
     constants = {tensor.name: read_tensor(tensor) for tensor in proto.initializer}
     constants |= {sparse.values.name: _read_sparse(sparse) for sparse in proto.sparse_initializer}
     inputs = [_read_value(info) for info in proto.input if info.name not in constants]
-    nodes = []
-    for node in (read_node(each, opsets) for each in proto.node):
-        if (value := _constant_of(node)) is None:
-            nodes.append(node)
-        else:
-            constants[node.outputs[0]] = value
+    nodes = [read_node(each, opsets, library) for each in proto.node]
     outputs = [_read_value(info) for info in proto.output]
-    return sort_nodes(Graph(nodes, inputs, outputs, constants, name=proto.name))
+    return lift_constants(sort_nodes(Graph(nodes, inputs, outputs, constants, name=proto.name)))
 
 
-def read_node(proto: Any, opsets: Mapping[str, int]) -> Node:
-    domain = _domain(proto.domain)
-    op = f"{domain}.{proto.op_type}" if domain else proto.op_type
-    if domain not in opsets and not domain:
+def read_node(proto: Any, opsets: Mapping[str, int], library: _Library | None = None) -> Node:
+    domain, op = _domain(proto.domain), _op_name(proto.domain, proto.op_type)
+    function = library.find(op, proto.overload) if library else None
+    if domain not in opsets and not domain and function is None:
         raise ModelError(f"The model uses {op} but states no opset. Add one to its opset_import.")
-    attributes = {each.name: _read_attribute(each, opsets) for each in proto.attribute}
+    attributes = {each.name: _read_attribute(each, opsets, library) for each in proto.attribute}
     inputs, outputs = list(proto.input), list(proto.output)
-    return Node(op, inputs, outputs, attributes, proto.name, opsets.get(domain))
+    return Node(op, inputs, outputs, attributes, proto.name, opsets.get(domain), function)
 
 
-def _constant_of(node: Node) -> Any:
-    if node.op != "Constant" or len(node.attributes) != 1 or len(node.outputs) != 1:
-        return None
-    ((name, value),) = node.attributes.items()
-    if name in ("value", "sparse_value"):
-        return value if isinstance(value, np.ndarray) else None
-    dtype = _CONSTANT_DTYPES.get(name.removeprefix("value_").removesuffix("s"))
-    return None if dtype is None else _frozen(np.array(value, dtype))
-
-
-def _read_attribute(proto: Any, opsets: Mapping[str, int]) -> Any:
+def _read_attribute(proto: Any, opsets: Mapping[str, int], library: _Library | None) -> Any:
     from onnx import helper
 
     def convert(item: Any) -> Any:
@@ -125,11 +157,13 @@ def _read_attribute(proto: Any, opsets: Mapping[str, int]) -> Any:
             case "SparseTensorProto":
                 return _read_sparse(item)
             case "GraphProto":
-                return read_graph(item, opsets)
+                return read_graph(item, opsets, library)
             case "TypeProto":
                 return _type_name(item)
         return item
 
+    if proto.ref_attr_name:
+        return AttributeReference(proto.ref_attr_name, proto.type)
     value = helper.get_attribute_value(proto)
     return [convert(item) for item in value] if isinstance(value, list) else convert(value)
 

@@ -22,6 +22,7 @@ def remove_dead_code(graph: Graph, has_side_effects: Callable[[str], bool]) -> G
 
 
 def acts(node: Node, has_side_effects: Callable[[str], bool]) -> bool:
-    """Whether a node, or any node in its subgraphs, has side effects."""
-    inner = (each for graph in node.subgraphs() for each in graph.nodes)
+    """Whether a node, or any node in its subgraphs or its function, has side effects."""
+    graphs = [*node.subgraphs(), *([node.function.graph] if node.function else [])]
+    inner = (each for graph in graphs for each in graph.nodes)
     return has_side_effects(node.op) or any(acts(each, has_side_effects) for each in inner)

@@ -7,22 +7,23 @@ import numpy as np
 from opdock_core import dtype_from_code
 from opdock_graph._facts import Fact
 from opdock_graph._reasoning import Reasoner, axes_of, axis_of
+from opdock_graph._rules._checks import require_shape
 from opdock_graph._rules._table import Shape, dtype_rule, shape_rule
 
 
 @shape_rule(
-    "Abs Acos Acosh Asin Asinh Atan Atanh Bernoulli BitwiseNot Cast CastLike Ceil Celu Cos Cosh "
-    "CumProd CumSum DequantizeLinear Dropout Elu Erf Exp Expm1 EyeLike Floor Gelu HardSigmoid "
+    "Abs Acos Acosh Asin Asinh Atan Atanh Bernoulli BitCast BitwiseNot Cast CastLike Ceil Celu Cos "
+    "Cosh CumProd CumSum DequantizeLinear Dropout Elu Erf Exp Expm1 EyeLike Floor Gelu HardSigmoid "
     "HardSwish Identity IsInf IsNaN LeakyRelu Log Log1p LogCumSumExp Mish Neg Not QuantizeLinear "
-    "RandomNormalLike RandomUniformLike Reciprocal Relu ReverseSequence Round ScatterElements "
-    "ScatterND Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh "
-    "TensorScatter ThresholdedRelu Trilu"
+    "RandomNormalLike RandomUniformLike Reciprocal RegexFullMatch Relu ReverseSequence Round "
+    "ScatterElements ScatterND Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tan "
+    "Tanh TensorScatter ThresholdedRelu Trilu"
 )
 def _unchanged(r: Reasoner, x: Fact, *others: Fact | None, **_: Any) -> Shape:
     return x.dims
 
 
-@shape_rule("Softmax LogSoftmax Hardmax")
+@shape_rule("Softmax LogSoftmax Hardmax LpNormalization")
 def _along_axis(r: Reasoner, x: Fact, *, axis: int, **_: Any) -> Shape:
     axis_of(axis, len(x.dims))
     return x.dims
@@ -31,10 +32,16 @@ def _along_axis(r: Reasoner, x: Fact, *, axis: int, **_: Any) -> Shape:
 @shape_rule(
     "Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div EluGradient Equal Greater GreaterOrEqual "
     "Less LessOrEqual Max Mean Min Mod Mul Or Pow ReluGradient SigmoidGradient Sub Sum "
-    "TanhGradient Where Xor"
+    "StringConcat TanhGradient Where Xor"
 )
 def _broadcast(r: Reasoner, *inputs: Fact, **_: Any) -> Shape:
     return r.broadcast(*(x.dims for x in inputs))
+
+
+@shape_rule("GeGLU SwiGLU")
+def _gated(r: Reasoner, a: Fact, b: Fact, **_: Any) -> Shape:
+    require_shape(r, b, a.dims, "B")
+    return a.dims
 
 
 def require_fits(r: Reasoner, shape: Shape, other: Fact | None, what: str) -> None:

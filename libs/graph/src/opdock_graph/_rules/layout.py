@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from opdock_core import dtype_from_code
 from opdock_graph._errors import UnknownError
 from opdock_graph._facts import Fact
 from opdock_graph._reasoning import Reasoner, axes_of, axis_of
+from opdock_graph._rules._checks import ranked, require_shape, scalar
 from opdock_graph._rules._table import Several, Shape, dtype_rule, shape_rule
 from opdock_graph._sizes import Dim, Size, Symbol, symbols_in
 
@@ -52,9 +54,9 @@ def _flatten(r: Reasoner, x: Fact, *, axis: int, **_: Any) -> Shape:
 
 @shape_rule("Squeeze")
 def _squeeze(r: Reasoner, x: Fact, axes: Fact | None, **_: Any) -> Shape:
-    if axes is None or axes.count == 0:
+    if axes is None:
         ones = [r.equal(size, 1) for size in x.dims]
-        if None in ones or axes is not None:
+        if None in ones:
             raise UnknownError("Which sizes are 1 is known only at run time.")
         return [size for size, one in zip(x.dims, ones, strict=True) if not one]
     gone = [axis_of(axis, len(x.dims)) for axis in axes.integers(r)]
@@ -190,39 +192,68 @@ def _gather(r: Reasoner, x: Fact, indices: Fact, *, axis: int, **_: Any) -> Shap
 
 
 @shape_rule("GatherElements")
-def _gather_elements(r: Reasoner, x: Fact, indices: Fact, **_: Any) -> Shape:
-    return indices.dims
+def _gather_elements(r: Reasoner, x: Fact, indices: Fact, *, axis: int, **_: Any) -> Shape:
+    if x.shape is None:
+        return indices.dims
+    shape, axis = ranked(r, indices, len(x.shape), "indices"), axis_of(axis, len(x.shape))
+    for other in {*range(len(shape))} - {axis}:
+        r.require(x.shape[other], shape[other], f"indices is larger than data on axis {other}.")
+    return shape
 
 
 @shape_rule("GatherND")
 def _gather_nd(r: Reasoner, x: Fact, indices: Fact, *, batch_dims: int, **_: Any) -> Shape:
     depth = r.integer(indices.dims[axis_of(-1, len(indices.dims))])
+    if not (0 <= batch_dims < len(indices.dims) and 1 <= depth <= len(x.dims) - batch_dims):
+        raise ValueError(
+            f"tuples of {depth} indices after {batch_dims} batch axes do not fit the ranks "
+            f"{len(x.dims)} of data and {len(indices.dims)} of indices."
+        )
     return [*indices.dims[:-1], *x.dims[batch_dims + depth :]]
 
 
 @shape_rule("NonZero")
 def _nonzero(r: Reasoner, x: Fact, **_: Any) -> Shape:
-    return [len(x.shape) if x.shape else r.unknown(), r.unknown()]
+    return [r.unknown() if x.shape is None else len(x.shape), r.unknown()]
+
+
+@shape_rule("Compress")
+def _compress(r: Reasoner, x: Fact, condition: Any, *, axis: int | None, **_: Any) -> Shape:
+    if axis is None:
+        return [r.unknown()]
+    shape = list(x.dims)
+    shape[axis_of(axis, len(shape))] = r.unknown()
+    return shape
+
+
+@shape_rule("Unique")
+def _unique(r: Reasoner, x: Fact, *, axis: int | None, **_: Any) -> Several:
+    values = _compress(r, x, None, axis=axis) if axis is None or x.shape is not None else None
+    return Several([values, [r.unknown()], [r.unknown()], [r.unknown()]])
+
+
+@shape_rule("OneHot")
+def _one_hot(r: Reasoner, indices: Fact, depth: Fact, values: Fact, *, axis: int, **_: Any) -> Any:
+    shape, count = list(indices.dims), scalar(r, depth)
+    r.require(count, 0, "depth cannot be negative.")
+    require_shape(r, values, [2], "values")
+    shape.insert(axis_of(axis, len(shape) + 1), count)
+    return shape
 
 
 @shape_rule("TopK")
 def _top_k(r: Reasoner, x: Fact, k: Fact, *, axis: int, **_: Any) -> Shape:
     shape = list(x.dims)
-    shape[axis_of(axis, len(shape))] = _scalar(r, k)
+    axis, count = axis_of(axis, len(shape)), scalar(r, k)
+    r.require(count, 0, "K cannot be negative.")
+    r.require(shape[axis], count, "K is larger than the axis.")
+    shape[axis] = count
     return shape
-
-
-def _scalar(r: Reasoner, fact: Fact) -> Dim:
-    if fact.content() is None:
-        return r.unknown()
-    sizes = fact.sizes(r)
-    r.same(len(sizes), 1, "the number of elements of a scalar and 1")
-    return sizes[0]
 
 
 @shape_rule("Range")
 def _range(r: Reasoner, *bounds: Fact, **_: Any) -> Shape:
-    start, limit, delta = (_scalar(r, bound) for bound in bounds)
+    start, limit, delta = (scalar(r, bound) for bound in bounds)
     if isinstance(delta, Size) or delta == 0:
         return [r.unknown()]
     span = limit - start if delta > 0 else start - limit
@@ -237,3 +268,20 @@ def _shape(r: Reasoner, x: Fact, *, start: int, end: int | None, **_: Any) -> Sh
 @shape_rule("Size")
 def _size(r: Reasoner, x: Fact, **_: Any) -> Shape:
     return []
+
+
+@shape_rule("DequantizePacked RandomNormal RandomUniform")
+def _stated(r: Reasoner, *inputs: Fact, shape: list[int], **_: Any) -> Shape:
+    r.require(min(shape, default=0), 0, "a size cannot be negative.")
+    return shape
+
+
+@shape_rule("Multinomial")
+def _multinomial(r: Reasoner, x: Fact, *, sample_size: int, **_: Any) -> Shape:
+    r.require(sample_size, 0, "sample_size cannot be negative.")
+    return [ranked(r, x, 2, "the input")[0], sample_size]
+
+
+@dtype_rule("Multinomial RandomNormal RandomUniform")
+def _drawn(r: Reasoner, *inputs: Fact, dtype: int, **_: Any) -> Any:
+    return dtype_from_code(dtype)

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from typing import Any
 
 import attrs
-import numpy as np
 
 from opdock_core import dtype_from_code
 from opdock_graph._facts import Fact
 from opdock_graph._reasoning import Reasoner, axis_of
+from opdock_graph._rules._checks import listed_sizes, quotient, ranked, require_rank, require_shape
 from opdock_graph._rules._table import Several, Shape, dtype_rule, shape_rule
 from opdock_graph._rules.elementwise import require_fits
 from opdock_graph._sizes import Dim
 
 
 @shape_rule("MatMul MatMulInteger")
-def _matmul(r: Reasoner, a: Fact, b: Fact, *zero_points: Fact | None, **_: Any) -> Shape:
+def multiplied(r: Reasoner, a: Fact, b: Fact, *zero_points: Fact | None, **_: Any) -> Shape:
     r.require(min(len(a.dims), len(b.dims)), 1, "a matrix product cannot take a scalar.")
     r.same(a.dims[-1], b.dims[-2:][0], "the inner sizes of the product")
     columns = b.dims[-1:] if len(b.dims) > 1 else ()
@@ -26,13 +26,31 @@ def _matmul(r: Reasoner, a: Fact, b: Fact, *zero_points: Fact | None, **_: Any) 
 def _gemm(
     r: Reasoner, a: Fact, b: Fact, c: Fact | None, *, transA: int, transB: int, **_: Any
 ) -> Shape:
-    left, right = (x.shape if x.shape is not None else (r.unknown(), r.unknown()) for x in (a, b))
-    if len(left) != 2 or len(right) != 2:
-        raise ValueError(f"A and B must be matrices, but have ranks {len(left)} and {len(right)}.")
-    (rows, inner), (other, columns) = left[:: -1 if transA else 1], right[:: -1 if transB else 1]
+    other, columns = ranked(r, b, 2, "B")[:: -1 if transB else 1]
+    left = list(require_rank(a, 1, "A"))
+    *rows, inner = [*left[:-2], *left[-2:][::-1]] if transA else left
     r.same(inner, other, "the inner sizes of the product")
-    require_fits(r, [rows, columns], c, "C")
-    return [rows, columns]
+    require_fits(r, [*rows, columns], c, "C")
+    return [*rows, columns]
+
+
+@shape_rule("GroupedMatMul")
+def _grouped_matmul(
+    r: Reasoner, x: Fact, w: Fact, indices: Fact, bias: Fact | None, *, transB: int, **_: Any
+) -> Shape:
+    groups, *matrix = ranked(r, w, 3, "the weights")
+    inner, columns = matrix[:: -1 if transB else 1]
+    rows, slots = ranked(r, indices, 2, "group_indices")
+    require_shape(r, x, [rows, inner], "the input")
+    require_shape(r, bias, [groups, columns], "the bias")
+    return [rows, slots, columns]
+
+
+@shape_rule("Det")
+def _det(r: Reasoner, x: Fact, **_: Any) -> Shape:
+    *batch, rows, columns = require_rank(x, 2, "X")
+    r.same(rows, columns, "the last two sizes")
+    return batch
 
 
 @attrs.frozen
@@ -136,7 +154,7 @@ def _grouped(r: Reasoner, x: Fact, w: Fact, group: int) -> None:
 
 
 @shape_rule("Conv")
-def _conv(r: Reasoner, x: Fact, w: Fact, bias: Fact | None, **attributes: Any) -> Shape:
+def convolved(r: Reasoner, x: Fact, w: Fact, bias: Fact | None, **attributes: Any) -> Shape:
     _grouped(r, x, w, attributes["group"])
     r.same(x.dims[1], w.dims[1] * attributes["group"], "the channels of the input and the weights")
     _check_bias(r, bias, w.dims[0])
@@ -155,6 +173,21 @@ def _conv_transpose(r: Reasoner, x: Fact, w: Fact, bias: Fact | None, **attribut
     _check_bias(r, bias, channels)
     moves = transposed_windows(r, x.dims[2:], w.dims[2:], attributes)
     return [x.dims[0], channels, *(window.count for window in moves)]
+
+
+@shape_rule("DeformConv")
+def _deform_conv(r: Reasoner, x: Fact, w: Fact, offset: Fact, *rest: Any, **attributes: Any) -> Any:
+    return convolved(r, x, w, rest[0], auto_pad="NOTSET", **attributes)
+
+
+@shape_rule("MaxUnpool")
+def _max_unpool(r: Reasoner, x: Fact, indices: Fact, shape: Fact | None, **given: Any) -> Shape:
+    require_shape(r, indices, x.dims, "the indices")
+    if shape is not None:
+        return listed_sizes(r, shape, len(x.dims), "output_shape")
+    unset = {"auto_pad": "NOTSET", "dilations": None, "output_padding": None, "output_shape": None}
+    moves = transposed_windows(r, x.dims[2:], given["kernel_shape"], given | unset)
+    return [*x.dims[:2], *(window.count for window in moves)]
 
 
 @shape_rule("MaxPool AveragePool LpPool")
@@ -191,23 +224,31 @@ def _channel_norm(r: Reasoner, x: Fact, *weights: Fact, **_: Any) -> Several:
     return Several([x.dims, [channels], [channels]])
 
 
-@shape_rule("GroupNormalization LRN LpNormalization MeanVarianceNormalization RotaryEmbedding")
-def _other_norm(r: Reasoner, x: Fact, *others: Fact | None, **_: Any) -> Shape:
+@shape_rule("GroupNormalization")
+def _group_norm(r: Reasoner, x: Fact, *weights: Fact, num_groups: int, **_: Any) -> Shape:
+    channels = require_rank(x, 2, "X")[1]
+    quotient(r, channels, num_groups, "num_groups")
+    for weight in weights:
+        _check_bias(r, weight, channels)
     return x.dims
 
 
-@shape_rule("DynamicQuantizeLinear")
-def _dynamic_quantize(r: Reasoner, x: Fact, **_: Any) -> Several:
-    return Several([x.shape, [], []])
+@shape_rule("LRN")
+def _lrn(r: Reasoner, x: Fact, *, size: int, **_: Any) -> Shape:
+    r.require(size, 1, "size must be at least 1.")
+    return require_rank(x, 2, "X")
 
 
-@dtype_rule("QuantizeLinear")
-def _quantized(r: Reasoner, *inputs: Fact | None, output_dtype: int, **_: Any) -> Any:
-    if inputs[2] is not None:
-        return inputs[2].dtype
-    return dtype_from_code(output_dtype) if output_dtype else np.dtype(np.uint8)
+@shape_rule("MeanVarianceNormalization")
+def _mean_variance_norm(r: Reasoner, x: Fact, *, axes: list[int], **_: Any) -> Shape:
+    for axis in axes:
+        axis_of(axis, len(x.dims))
+    return x.dims
 
 
-@dtype_rule("DequantizeLinear")
-def _dequantized(r: Reasoner, x: Fact, scale: Fact, *rest: Any, output_dtype: int, **_: Any) -> Any:
-    return dtype_from_code(output_dtype) if output_dtype else scale.dtype
+@shape_rule("RotaryEmbedding")
+def _rotary(r: Reasoner, x: Fact, *tables: Fact | None, num_heads: int | None, **_: Any) -> Shape:
+    if len(x.dims) == 3:
+        quotient(r, x.dims[2], num_heads, "num_heads")
+        return x.dims
+    return ranked(r, x, 4, "X")
