@@ -6,7 +6,7 @@ The result serves all inputs that pass the guards, whatever their sizes.
 """
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -105,7 +105,10 @@ class Specialisation:
     the example's shapes are not valid.
     """
 
-    def __init__(self, region: Graph, example: Sequence[Any]) -> None:
+    def __init__(
+        self, region: Graph, constants: Mapping[str, Fact], example: Sequence[Any]
+    ) -> None:
+        self._constants = constants
         self._region = region
         self.reasoner = self._reasoner = _ByExample()
         steering = {
@@ -154,7 +157,7 @@ class Specialisation:
 
     def _infer(self, sizes: list[Dim], example: Sequence[Any]) -> dict[str, Fact]:
         region, numbers = self._region, iter(sizes)
-        facts = {name: Fact.of(array) for name, array in region.constants.items()}
+        facts = dict(self._constants)
         for value, x in zip(region.inputs, example, strict=True):
             facts[value.name] = Fact(x.dtype, tuple(next(numbers) for _ in x.shape))
         for position in self._steering:

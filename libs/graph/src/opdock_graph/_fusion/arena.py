@@ -19,7 +19,7 @@ def lay_out(
     """
     touched = ([view.buffer for view in (target, *x.expr.all_views())] for x, target in stores)
     used = [
-        dict.fromkeys(b for b in buffers if b.position is None and b.array is None)
+        dict.fromkeys(b for b in buffers if b.position is None and not b.is_constant)
         for buffers in touched
     ]
     last = {buffer: index for index, buffers in enumerate(used) for buffer in buffers}

@@ -20,9 +20,11 @@ def lower(region: Graph, facts: Mapping[str, Fact], schedule: Schedule) -> None:
     shared, reduced = _sharing(region)
 
     def tensor(name: str) -> Tensor | None:
-        if name in region.constants:
-            return schedule.weights.tensor(name)
-        return schedule.latest(tensors[name]) if name else None
+        return (
+            schedule.latest(tensors[name])
+            if name in tensors and name
+            else schedule.weights.tensor(name)
+        )
 
     for node in region.nodes:
         given = [facts[name] if name else None for name in node.inputs]

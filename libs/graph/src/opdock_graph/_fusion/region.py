@@ -61,7 +61,7 @@ class _Program:
 
         def locate(view: View) -> Address:
             buffer, offset = view.buffer, view.offset * view.buffer.dtype.itemsize
-            if buffer.array is not None:
+            if buffer.is_constant:
                 return Address(None, offset, schedule.weights.placed(buffer))
             return Address(buffer.position or 0, offsets.get(buffer, 0) + offset)
 
@@ -100,7 +100,7 @@ class FusedRegion:
         *,
         panel_width: Callable[[int | None], int] | None = None,
     ) -> None:
-        self._region = region
+        self._region = attrs.evolve(region, constants={})
         self._target = options._target
         self._generate = generate
         self._panel_width = panel_width
@@ -131,7 +131,7 @@ class FusedRegion:
         return next(filter(None, (program.bind(inputs) for program in self._programs)), None)
 
     def _build(self, inputs: Sequence[Any]) -> _Bound:
-        sizes = Specialisation(self._region, inputs)
+        sizes = Specialisation(self._region, self._weights.facts, inputs)
         schedule = Schedule(sizes, self._weights, self._panel_width)
         program = _Program(sizes, schedule, self._region, self._generate)
         if (bound := program.bind(inputs)) is None:

@@ -22,12 +22,12 @@ BOOL = np.dtype(np.bool_)
 
 @attrs.frozen(eq=False)
 class Buffer:
-    """Part of the arena, unless it is an input or output (`position`) or a constant (`array`)."""
+    """Part of the arena, unless it is an input or output (`position`) or a constant."""
 
     dtype: np.dtype[Any]
     count: Dim = 0
     position: int | None = None
-    array: Any = None
+    is_constant: bool = False
 
 
 @attrs.frozen(cache_hash=True)
@@ -86,6 +86,15 @@ def constant(number: float) -> Expr:
 
 def call(op: str, *arguments: Expr | float) -> Expr:
     return Expr(op, tuple(x if isinstance(x, Expr) else constant(x) for x in arguments))
+
+
+def dot(*parts: Expr) -> Expr:
+    """Sum the products of the first half of the parts with the second."""
+    half = len(parts) // 2
+    total = parts[0] * parts[half]
+    for a, b in zip(parts[1:half], parts[half + 1 :], strict=True):
+        total = call("fma", a, b, total)
+    return total
 
 
 def dense_strides(shape: Sequence[Dim], order: Sequence[int] | None = None) -> Strides:

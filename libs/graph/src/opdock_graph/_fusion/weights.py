@@ -1,5 +1,7 @@
 """A region's constants, in the forms that its loops read, in memory from the allocator."""
 
+import functools
+import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
@@ -7,6 +9,7 @@ import numpy as np
 
 from opdock_core import CPU
 from opdock_core.planning import Target
+from opdock_graph._facts import MOST_ELEMENTS, Fact
 from opdock_graph._fusion.tensors import FLOAT, Buffer, Tensor, View, constant, dense_strides
 
 _ALIGNMENT = 64
@@ -15,50 +18,96 @@ _MOST_BLOCK = 16 << 20
 
 
 class Weights:
-    """Shared by all the programs of a region, so that each form is made and held once."""
+    """Shared by all the programs of a region, so that each form is made once.
+
+    A weight is also held once: as soon as a form has all of it, the original is let go. Should a
+    later program want another form, the original is recovered from that one.
+    """
 
     def __init__(self, constants: Mapping[str, Any], target: Target) -> None:
         self._target = target
-        self._arrays = constants
-        self._sources: dict[str, Tensor] = {}
+        self._tensors: dict[str, Tensor] = {}
+        #: For each buffer, a function that gives its elements on the host, as they lie in memory.
+        self._contents: dict[Buffer, Callable[[], Any]] = {}
         self._forms: dict[Hashable, Buffer] = {}
         self._placed: dict[Buffer, Any] = {}
         self._free = np.empty(0, np.uint8)
         self._expected = sum(array.nbytes + _ALIGNMENT for array in constants.values())
+        #: What the shape rules may know. Only a small constant can steer a node.
+        self.facts = {
+            name: Fact.of(array) if array.size <= MOST_ELEMENTS else Fact(array.dtype, array.shape)
+            for name, array in constants.items()
+        }
+        for name, array in constants.items():
+            is_number = array.size == 1 and array.dtype == FLOAT
+            number = Tensor(constant(array.item()), array.shape) if is_number else None
+            self._tensors[name] = number or self._adopt(array)
 
-    def tensor(self, name: str) -> Tensor:
-        array = self._arrays[name]
-        if array.size == 1 and array.dtype == FLOAT:
-            return Tensor(constant(array.item()), array.shape)
-        if name not in self._sources:
-            # A transposed constant stays as it lies in memory.
-            order = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
-            flat = np.require(array.transpose(order), requirements=["C", "A"]).reshape(-1)
-            view = View(Buffer(array.dtype, array=flat), 0, dense_strides(array.shape, order))
-            self._sources[name] = Tensor.of(view, array.shape)
-        return self._sources[name]
+    def _adopt(self, array: Any) -> Tensor:
+        # A transposed constant stays as it lies in memory.
+        order = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
+        lying = array.transpose(order)
+        buffer = self._buffer(array.dtype, array.size, lambda: np.ascontiguousarray(lying).ravel())
+        return Tensor.of(View(buffer, 0, dense_strides(array.shape, order)), array.shape)
 
-    def derived(
-        self, source: Tensor, form: Hashable, shape: Sequence[Any], fill: Callable[[Any, Any], None]
-    ) -> Buffer:
-        """Return a float32 constant that `fill(source's array, new array)` makes, once."""
+    def _buffer(self, dtype: np.dtype[Any], count: int, content: Callable[[], Any]) -> Buffer:
+        buffer = Buffer(dtype, count, is_constant=True)
+        self._contents[buffer] = content
+        return buffer
+
+    def tensor(self, name: str) -> Tensor | None:
+        """Return the region's constant of this name, if it has one."""
+        return self._tensors.get(name)
+
+    def table(self, values: Any) -> Tensor:
+        """Return a small float32 constant that the region does not have."""
+        array = np.array(values, FLOAT, order="C")
+        key = array.shape, array.tobytes()
+        if key not in self._forms:
+            self._forms[key] = self._adopt(array).view.buffer
+        return Tensor.of(View(self._forms[key], 0, dense_strides(array.shape)), array.shape)
+
+    def computed(
+        self, source: Tensor, form: Hashable, shape: Sequence[Any], compute: Callable[[Any], Any]
+    ) -> Tensor:
+        """Return `compute(source's array)` as a constant. Only the forms made of it are kept."""
         key = source.view, source.shape, form
         if key not in self._forms:
-            made = self._host_array(int(np.prod(shape)), FLOAT)
-            fill(_as_array(source), made.reshape(shape))
-            self._forms[key] = buffer = Buffer(FLOAT, array=made)
-            self._placed[buffer] = self._target.place(made)
+
+            def content() -> Any:
+                array = _strided(self._contents[source.view.buffer](), source)
+                return np.ascontiguousarray(compute(array), FLOAT).ravel()
+
+            self._forms[key] = self._buffer(FLOAT, math.prod(shape), content)
+        return Tensor.of(View(self._forms[key], 0, dense_strides(shape)), shape)
+
+    def rearranged(
+        self, source: Tensor, form: Hashable, shape: Sequence[Any], fill: Callable[[Any, Any], None]
+    ) -> Buffer:
+        """Return a constant that `fill(source's array, new array)` makes of copies and zeros."""
+        key, original = (source.view, source.shape, form), source.view.buffer
+        if key not in self._forms:
+            made = self._host_array(math.prod(shape), original.dtype)
+            fill(_strided(self._contents[original](), source), made.reshape(shape))
+            self._forms[key] = buffer = self._buffer(original.dtype, made.size, lambda: made)
+            self._keep(buffer, made)
+            if original not in self._placed and _covers(source):
+                recover = functools.partial(_recover, self._contents[buffer], source, shape, fill)
+                self._contents[original] = recover
         return self._forms[key]
 
     def placed(self, buffer: Buffer) -> Any:
         """Return a constant's array on the device."""
         if buffer not in self._placed:
-            array = buffer.array
-            if self._target.device.device_type == CPU:
-                array = self._host_array(array.size, array.dtype)
-                array[:] = buffer.array
-            self._placed[buffer] = self._target.place(array)
+            content = self._contents[buffer]()
+            array = self._host_array(content.size, content.dtype)
+            array[:] = content
+            self._keep(buffer, array)
         return self._placed[buffer]
+
+    def _keep(self, buffer: Buffer, array: Any) -> None:
+        self._placed[buffer] = placed = self._target.place(array)
+        self._contents[buffer] = functools.partial(self._target.place, placed, host=True)
 
     def _host_array(self, count: int, dtype: np.dtype[Any]) -> Any:
         if self._target.device.device_type != CPU:
@@ -76,15 +125,37 @@ class Weights:
 
 def is_fixed(tensor: Tensor) -> bool:
     """Whether it is a view of a constant that depends on no size."""
-    if not tensor.is_stored or tensor.view.buffer.array is None:
+    if not tensor.is_stored or not tensor.view.buffer.is_constant:
         return False
     view = tensor.view
     return all(isinstance(size, int) for size in (view.offset, *view.strides, *tensor.shape))
 
 
-def _as_array(tensor: Tensor) -> Any:
+def _strided(content: Any, tensor: Tensor) -> Any:
     view: Any = tensor.view
     shape: Any = tensor.shape
-    start, size = view.buffer.array[view.offset :], view.buffer.dtype.itemsize
-    strides = [stride * size for stride in view.strides]
-    return np.lib.stride_tricks.as_strided(start, shape, strides, writeable=False)
+    strides = [stride * content.itemsize for stride in view.strides]
+    return np.lib.stride_tricks.as_strided(content[view.offset :], shape, strides, writeable=False)
+
+
+def _covers(tensor: Tensor) -> bool:
+    """Whether a fixed view has each element of its buffer."""
+    strides: Any = tensor.view.strides
+    covered: Any = 1
+    for stride, size in sorted(zip(map(abs, strides), tensor.shape, strict=True)):
+        if size != 1 and stride != covered:
+            return False
+        covered *= size
+    return bool(covered == tensor.view.buffer.count)
+
+
+def _recover(
+    form: Callable[[], Any], source: Tensor, shape: Sequence[Any], fill: Callable[[Any, Any], None]
+) -> Any:
+    """Undo `fill`, by watching where it puts the numbers from 1 up."""
+    count: Any = source.view.buffer.count
+    origins = np.empty(shape, np.int64)
+    fill(_strided(np.arange(1, count + 1), source), origins)
+    content = np.empty(count + 1, source.dtype)
+    content[origins.ravel()] = form()
+    return content[1:]

@@ -8,11 +8,12 @@ import attrs
 import numpy as np
 
 from opdock_core import Call
+from opdock_graph._fusion.ops import winograd
 from opdock_graph._fusion.ops.products import product
 from opdock_graph._fusion.ops.table import Site, lowers
 from opdock_graph._fusion.ops.windows import MOST_TAPS, positions, under_tap, with_border
 from opdock_graph._fusion.schedule import Schedule
-from opdock_graph._fusion.tensors import Expr, Tensor, View, call, dense_strides
+from opdock_graph._fusion.tensors import Tensor, View, dense_strides, dot
 from opdock_graph._fusion.weights import is_fixed
 from opdock_graph._rules.networks import Window, transposed_windows, windows
 from opdock_graph._sizes import Dim
@@ -40,6 +41,8 @@ def _biased(schedule: Schedule, x: Tensor, bias: Tensor | None) -> Tensor:
 def _conv(site: Site, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
     schedule, r, groups = site.schedule, site.schedule.reasoner, site.attributes["group"]
     moves = windows(r, x.shape[2:], w.shape[2:], dict(site.attributes))
+    if groups == 1 and (tile := winograd.tile_size(schedule, w, moves)):
+        return _biased(schedule, winograd.convolve(schedule, x, w, moves, tile), bias)
     padded, w = with_border(schedule, x, moves, 0.0), schedule.stored(w)
     if groups > 1 and r.equal(w.shape[0], groups) and r.equal(w.shape[1], 1):
         if len(positions(schedule, moves)) <= MOST_TAPS:
@@ -63,7 +66,7 @@ def _depthwise(schedule: Schedule, padded: Tensor, w: Tensor, moves: Sequence[Wi
     order = [*range(1, len(w.shape)), 0]
     if is_fixed(w):
         source = w.arranged(order)
-        buffer = schedule.weights.derived(
+        buffer = schedule.weights.rearranged(
             source, "dense", source.shape, lambda a, b: np.copyto(b, a)
         )
         w = Tensor.of(View(buffer, 0, dense_strides(w.shape, order)), w.shape)
@@ -72,15 +75,8 @@ def _depthwise(schedule: Schedule, padded: Tensor, w: Tensor, moves: Sequence[Wi
     still = [attrs.evolve(move, dilation=1, count=1) for move in moves]
     w = w.arranged([1, 0, *range(2, len(w.shape))])
     taps = positions(schedule, moves)
-    pairs = [x for tap in taps for x in (under_tap(padded, moves, tap), under_tap(w, still, tap))]
-
-    def formula(*parts: Expr) -> Expr:
-        total = parts[0] * parts[1]
-        for value, weight in zip(parts[2::2], parts[3::2], strict=True):
-            total = call("fma", value, weight, total)
-        return total
-
-    return schedule.combine(formula, *pairs)
+    values = [under_tap(padded, moves, tap) for tap in taps]
+    return schedule.combine(dot, *values, *(under_tap(w, still, tap) for tap in taps))
 
 
 def _is_plain(call: Call) -> str | None:

@@ -51,7 +51,7 @@ def _pack(schedule: Schedule, b: Tensor, rank: int, width: int) -> View:
             panels[..., whole:, :] = 0
             panels[..., whole:, : columns - split] = source[..., None, split:]
 
-        buffer = schedule.weights.derived(b, ("panels", rank, width), shape, fill)
+        buffer = schedule.weights.rearranged(b, ("panels", rank, width), shape, fill)
         return View(buffer, 0, dense_strides(shape)[:rank])
     packed = schedule.allocate(shape)
     panels = packed.arranged([*range(rank), *range(rank + 1, last + 1), rank, last + 1])

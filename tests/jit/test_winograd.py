@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+
+import opdock
+from opdock import Functional
+
+
+def by_definition(x, w, bias, pads):
+    padded = np.pad(x.astype(np.float64), [(0, 0), (0, 0), pads[::2], pads[1::2]])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))
+    return np.einsum("nchwij,ocij->nohw", windows, w, optimize=True) + bias[:, None, None]
+
+
+@pytest.mark.parametrize("pads", [[1, 1, 1, 1], [0, 0, 0, 0], [2, 0, 1, 3]])
+def test_wide_3x3_convolutions_are_right_on_both_sides_of_each_size_threshold(pads):
+    rng = np.random.default_rng(0)
+    w, bias = rng.standard_normal((50, 49, 3, 3), np.float32), rng.standard_normal(50, np.float32)
+    graph = opdock.trace(
+        lambda x: Functional.Conv(x, w, bias, pads=pads), x=("float32", ["n", 49, "h", "w"])
+    )
+    session = opdock.Session(graph, engine="JIT")
+    for n, height, width in [
+        (1, 16, 16),
+        (2, 15, 21),
+        (1, 9, 8),
+        (1, 4, 30),
+        (0, 14, 14),
+        (3, 14, 17),
+    ]:
+        x = rng.standard_normal((n, 49, height, width), np.float32)
+        (got,), want = session.run(None, {"x": x}), by_definition(x, w, bias, pads)
+        assert got.shape == want.shape
+        assert np.linalg.norm(got - want) <= 3e-6 * np.linalg.norm(want)
+
+
+def test_the_answer_does_not_depend_on_the_sizes_that_came_before():
+    rng = np.random.default_rng(1)
+    w = rng.standard_normal((48, 48, 3, 3), np.float32)
+    graph = opdock.trace(lambda x: Functional.Conv(x, w), x=("float32", [1, 48, "h", "w"]))
+    inputs = [{"x": rng.standard_normal((1, 48, n, n), np.float32)} for n in (5, 9, 20)]
+    forwards, backwards = opdock.Session(graph), opdock.Session(graph)
+    first = [forwards.run(None, feed)[0] for feed in inputs]
+    second = [backwards.run(None, feed)[0] for feed in reversed(inputs)]
+    for one, other in zip(first, reversed(second), strict=True):
+        np.testing.assert_array_equal(one, other)
