@@ -41,7 +41,7 @@ test-downloads: dev ## Run real models from the Hugging Face hub
 	$(PYTEST) -m downloads
 
 test-gpu-toolchains: dev $(TOOLCHAINS)/.nvidia $(TOOLCHAINS)/.amd ## Check the GPU code against the vendors' compilers and libraries
-	ROCM_PATH=$(abspath $(TOOLCHAINS)/rocm) $(TOOLCHAIN_PYTHON) -m pytest -q -m toolchains tests/gpu $(ARGS)
+	ROCM_PATH=$(abspath $(TOOLCHAINS)/rocm) $(TOOLCHAIN_PYTHON) -m pytest -q -m "toolchains and not gpu" tests/gpu $(ARGS)
 
 lint: dev ## Check style, types and the rules for imports
 	$(BIN)/ruff check .

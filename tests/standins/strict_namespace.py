@@ -18,6 +18,9 @@ DTYPES = frozenset([*map(np.dtype, "?bBhHiIlLqQefdFD"), np.dtype(ml_dtypes.bfloa
 #: The calls so far that read device data on the host, to return it or to size their result.
 waits = []
 
+#: What new memory is filled with: NaN as a float, and -1 as an integer.
+JUNK = 0xFF
+
 _HOST_COPIES = {"dump", "dumps", "flat", "item", "tobytes", "tofile", "tolist"}
 _WAITING = {"argwhere", "bincount", "compress", "extract", "flatnonzero", "nonzero", "unique"}
 _TAKING_HOST_ARRAYS = {"array", "asanyarray", "asarray"}
@@ -40,18 +43,18 @@ def _unwrap(value, *, host_allowed=False):
     return value
 
 
-def _wrap(value):
+def _wrap(kind, value, operands=()):
     if isinstance(value, np.ndarray | np.generic):
-        return StrictArray(np.asarray(value))
+        return kind._result(np.asarray(value), operands)
     if isinstance(value, list | tuple):
-        items = [_wrap(item) for item in value]
+        items = [_wrap(kind, item, operands) for item in value]
         return items if isinstance(value, list) else tuple(items)
     if isinstance(value, np.random.Generator | np.random.RandomState):
-        return _Namespace(value, f"random.{type(value).__name__}.")
+        return Namespace(kind, value, f"random.{type(value).__name__}.")
     return value
 
 
-def _call(path, function, /, *args, **keywords):
+def _call(kind, path, function, /, *args, **keywords):
     allowed, name = NAMES.get(path), path.rpartition(".")[2]
     if allowed is not None and (len(args) > len(allowed) or not {*keywords} <= {*allowed}):
         raise TypeError(f"CuPy's {path} takes only {allowed}")
@@ -60,28 +63,38 @@ def _call(path, function, /, *args, **keywords):
     if name in _WAITING or (name == "where" and len(args) == 1):
         waits.append(name)
     unwrap = functools.partial(_unwrap, host_allowed=name in _TAKING_HOST_ARRAYS)
-    return _wrap(function(*unwrap(args), **{key: unwrap(v) for key, v in keywords.items()}))
+    result = function(*unwrap(args), **{key: unwrap(v) for key, v in keywords.items()})
+    if name in ("empty", "empty_like"):
+        result.ravel("K").view(np.uint8).fill(JUNK)
+    return _wrap(kind, result, (*args, *keywords.values()))
+
+
+def _call_method(path, method, array, /, *args, **keywords):
+    result = _call(type(array), path, functools.partial(method, array._data), *args, **keywords)
+    return array if getattr(result, "_data", None) is array._data else result
 
 
 class _Ufunc:
-    def __init__(self, name):
-        self._name = name
+    def __init__(self, kind, name):
+        self._kind, self._name = kind, name
 
     def __call__(self, *args, **keywords):
         if any(isinstance(arg, list | tuple) for arg in args):
             raise TypeError(f"CuPy's {self._name} takes arrays and scalars, but no lists")
-        return _call(self._name, getattr(np, self._name), *args, **keywords)
+        return _call(self._kind, self._name, getattr(np, self._name), *args, **keywords)
 
     def __getattr__(self, method):
         if method != "outer" and self._name not in _UFUNC_METHODS.get(method, ()):
             raise AttributeError(f"CuPy does not implement {self._name}.{method}")
         function = getattr(getattr(np, self._name), method)
-        return functools.partial(_call, f"{self._name}.{method}", function)
+        return functools.partial(_call, self._kind, f"{self._name}.{method}", function)
 
 
-class _Namespace:
-    def __init__(self, source, prefix=""):
-        self._source, self._prefix = source, prefix
+class Namespace:
+    """The names of `source` that CuPy has too, making arrays of the class `kind`."""
+
+    def __init__(self, kind, source=np, prefix=""):
+        self._kind, self._source, self._prefix = kind, source, prefix
 
     def __getattr__(self, name):
         path = self._prefix + name
@@ -89,14 +102,14 @@ class _Namespace:
             raise AttributeError(f"{path} is not shared by NumPy and CuPy")
         thing = getattr(self._source, name)
         if thing is np.ndarray:
-            return StrictArray
+            return self._kind
         if isinstance(thing, ModuleType):
-            return _Namespace(thing, f"{path}.")
+            return Namespace(self._kind, thing, f"{path}.")
         if isinstance(thing, np.ufunc):
-            return _Ufunc(name)
+            return _Ufunc(self._kind, name)
         if callable(thing) and (path == "random.RandomState" or not isinstance(thing, type)):
-            return functools.partial(_call, path, thing)
-        return _wrap(thing) if isinstance(thing, np.ndarray) else thing
+            return functools.partial(_call, self._kind, path, thing)
+        return _wrap(self._kind, thing) if isinstance(thing, np.ndarray) else thing
 
 
 class StrictArray:
@@ -110,6 +123,10 @@ class StrictArray:
             raise TypeError(f"CuPy has no arrays of {data.dtype}")
         self._data = data
 
+    @classmethod
+    def _result(cls, data, operands):
+        return cls(data)
+
     def get(self):
         waits.append("get")
         return self._data.copy()
@@ -117,7 +134,10 @@ class StrictArray:
     def __getattr__(self, name):
         if name in _HOST_COPIES:
             self._refuse()
-        return getattr(_Namespace(self._data, "ndarray."), name)
+        path = f"ndarray.{name}"
+        if path in NAMES and callable(method := getattr(np.ndarray, name)):
+            return functools.partial(_call_method, path, method, self)
+        return getattr(Namespace(type(self), self._data, "ndarray."), name)
 
     def __len__(self):
         return len(self._data)
@@ -126,7 +146,7 @@ class StrictArray:
         return f"StrictArray({self._data!r})"
 
     def __getitem__(self, index):
-        return _wrap(self._data[_index(index)])
+        return _wrap(type(self), self._data[_index(index)], (self,))
 
     def __setitem__(self, index, value):
         self._data[_index(index)] = _unwrap(value)
@@ -148,7 +168,8 @@ def _index(index):
 
 def _operator(function, *, reflected=False):
     def method(*operands):
-        return _wrap(function(*_unwrap(operands[::-1] if reflected else operands)))
+        result = function(*_unwrap(operands[::-1] if reflected else operands))
+        return _wrap(type(operands[0]), result, operands)
 
     return method
 
@@ -162,4 +183,4 @@ for _name in (*_ARITHMETIC, "and", "lshift", "or", "rshift", "xor"):
     setattr(StrictArray, f"__r{_name}__", _operator(_function, reflected=True))
     setattr(StrictArray, f"__i{_name}__", _operator(getattr(operator, f"__i{_name}__")))
 
-xp = _Namespace(np)
+xp = Namespace(StrictArray)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opdock_core._dtypes import DType, as_dtype, dtype_name
-from opdock_core._errors import ArgumentError
+from opdock_core._errors import ArgumentError, OpdockError
 from opdock_core._schema import Schema
 from opdock_core._spec import Placeholder
 from opdock_core._target import Target
@@ -31,12 +31,27 @@ def as_array(value: Any, target: Target, dtype: DType | None = None) -> Any:
         if isinstance(value, _PLAIN) and not isinstance(value, np.generic):
             data = _python_data(value)
             return _convert(data, dtype or _default_dtype([data], None))
+        if (adopted := _adopted(value, target)) is not None:
+            return adopted
         value = _foreign(value)
     if value.dtype.kind in "UT":
         return value.astype(object)
     if not (value.dtype.isnative and value.flags.aligned):
         return value.astype(value.dtype.newbyteorder("="))
     return value
+
+
+def _adopted(value: Any, target: Target) -> Any:
+    if hasattr(value, "__dlpack_device__") and not isinstance(value, np.ndarray):
+        try:
+            for entry in target.snapshot.devices.values():
+                if (array := entry.device.adopt(value)) is not None:
+                    return array
+        except OpdockError:
+            raise
+        except (BufferError, RuntimeError, TypeError, ValueError) as error:
+            raise ArgumentError(f"A {type(value).__name__} cannot be read: {error}") from error
+    return None
 
 
 def _foreign(value: Any) -> Any:
@@ -103,6 +118,8 @@ def as_inputs(schema: Schema, given: Sequence[Any], target: Target) -> list[Any]
                 continue
             if _is_sequence(value, allowed):
                 inputs[position] = [as_array(item, target) for item in value]
+            elif formal.variadic and _holds_arrays(value):
+                raise ArgumentError(f"Pass each array on its own: {schema.name}(*arrays).")
             elif isinstance(value, _PLAIN) and not isinstance(value, np.generic):
                 loose.setdefault(formal.type, {})[position] = _python_data(value)
             else:
@@ -125,5 +142,12 @@ def as_inputs(schema: Schema, given: Sequence[Any], target: Target) -> list[Any]
 def _is_sequence(value: Any, allowed: frozenset[str] | None) -> bool:
     if not isinstance(value, list | tuple) or "sequence" not in (allowed or ()):
         return False
-    holds_arrays = any(hasattr(x, "shape") and not isinstance(x, np.generic) for x in value)
-    return holds_arrays or allowed == frozenset(["sequence"])
+    return _holds_arrays(value) or allowed == frozenset(["sequence"])
+
+
+def _holds_arrays(value: Any) -> bool:
+    items = value if isinstance(value, list | tuple) else ()
+    return any(
+        isinstance(x, Placeholder) or (hasattr(x, "shape") and not isinstance(x, np.generic))
+        for x in items
+    )

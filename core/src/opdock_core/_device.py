@@ -89,6 +89,10 @@ class Device(abc.ABC):
         """Wait for all queued work."""
         return
 
+    def adopt(self, x: Any) -> Any:
+        """Return an array on the memory of a DLPack producer, or None if that is elsewhere."""
+        return None
+
     def contiguous(self, x: Any) -> Any:
         """Return `x` in row-major order with no gaps. Only strided arrays need more than this."""
         return x

@@ -4,6 +4,23 @@ import opdock_gpu
 from opdock_core import HIP, Registry, hookimpl
 
 OPDOCK_API = 1
+VENDOR = opdock_gpu.Vendor(
+    device_type=HIP,
+    platform="ROCm",
+    maker="AMD",
+    cupy_remedy="Run `pip install cupy-rocm-7-0`, which needs ROCm 7.",
+    driver_remedy="Install ROCm 7 with the amdgpu driver, until `rocminfo` works. A container also "
+    "needs `--device /dev/kfd --device /dev/dri`.",
+    card_remedy="Check that `rocminfo` lists one, that you are in the group `render`, and that "
+    "HIP_VISIBLE_DEVICES does not hide it.",
+    # The second is WSL's.
+    driver_files=("/dev/kfd", "/dev/dxg"),
+)
+
+
+@hookimpl
+def opdock_register_devices(registry: Registry) -> None:
+    opdock_gpu.register_device(registry, VENDOR)
 
 
 @hookimpl

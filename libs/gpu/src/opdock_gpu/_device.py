@@ -1,0 +1,142 @@
+"""The device whose arrays are CuPy's. Work is queued on the caller's current stream."""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import opdock_array
+from opdock_core import (
+    HIP,
+    ArgumentError,
+    Buffer,
+    Device,
+    DeviceOption,
+    DeviceUnavailableError,
+    KernelError,
+    Registry,
+)
+from opdock_gpu._array_engine import DTYPES
+from opdock_gpu._cupy import cupy
+from opdock_gpu._pool import PoolAllocator
+from opdock_gpu._probe import Vendor, count_cards
+
+# DLDeviceType: kDLCUDA and kDLCUDAManaged; kDLROCM.
+_DLPACK_CUDA, _DLPACK_ROCM = (2, 13), (10,)
+_SMALL_COPY_BYTES = 64 << 10
+
+
+class _LateIndexError(KernelError, IndexError):
+    """A kernel met a bad index, which is seen only when the device is waited for."""
+
+
+def register_device(registry: Registry, vendor: Vendor) -> None:
+    """Add the vendor's device type, with a pool allocator at priority 0."""
+    registry.add_device(_CupyDevice(registry, vendor))
+    registry.set_allocator(vendor.device_type, PoolAllocator(), priority=0)
+
+
+class _CupyDevice(Device):
+    def __init__(self, registry: Registry, vendor: Vendor) -> None:
+        self.name = vendor.device_type
+        self._registry = registry
+        self._vendor = vendor
+        self._is_hip = vendor.device_type == HIP
+
+    @functools.cached_property
+    def _count(self) -> int:
+        return count_cards(self._vendor)
+
+    def probe(self) -> int:
+        return self._count
+
+    def locate(self, x: Any) -> int | None:
+        # Every device is asked about every value, and none of them is CuPy's until it is imported.
+        module = sys.modules.get("cupy")
+        if module is None or not isinstance(x, module.ndarray):
+            return None
+        return int(x.data.device_id) if module.cuda.runtime.is_hip == self._is_hip else None
+
+    def adopt(self, x: Any) -> Any:
+        kind, index = x.__dlpack_device__()
+        if kind not in (_DLPACK_ROCM if self._is_hip else _DLPACK_CUDA):
+            return None
+        try:
+            self.probe()
+        except DeviceUnavailableError as error:
+            raise DeviceUnavailableError(
+                f"This {type(x).__name__} is on {self.name}, which is unavailable: {error}"
+            ) from None
+        # CuPy names that card's current stream to the producer, which makes it wait for the data.
+        with cupy.cuda.Device(index):
+            return cupy.from_dlpack(x)
+
+    def view(
+        self, buffer: Buffer, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]
+    ) -> Any:
+        if dtype not in DTYPES:
+            raise ArgumentError(
+                f"CuPy has no arrays of {dtype}, so they cannot be kept on {buffer.device}. "
+                "Use the CPU, or give a Session fallback=True."
+            )
+        return cupy.ndarray(shape, dtype, _pointer(buffer, offset))
+
+    def copy(self, source: Any, target: Any) -> None:
+        if isinstance(target, np.ndarray):
+            source.get(out=target)
+            _raise_late_errors()
+        elif not isinstance(source, np.ndarray):
+            cupy.copyto(target, source)
+        elif source.nbytes <= _SMALL_COPY_BYTES:
+            # The driver has finished with pageable memory when it returns, so this need not wait.
+            target.set(source.copy())
+        else:
+            # The caller's memory may be pinned, and that is read only when the copy's turn comes.
+            target.set(source)
+            cupy.cuda.get_current_stream(target.data.device_id).synchronize()
+
+    @contextlib.contextmanager
+    def activate(self, index: int) -> Iterator[None]:
+        cuda = cupy.cuda
+        with cuda.Device(index), cuda.using_allocator(self._allocate):
+            yield
+
+    def synchronize(self, index: int) -> None:
+        cupy.cuda.Device(index).synchronize()
+        _raise_late_errors()
+
+    def contiguous(self, x: Any) -> Any:
+        return x if x.flags.c_contiguous else x.copy(order="C")
+
+    def may_overlap(self, a: Any, b: Any) -> bool:
+        # cupy.may_share_memory trusts the owners, and two imports of one tensor have different ones.
+        (a_start, a_end), (b_start, b_end) = _extent(a), _extent(b)
+        return max(a_start, b_start) < min(a_end, b_end)
+
+    def _allocate(self, nbytes: int) -> Any:
+        device = DeviceOption(self.name, cupy.cuda.runtime.getDevice())
+        return _pointer(Buffer(self._registry.get_allocator(self.name), nbytes, device), 0)
+
+
+def _pointer(buffer: Buffer, offset: int) -> Any:
+    cuda = cupy.cuda
+    memory = cuda.UnownedMemory(int(buffer.handle), buffer.nbytes, buffer, buffer.index)
+    return cuda.MemoryPointer(memory, offset)
+
+
+def _extent(x: Any) -> tuple[int, int]:
+    if x.size == 0:
+        return 0, 0
+    spans = [(size - 1) * stride for size, stride in zip(x.shape, x.strides, strict=True)]
+    start = x.data.ptr + sum(span for span in spans if span < 0)
+    return start, start + sum(map(abs, spans)) + x.itemsize
+
+
+def _raise_late_errors() -> None:
+    try:
+        opdock_array.raise_deferred_errors()
+    except IndexError as error:
+        raise _LateIndexError(str(error)) from None

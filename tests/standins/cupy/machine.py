@@ -1,0 +1,116 @@
+"""The machine that the stand-in plays: a build of CuPy, a driver, cards and their memory."""
+
+import ctypes
+import threading
+
+import attrs
+import numpy as np
+
+from standins.strict_namespace import JUNK
+
+GUARD, GUARD_BYTES = 0xA5, 256
+OUT_OF_MEMORY, NO_DRIVER, NO_DEVICE, BAD_DEVICE = 2, 35, 100, 101
+#: What the driver says of a card, by architecture.
+CARDS = {
+    "sm_80": {"major": 8, "minor": 0, "warpSize": 32, "multiProcessorCount": 108},
+    "sm_90": {"major": 9, "minor": 0, "warpSize": 32, "multiProcessorCount": 132},
+    "gfx90a": {"major": 9, "minor": 0, "warpSize": 64, "multiProcessorCount": 104},
+    "gfx942": {"major": 9, "minor": 4, "warpSize": 64, "multiProcessorCount": 304},
+    "gfx1100": {"major": 11, "minor": 0, "warpSize": 32, "multiProcessorCount": 48},
+}
+
+
+class CUDARuntimeError(RuntimeError):
+    def __init__(self, status):
+        super().__init__(f"the runtime returned status {status}")
+        self.status = status
+
+
+class _Thread(threading.local):
+    def __init__(self):
+        self.device = 0
+        self.streams = {}
+        self.allocator = None
+
+
+def bytes_at(address, size):
+    return np.frombuffer((ctypes.c_uint8 * size).from_address(address), np.uint8)
+
+
+@attrs.define(eq=False)
+class Machine:
+    """Work is done at once, in the calling thread, so `log` is the only trace of streams."""
+
+    architecture: str = "sm_90"
+    cards: int = 2
+    #: 0 where there is no driver.
+    driver_version: int = 13000
+    runtime_version: int = 13000
+    bytes_per_card: int = 4 << 30
+    #: Calls that order work or move memory, as (name, *details).
+    log: list = attrs.Factory(list)
+    #: Misuse that was seen where nothing can be raised, as in a finaliser.
+    faults: list = attrs.Factory(list)
+    thread: _Thread = attrs.Factory(_Thread)
+    #: By address: the card, the size, and the host memory with its guards.
+    blocks: dict = attrs.Factory(dict)
+    used: dict = attrs.Factory(dict)
+
+    @property
+    def is_hip(self):
+        return self.architecture.startswith("gfx")
+
+    def require(self, device=0):
+        if self.driver_version < self.runtime_version:
+            # ROCm does not tell a missing driver from a missing card.
+            raise CUDARuntimeError(NO_DEVICE if self.is_hip else NO_DRIVER)
+        if not 0 <= device < self.cards:
+            raise CUDARuntimeError(BAD_DEVICE if self.cards else NO_DEVICE)
+
+    def malloc(self, size):
+        device = self.thread.device
+        self.require(device)
+        if self.used.get(device, 0) + size > self.bytes_per_card:
+            raise CUDARuntimeError(OUT_OF_MEMORY)
+        memory = np.full(size + 3 * GUARD_BYTES, GUARD, np.uint8)
+        start = GUARD_BYTES + -memory.ctypes.data % GUARD_BYTES
+        memory = memory[start - GUARD_BYTES : start + size + GUARD_BYTES]
+        memory[GUARD_BYTES:-GUARD_BYTES] = JUNK
+        address = memory.ctypes.data + GUARD_BYTES
+        self.blocks[address] = device, size, memory
+        self.used[device] = self.used.get(device, 0) + size
+        self.log.append(("malloc", device, size))
+        return address
+
+    def free(self, address):
+        self._check_guards(address)
+        device, size, memory = self.blocks.pop(address)
+        memory.fill(JUNK)
+        self.used[device] -= size
+        self.log.append(("free", device, size))
+
+    def device_of(self, address, size=1):
+        """The card whose memory holds all of this range, or None."""
+        for start, (device, length, _) in list(self.blocks.items()):
+            if start <= address and address + size <= start + length:
+                return device
+        return None
+
+    def check(self):
+        for address in list(self.blocks):
+            self._check_guards(address)
+        assert not self.faults, self.faults
+
+    def _check_guards(self, address):
+        _, size, memory = self.blocks.get(address) or (None, None, None)
+        if memory is not None:
+            guards = memory[:GUARD_BYTES].tobytes() + memory[-GUARD_BYTES:].tobytes()
+            if guards.count(GUARD) != len(guards):
+                self.faults.append(f"something wrote outside a block of {size} bytes")
+
+
+_current = Machine()
+
+
+def current():
+    return _current
