@@ -17,9 +17,9 @@ class Context:
         self.wanted = wanted
         #: The engine of the running kernel.
         self.engine = ""
-        #: The arrays that `output` has handed out.
+        #: The new arrays that `output` has handed out.
         self.made: list[Any] = []
-        self._out = out
+        self._out = dict(enumerate(out))
 
     @property
     def device(self) -> DeviceOption:
@@ -33,10 +33,10 @@ class Context:
     def output(self, i: int, shape: Iterable[int], dtype: Any) -> Any:
         """Return contiguous memory for output `i`, which shares none with an input."""
         shape, dtype = tuple(shape), as_dtype(dtype)
-        out = self._out[i] if i < len(self._out) else None
+        out = self._out.pop(i, None)
         if out is None or tuple(out.shape) != shape or out.dtype != dtype:
             out = self.target.empty(shape, dtype)
-        self.made.append(out)
+            self.made.append(out)
         return out
 
     def scratch(self, nbytes: int) -> Any:

@@ -34,13 +34,9 @@ class Decision:
         engines = ",".join(target.engines)
         named = f" with engine {engines}" if engines != DEFAULT else ""
         lines = [f"{call} cannot run on {call.device}{named}", *verdicts]
-        serving = {kernel.engine for _, kernel in candidates(target, call.schema)}
-        for engine in target.engines:
-            if engine != DEFAULT and _real_engine(target, engine) not in serving:
-                lines.append(f"  {engine}: {_absence(target, engine, call.op)}")
         if named and decide(attrs.evolve(target, engines=None), call).kernel is not None:
             lines.append(f'Pass engine="{engines},{DEFAULT}", or leave engine out.')
-        elif verdicts:
+        elif candidates(target, call.schema):
             lines.append("Cast or reshape the inputs to suit a kernel, or use another device.")
         else:
             lines.append(
@@ -50,7 +46,7 @@ class Decision:
         return NoKernelError("\n".join(lines) + target.snapshot.plugin_failures())
 
     def verdicts(self) -> list[str]:
-        """Return a line for each kernel of the operator on this device."""
+        """Return a line for each kernel of the operator here, and each engine that has none."""
         versions = {plugin.name: plugin.version for plugin in self.target.snapshot.plugins}
         ranked = candidates(self.target, self.call.schema)
         width = max((len(kernel.engine) for _, kernel in ranked), default=0)
@@ -68,6 +64,10 @@ class Decision:
                 verdict = f"can run it, but {self.kernel.engine} is preferred"
             plugin = f"{kernel.plugin} {versions.get(kernel.plugin, '')}".strip()
             lines.append(f"  {kernel.engine:{width}} ({plugin}): {verdict}")
+        serving = {DEFAULT, *(kernel.engine for _, kernel in ranked)}
+        for engine in self.target.engines:
+            if _real_engine(self.target, engine) not in serving:
+                lines.append(f"  {engine}: {_absence(self.target, engine, self.call.op)}")
         return lines
 
 

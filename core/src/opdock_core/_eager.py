@@ -12,7 +12,6 @@ from opdock_core._arguments import as_array, as_inputs
 from opdock_core._attributes import attributes_key
 from opdock_core._context import Context
 from opdock_core._device import HOST, DeviceOption
-from opdock_core._dtypes import as_dtype
 from opdock_core._errors import ArgumentError, kernel_error
 from opdock_core._interception import Interceptor
 from opdock_core._operation import QUIET, KernelRun, Operation, place_inputs
@@ -52,12 +51,9 @@ def _unpickle(names: tuple[str, ...], *values: Any) -> Any:
     return _named_tuple(names)(*values)
 
 
-def read_request(
-    target: Target, schema: Schema, given: Sequence[Any], keywords: dict[str, Any]
-) -> Request:
-    """Check a call's inputs, attributes and `num_outputs`."""
+def _read_request(schema: Schema, inputs: list[Any], keywords: dict[str, Any]) -> Request:
+    """Check a call's attributes and `num_outputs`."""
     count = keywords.pop("num_outputs", None)
-    inputs = as_inputs(schema, _with_named_inputs(schema, given, keywords), target)
     if schema.name == "Split":
         count = _split_count(schema, inputs, keywords, count)
     if count is None:
@@ -100,9 +96,7 @@ def call_intercepted(
                 "Pass it to the call, or the Session, that runs it."
             )
     named = _with_named_inputs(schema, given, keywords)
-    request = read_request(
-        interceptor.target, schema, list(map(interceptor.adopt, named)), keywords
-    )
+    request = _read_request(schema, interceptor.convert(schema, named, keywords), keywords)
     return request.package(
         interceptor.call(schema, request.inputs, request.attributes, request.wanted)
     )
@@ -115,10 +109,11 @@ def prepare_call(
     option, engine = keywords.pop("device_option", None), keywords.pop("engine", None)
     out = keywords.pop("out", None)
     outs = [] if out is None else list(out) if isinstance(out, list | tuple) else [out]
-    if outs and keywords.get("num_outputs") is None:
-        keywords["num_outputs"] = len(outs) if len(outs) > 1 else None
+    if len(outs) > 1 and keywords.get("num_outputs") is None:
+        keywords["num_outputs"] = len(outs)
     host = Target(store.loaded(), HOST)
-    request = read_request(host, schema, given, keywords)
+    given = _with_named_inputs(schema, given, keywords)
+    request = _read_request(schema, as_inputs(schema, given, host), keywords)
     if any(isinstance(x, Placeholder) for x in request.inputs):
         raise ArgumentError(f"{schema.name} got a placeholder outside the body that it belongs to.")
     if option is None:
@@ -139,9 +134,8 @@ def _device_of(
 ) -> DeviceOption:
     """Python data and the inputs that stay on the host have no say."""
     found = {host.locate(x): "out" for x in outs}
-    for position, value in enumerate(request.inputs):
+    for position, (original, value) in enumerate(zip(given, request.inputs, strict=False)):
         formal = request.schema.input(position)
-        original = given[position] if position < len(given) else value
         is_data = np.isscalar(original) or isinstance(original, list | tuple | range)
         if isinstance(value, list):
             found.update({host.locate(item): formal.name for item in value})
@@ -165,16 +159,22 @@ def run_call(request: Request, operation: Operation, outs: list[Any]) -> Any:
     inputs = place_inputs(target, request.schema, request.inputs)
 
     def is_safe(out: Any) -> bool:
-        arrays = (x for x in inputs if x is not None and target.locate(x) == target.device)
-        return driver.contiguous(out) is out and not any(driver.may_overlap(out, x) for x in arrays)
+        with target.activated():
+            return not target.may_overlap(out, inputs) and driver.contiguous(out) is out
 
     ctx = Context(target, request.wanted, [out if is_safe(out) else None for out in outs])
-    results = operation(inputs, ctx)
+    results = list(operation(inputs, ctx))
+    # What `ctx.output` gave is known to be new, which on some devices cannot be seen.
+    new, loose = {id(x) for x in ctx.made}, []
+    for position, x in enumerate(results):
+        if id(x) in new:
+            new.remove(id(x))
+        elif not (outs and x is outs[position]):
+            loose.append(position)
     # A result that is a view of an input must be copied before any `out` is written.
-    others = list(inputs)
-    for position, x in enumerate(results := list(results)):
-        if not any(x is made for made in ctx.made) or any(x is y for y in results[:position]):
-            results[position] = target.detach(x, others)
+    taken = [*inputs, *outs, *(x for i, x in enumerate(results) if i not in loose)]
+    for position, x in zip(loose, target.detach([results[i] for i in loose], taken), strict=True):
+        results[position] = x
     return request.package(_write_outs(request, target, results, outs) if outs else results)
 
 
@@ -204,17 +204,21 @@ def _write_outs(request: Request, target: Target, results: list[Any], outs: list
     return outs
 
 
-def shortcut(request: Request, operation: Operation) -> Callable[..., Any] | None:
-    """Return the least that repeats this call of one or two NumPy arrays, if it is a plain one."""
+def shortcut(request: Request, operation: Operation, dtype: Any) -> Callable[..., Any] | None:
+    """Return the least that repeats this call of one or two NumPy arrays, which gave `dtype`."""
     run, target = operation.runner(request.inputs), operation.target
-    if not isinstance(run, KernelRun) or run.kernel.takes_context or run.kernel.contiguous:
+    if not isinstance(run, KernelRun) or run.kernel.takes_context or target.device != HOST:
         return None
-    allowed = run.types[0] or ()
-    if len(run.types) != 1 or len(allowed) != 1 or "sequence" in allowed:
+    if run.arity != len(request.inputs):
         return None
-    if run.call.schema.outputs[0].variadic or run.kernel.max_inputs != len(request.inputs):
-        return None
-    function, dtype, quiet, ndarray = run.function, as_dtype(*allowed), QUIET.copy, np.ndarray
+    quiet, ndarray = QUIET.copy, np.ndarray
+
+    def on_contiguous(*inputs: Any) -> Any:
+        return run.function(
+            *[x if x.flags.c_contiguous and x.flags.aligned else x.copy() for x in inputs]
+        )
+
+    function = on_contiguous if run.kernel.contiguous else run.function
 
     def repeat(*inputs: Any) -> Any:
         try:
@@ -226,7 +230,7 @@ def shortcut(request: Request, operation: Operation) -> Callable[..., Any] | Non
         )
         if is_new and y.dtype is dtype and y.flags.carray:
             return y
-        return target.detach(run.check(y)[0], list(inputs))
+        return target.detach(run.check(y), inputs)[0]
 
     return repeat
 

@@ -61,8 +61,8 @@ def _rebuild(builtin: type, message: str) -> KernelError:
 
 
 _KEPT_BUILTINS = (
-    *(IndexError, KeyError, ZeroDivisionError, OverflowError, ArithmeticError, MemoryError),
-    *(NotImplementedError, ImportError, ValueError, TypeError),
+    *(OutOfMemoryError, MemoryError, ZeroDivisionError, OverflowError, ArithmeticError),
+    *(IndexError, KeyError, NotImplementedError, ImportError, ValueError, TypeError),
 )
 
 

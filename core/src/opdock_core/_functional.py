@@ -8,17 +8,19 @@ import numpy as np
 
 from opdock_core import _eager
 from opdock_core._declaration import RESERVED
+from opdock_core._device import DeviceOption
 from opdock_core._errors import ArgumentError
 from opdock_core._interception import INTERCEPTOR
 from opdock_core._plugins import Store
 from opdock_core._schema import Schema
-from opdock_core._snapshot import Snapshot
 from opdock_core._standard import standard_names
 
 if TYPE_CHECKING:
     from opdock_core._operators import StandardOperators
 else:
     StandardOperators = object
+
+_SIMPLE = {bool, int, float, str, DeviceOption}
 
 
 class Operators(StandardOperators):
@@ -68,20 +70,23 @@ def _function(store: Store, schema: Schema, opset: int | None) -> Callable[..., 
             current = interceptor.target.snapshot.schema(name, opset)
             return _eager.call_intercepted(interceptor, current, inputs, keywords)
         key = None
-        if not keywords and 0 < len(inputs) < 3:
+        if 0 < len(inputs) < 3 and (not keywords or set(map(type, keywords.values())) <= _SIMPLE):
             a, b = inputs[0], inputs[-1]
             if type(a) is ndarray and type(b) is ndarray:
-                key = call, len(inputs), a.dtype, b.dtype, a.shape, b.shape
+                # As text, since 1, 1.0 and True are equal but do not mean the same.
+                spelled = repr(keywords) if keywords else ""
+                key = call, len(inputs), a.dtype, b.dtype, a.shape, b.shape, spelled
                 if repeat := store.state.cache.get(key):
                     return repeat(*inputs)
         request, operation, outs = _eager.prepare_call(
             store, store.loaded().schema(name, opset), inputs, keywords
         )
         result = _eager.run_call(request, operation, outs)
-        snapshot: Snapshot = operation.target.snapshot
+        snapshot = operation.target.snapshot
         if key is not None and key not in snapshot.cache:
-            unchanged = list(map(id, request.inputs)) == list(map(id, inputs))
-            snapshot.remember(key, _eager.shortcut(request, operation) if unchanged else None)
+            plain = type(result) is ndarray and [*map(id, request.inputs)] == [*map(id, inputs)]
+            repeat = _eager.shortcut(request, operation, result.dtype) if plain else None
+            snapshot.remember(key, repeat)
         return result
 
     call.__name__ = call.__qualname__ = name

@@ -7,7 +7,7 @@ from typing import Any
 
 import attrs
 
-from opdock_core._arguments import as_array
+from opdock_core._arguments import as_array, as_inputs
 from opdock_core._errors import KernelError, OpdockError, kernel_error
 from opdock_core._kernel import Body, Call
 from opdock_core._schema import Schema
@@ -26,8 +26,14 @@ class Interceptor(abc.ABC):
         self.target = target
 
     def adopt(self, value: Any) -> Any:
-        """Convert an argument that only this interceptor understands."""
+        """Convert a value that only this interceptor understands."""
         return value
+
+    def convert(
+        self, schema: Schema, given: Sequence[Any], keywords: Mapping[str, Any]
+    ) -> list[Any]:
+        """Turn the arguments of a call into placeholders and arrays."""
+        return as_inputs(schema, given, self.target)
 
     @abc.abstractmethod
     def call(

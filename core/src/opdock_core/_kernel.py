@@ -1,8 +1,10 @@
 """Kernels and bodies, and the description of a call that they are chosen for."""
 
+import contextlib
 import dis
 import functools
 import inspect
+import itertools
 import types
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -119,7 +121,7 @@ class Kernel(_Implementation):
     def _mismatches(self, schema: Schema, attributes: set[str]) -> Iterator[str]:
         inputs = {formal.name for formal in schema.inputs}
         variadic = bool(schema.inputs) and schema.inputs[-1].variadic
-        position = 0
+        position, bound = 0, getattr(self.function, "keywords", ())
         for name, python in self._signature.parameters.items():
             needed = python.default is python.empty
             if python.kind < python.VAR_POSITIONAL:
@@ -128,7 +130,7 @@ class Kernel(_Implementation):
                 position += 1
                 if needed and position > len(schema.inputs) and not variadic:
                     yield f"needs the input {name!r}, which the operator lacks."
-            elif python.kind is python.KEYWORD_ONLY and name != "ctx":
+            elif python.kind is python.KEYWORD_ONLY and name not in ("ctx", *bound):
                 if name not in (schema.attributes if needed else attributes):
                     yield f"takes {name!r}, which is no attribute.{did_you_mean(name, attributes)}"
         if self.max_inputs is not None:
@@ -154,17 +156,26 @@ class Body(_Implementation):
 
 
 def _mentions(function: Any, seen: set[Any]) -> Iterator[str]:
-    function = inspect.unwrap(getattr(function, "func", function))
+    while isinstance(function, functools.partial):
+        function = function.func
+    function = inspect.unwrap(function) if isinstance(function, types.FunctionType) else None
     if not isinstance(function, types.FunctionType) or function in seen:
         return
     seen.add(function)
+    if function.__module__ == "opdock.Functional":
+        yield function.__name__
+        return
+    scope = function.__globals__.copy()
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # The cell is still empty.
+            scope[name] = cell.cell_contents
     codes = [function.__code__]
     for code in codes:
         codes += [item for item in code.co_consts if isinstance(item, types.CodeType)]
-        for step in dis.get_instructions(code):
-            if step.opname in ("LOAD_ATTR", "LOAD_METHOD") or (
-                step.opname == "LOAD_CONST" and isinstance(step.argval, str) and "." in step.argval
-            ):
+        for step, following in itertools.pairwise(dis.get_instructions(code)):
+            is_text = step.opname == "LOAD_CONST" and isinstance(step.argval, str)
+            is_key = is_text and ("." in step.argval or following.opname.startswith("BINARY_"))
+            if is_key or step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
                 yield step.argval
-            elif step.opname == "LOAD_GLOBAL":
-                yield from _mentions(function.__globals__.get(step.argval), seen)
+            elif step.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):
+                yield from _mentions(scope.get(step.argval), seen)

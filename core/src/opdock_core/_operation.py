@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from opdock_core._context import Context
-from opdock_core._device import CPU
+from opdock_core._device import CPU, HOST
 from opdock_core._dispatch import Decision, decide
 from opdock_core._dtypes import dtype_name
 from opdock_core._errors import KernelError, NoKernelError, kernel_error
@@ -119,12 +119,12 @@ class KernelRun:
         self._target = target
         self._driver = target.driver
         self._node = node
-        self._arity = len(call.inputs[: kernel.max_inputs])
+        self.arity = len(call.inputs[: kernel.max_inputs])
         self._on_host = target.device.device_type == CPU
 
     def __call__(self, inputs: Sequence[Any], ctx: Context | None) -> Sequence[Any]:
-        if len(inputs) != self._arity:
-            inputs = [*inputs, *[None] * self._arity][: self._arity]
+        if len(inputs) != self.arity:
+            inputs = [*inputs, *[None] * self.arity][: self.arity]
         try:
             if self._on_host:
                 returned = self._invoke(inputs, ctx)
@@ -160,13 +160,11 @@ class KernelRun:
         for position, value in enumerate(results):
             if value is None:
                 continue
-            if isinstance(value, np.generic | np.ndarray):
-                value = results[position] = np.asarray(value)
-            name = self.call.schema.output(position).name
-            if (
-                not isinstance(value, list | dict)
-                and self._target.locate(value) != self.call.device
-            ):
+            place = self._target.locate(value)
+            if place is None and isinstance(value, np.generic | np.ndarray):
+                value, place = np.asarray(value), HOST
+            results[position], name = value, self.call.schema.output(position).name
+            if place != self.call.device and not isinstance(value, list | dict):
                 raise KernelError(
                     f"{self.culprit()} returned a {type(value).__name__} for {name!r}, "
                     f"not an array on {self.call.device}."

@@ -1,5 +1,6 @@
 """Find plugins and call their hooks, so that one's failure cannot hurt another."""
 
+import functools
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -78,45 +79,37 @@ class Store:
         if state.loaded is None:
             self._load_plugins()
         with self._lock:
+            # The state is swapped only at the end, so an interrupt or a fork sees no half of it.
+            state = self.state
             for name in device_types:
-                done = self.state.loaded or frozenset()
-                if name not in done and name in self.state.devices:
-                    for plugin, manager in self._managers:
-                        self._stage(plugin, manager.hook.opdock_register_kernels, device_type=name)
-                    self.state = attrs.evolve(self.state, loaded=done | {name})
-            return self.state
+                done = state.loaded or frozenset()
+                if name not in done and name in state.devices:
+                    state = self._stage(state, "opdock_register_kernels", device_type=name)
+                    state = attrs.evolve(state, loaded=done | {name})
+            self.state = state
+            return state
 
     def _load_plugins(self) -> None:
         # Imported outside the lock: a thread that is importing a plugin may be waiting for it.
         points = metadata.entry_points(group="opdock") if self._discover else ()
         found = sorted(map(self._import, points), key=lambda pair: pair[0].name)
+        # A distribution with several entry points has failed if any of them has.
+        infos = {info.name: info for info, _ in found}
+        infos |= {info.name: info for info, _ in found if info.error}
+        disabled = os.environ.get("OPDOCK_DISABLE_ENGINES", "").upper().replace(",", " ").split()
         with self._lock:
             if self.state.loaded is not None:
                 return
-            before = self.state
-            try:
-                self._register(found)
-            except BaseException:
-                self.state = before
-                raise
+            self._managers = [(info.name, manager) for info, manager in found]
+            state = self._drop_failed(attrs.evolve(self.state, plugins=tuple(infos.values())))
+            for hook in ("opdock_register_devices", "opdock_register_ops"):
+                state = self._drop_failed(self._stage(state, hook))
+            self.state = attrs.evolve(state, disabled=frozenset(disabled), loaded=frozenset())
 
-    def _register(self, found: list[tuple[PluginInfo, pluggy.PluginManager]]) -> None:
-        infos = {info.name: info for info, _ in sorted(found, key=lambda p: bool(p[0].error))}
-        self.state = attrs.evolve(self.state, plugins=tuple(infos[name] for name in sorted(infos)))
-        self._managers = [(info.name, manager) for info, manager in found]
-        self._drop_failed()
-        for hook in ("opdock_register_devices", "opdock_register_ops"):
-            for plugin, manager in self._managers:
-                self._stage(plugin, getattr(manager.hook, hook))
-            self._drop_failed()
-        disabled = os.environ.get("OPDOCK_DISABLE_ENGINES", "").upper().replace(",", " ").split()
-        self.state = attrs.evolve(self.state, disabled=frozenset(disabled), loaded=frozenset())
-
-    def _drop_failed(self) -> None:
-        failed = {plugin.name for plugin in self.state.plugins if plugin.error}
+    def _drop_failed(self, state: Snapshot) -> Snapshot:
+        failed = {plugin.name for plugin in state.plugins if plugin.error}
         self._managers = [pair for pair in self._managers if pair[0] not in failed]
-        for name in failed:
-            self.state = self.state.without(name)
+        return functools.reduce(Snapshot.without, failed, state)
 
     def _import(self, point: metadata.EntryPoint) -> tuple[PluginInfo, pluggy.PluginManager]:
         details = point.dist.metadata if point.dist else {"Name": point.name, "Version": ""}
@@ -139,20 +132,22 @@ class Store:
             info = attrs.evolve(info, error=f"{type(error).__name__}: {error}")
         return info, manager
 
-    def _stage(self, plugin: str, hook: pluggy.HookCaller, **arguments: str) -> None:
-        """Call a hook on a draft, and keep the draft only if the hook returns."""
-        try:
-            with self._running(plugin, self.state):
-                hook(registry=self._registry, **arguments)
-                self.state = self.current()
-        except _FAILURES as error:
-            where = f"{hook.name}({', '.join(map(repr, arguments.values()))})"
-            text = f"{type(error).__name__} in {where}: {error}"
-            plugins = tuple(
-                attrs.evolve(info, error=info.error or text) if info.name == plugin else info
-                for info in self.state.plugins
-            )
-            self.state = attrs.evolve(self.state, plugins=plugins)
+    def _stage(self, state: Snapshot, hook: str, **arguments: str) -> Snapshot:
+        """Call each plugin's hook on a draft, and keep the draft only if the hook returns."""
+        for plugin, manager in self._managers:
+            try:
+                with self._running(plugin, state):
+                    getattr(manager.hook, hook)(registry=self._registry, **arguments)
+                    state = self.current()
+            except _FAILURES as error:
+                where = f"{hook}({', '.join(map(repr, arguments.values()))})"
+                text = f"{type(error).__name__} in {where}: {error}"
+                plugins = tuple(
+                    attrs.evolve(info, error=info.error or text) if info.name == plugin else info
+                    for info in state.plugins
+                )
+                state = attrs.evolve(state, plugins=plugins)
+        return state
 
     @contextmanager
     def _running(self, plugin: str, draft: Snapshot | None) -> Iterator[None]:

@@ -1,10 +1,11 @@
 """A device in a snapshot, with the caller's choice of engines: where calls run and arrays live."""
 
+import contextlib
 import math
 import operator
 import os
-from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 import attrs
@@ -17,8 +18,8 @@ from opdock_core._memory import Buffer
 from opdock_core._snapshot import Snapshot
 
 DEFAULT = "DEFAULT"
-_NO_CONTEXT = nullcontext()
-_FILL_WITH_JUNK = os.environ.get("OPDOCK_FILL_JUNK", "0") != "0"
+_NO_CONTEXT = contextlib.nullcontext()
+_FILL_WITH_JUNK = os.environ.get("OPDOCK_FILL_JUNK", "") not in ("", "0")
 
 
 def engine_names(engine: str | Iterable[str] | None) -> tuple[str, ...]:
@@ -72,8 +73,10 @@ class Target:
         if type(value) is np.ndarray:
             return HOST
         for name, entry in self.snapshot.devices.items():
-            if name != CPU and (index := entry.device.locate(value)) is not None:
-                return DeviceOption(name, index)
+            # A device that trips on another's array must not keep its owner from claiming it.
+            with contextlib.suppress(Exception):
+                if name != CPU and (index := entry.device.locate(value)) is not None:
+                    return DeviceOption(name, index)
         return None
 
     def place(self, value: Any, *, host: bool = False) -> Any:
@@ -85,12 +88,20 @@ class Target:
         if source is None or source == goal:
             return value
         if source != HOST:
-            owner = Target(self.snapshot, source)
-            fetched = np.empty(value.shape, value.dtype)
-            with owner.activated():
-                owner.driver.copy(owner.driver.contiguous(value), fetched)
-            value = fetched
+            value = Target(self.snapshot, source)._fetch(value)
         return value if goal == HOST else self.duplicate(np.asarray(value, order="C"))
+
+    def _fetch(self, value: Any) -> Any:
+        has_cpu = CPU in self.snapshot.devices
+        empty: Any = Target(self.snapshot, HOST).empty if has_cpu else np.empty
+        fetched, driver, index = empty(value.shape, value.dtype), self.driver, self.device.device_id
+        with self.activated():
+            # The copy may overtake the queue, or join it, so wait on both sides of it.
+            source = driver.contiguous(value)
+            driver.synchronize(index)
+            driver.copy(source, fetched)
+            driver.synchronize(index)
+        return fetched
 
     def duplicate(self, value: Any) -> Any:
         """Copy an array that is on this device, or on the host, into new memory on this device."""
@@ -99,33 +110,54 @@ class Target:
             self.driver.copy(value, copy)
         return copy
 
-    def detach(self, value: Any, others: list[Any]) -> Any:
-        """Return a result that is safe to hand out: writable, and sharing memory with no other.
+    def detach(self, results: Iterable[Any], others: Iterable[Any]) -> list[Any]:
+        """Return results that are safe to hand out: writable, and each with memory of its own.
 
-        `others` are the arrays, or lists of them, that it might be a view of. It is added to them.
+        `others` are the arrays, or lists of them, that a result might be a view of.
         """
-        if isinstance(value, list):
-            return [self.detach(item, others) for item in value]
-        if value is None or isinstance(value, dict):
-            return value and dict(value)
-        arrays = [x for other in others for x in (other if isinstance(other, list) else [other])]
-        if type(value) is np.ndarray:
-            flags = value.flags
-            shared = any(type(x) is np.ndarray and np.may_share_memory(value, x) for x in arrays)
-            if (
-                shared
-                or not (flags.writeable and flags.c_contiguous)
-                or any(value is x for x in arrays)
-            ):
-                value = value.copy()
-        else:
-            driver = self.driver
-            neighbours = (x for x in arrays if x is not None and self.locate(x) == self.device)
-            if any(value is x or driver.may_overlap(value, x) for x in neighbours):
+        arrays = list(arrays_in(others))
+        owners = {id(_owner(x)) for x in arrays if type(x) is np.ndarray}
+        neighbours = [x for x in arrays if type(x) is not np.ndarray]
+
+        def detached(value: Any) -> Any:
+            if isinstance(value, list):
+                return list(map(detached, value))
+            if value is None or isinstance(value, dict):
+                return None if value is None else dict(value)
+            arrays.append(value)  # An id is unique only while its object lives.
+            if type(value) is np.ndarray:
+                owner = _owner(value)
+                is_ours = owner.flags.owndata if isinstance(owner, np.ndarray) else False
+                is_new = (is_ours or isinstance(owner, Buffer)) and id(owner) not in owners
+                owners.add(id(owner))
+                return value if is_new and value.flags.carray else value.copy()
+            if self.may_overlap(value, neighbours):
                 with self.activated():
-                    value = self.duplicate(driver.contiguous(value))
-        others.append(value)
-        return value
+                    return self.duplicate(self.driver.contiguous(value))
+            neighbours.append(value)
+            return value
+
+        return list(map(detached, results))
+
+    def may_overlap(self, value: Any, others: Iterable[Any]) -> bool:
+        """Whether an array on this device may share memory with any of the others."""
+        here = (x for x in arrays_in(others) if self.locate(x) == self.device)
+        return any(value is x or self.driver.may_overlap(value, x) for x in here)
+
+
+def arrays_in(values: Iterable[Any]) -> Iterator[Any]:
+    for value in values:
+        if isinstance(value, list):
+            yield from arrays_in(value)
+        elif value is not None and not isinstance(value, dict):
+            yield value
+
+
+def _owner(array: Any) -> Any:
+    """Comparing owners takes one pass, where comparing addresses takes one for each result."""
+    while (base := getattr(array, "base", None)) is not None:
+        array = base
+    return array
 
 
 def _sizes(shape: int | Iterable[int]) -> tuple[int, ...]:

@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from opdock_core import Call, DeviceOption, Schema, Spec
+from opdock_core import Call, DeviceOption, Schema, Spec, dtype_code
 from opdock_core.planning import Body, Interceptor, Placeholder, Target, decide
 from opdock_graph._errors import UnknownError
 from opdock_graph._facts import Fact
@@ -49,21 +49,27 @@ class Traced(Placeholder):
 class Builder(Interceptor):
     """Names values and holds their facts. It records each `Functional` call as a node."""
 
-    def __init__(self, target: Target, taken: Iterable[str] = ()) -> None:
+    def __init__(self, target: Target) -> None:
         super().__init__(target)
         self.facts: dict[str, Fact] = {}
         #: For each symbol, the value and the axis whose size it is.
         self.sources: MutableMapping[Symbol, tuple[str, int]] = {}
         self.nodes: list[Node] = []
         self.reasoner = Reasoner()
-        self._taken = set(taken)
+        self._taken: set[str] = set()
         self._numbers = itertools.count()
         #: The operators whose bodies are being run.
         self.expanding: frozenset[Schema] = frozenset()
 
     def new_name(self, stem: str) -> str:
-        names = (f"{stem}_{number}" for number in self._numbers)
-        return next(name for name in names if name not in self._taken and name not in self.facts)
+        return self.claim(f"{stem}_{next(self._numbers)}")
+
+    def claim(self, name: str) -> str:
+        """Reserve a name for a value that is not defined yet, or if it is taken, one like it."""
+        if name in self._taken or name in self.facts:
+            return self.new_name(name)
+        self._taken.add(name)
+        return name
 
     def define(self, name: str, fact: Fact) -> str:
         """Record a value. Each size that other values do not fix becomes a symbol of its own."""
@@ -110,12 +116,33 @@ class Builder(Interceptor):
         return self.define(self.new_name("constant"), Fact.of(constant))
 
     def adopt(self, value: Any) -> Any:
-        items = value if isinstance(value, list | tuple) else [value]
-        if not any(isinstance(item, GuardedSize) for item in items):
+        if not _has_sizes(value):
             return value
-        sizes = [GuardedSize.inside(item, self.reasoner) for item in items]
-        content = np.array(sizes if items is value else sizes[0], object)
-        return Traced(self, self.add_sizes(content))
+        if not all(isinstance(item, GuardedSize | int | np.integer) for item in _items(value)):
+            raise UnknownError(f"{value!r} mixes sizes that are not fixed with other data.")
+        sizes = np.array([GuardedSize.inside(n, self.reasoner) for n in _items(value)], object)
+        shape = () if isinstance(value, GuardedSize) else -1
+        return Traced(self, self.add_sizes(sizes.reshape(shape)))
+
+    def convert(
+        self, schema: Schema, given: Sequence[Any], keywords: Mapping[str, Any]
+    ) -> list[Any]:
+        """A size that is not fixed takes the dtype that a Python integer would in its place."""
+        for name, value in keywords.items():
+            if _has_sizes(value):
+                raise UnknownError(f"{schema.name}: {name}= needs sizes that are fixed.")
+        ones = [
+            (1 if isinstance(x, GuardedSize) else [1] * len(x)) if _has_sizes(x) else x
+            for x in given
+        ]
+        inputs = super().convert(schema, ones, keywords)
+        for position, value in enumerate(given):
+            if _has_sizes(value):
+                name, dtype = self.adopt(value).name, inputs[position].dtype
+                if dtype != np.int64:
+                    name = self.add_call("Cast", [name], to=dtype_code(dtype))
+                inputs[position] = Traced(self, name)
+        return inputs
 
     def add_sizes(self, content: Any) -> str:
         """Define an int64 value whose elements are symbolic sizes."""
@@ -200,6 +227,14 @@ class Builder(Interceptor):
         elements = None if fact.symbolic is None else spelled(fact.symbolic.flat)
         container = {"sequence": "seq(tensor(undefined))", "map": "map"}.get(fact.kind)
         return Value(name, fact.dtype, shape, container, elements)
+
+
+def _items(value: Any) -> Sequence[Any]:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _has_sizes(value: Any) -> bool:
+    return any(isinstance(item, GuardedSize) for item in _items(value))
 
 
 def padded(names: Sequence[str], call: Call) -> list[str]:

@@ -15,11 +15,14 @@ from opdock_core import (
     OpdockError,
     RegistrationError,
     Registry,
+    Spec,
     as_dtype,
 )
 from opdock_core.planning import Target, attributes_key, kernel_error, run_quietly
 from opdock_graph._builder import Builder
+from opdock_graph._facts import Fact
 from opdock_graph._graph import Graph, Node, Value
+from opdock_graph._runners import mismatch
 
 Compiled: TypeAlias = Callable[..., Any]
 _MOST_VARIANTS = 64
@@ -69,14 +72,20 @@ def add_compiler(
     """Register `compile(region, options)` for the nodes of `ops` that it wins.
 
     It returns a callable that takes the region's inputs, contiguous and in order, and returns its
-    outputs in order. In a graph, `accepts` sees None for each size that is not fixed. With
-    `static_shapes`, a region is compiled anew for each set of shapes, and all its sizes are fixed.
+    outputs in order, in memory that no later call reuses. In a graph, `accepts` sees None for each
+    size that is not fixed. With `static_shapes`, a region is compiled anew for each set of shapes.
     """
     if isinstance(ops, str):
         raise RegistrationError(f"ops must be a list of operators, such as [{ops!r}].")
     compiler = Compiler(compile, engine.upper(), static_shapes)
+
+    def takes(call: Call) -> str | None:
+        if any(spec and spec.kind != "tensor" for spec in call.inputs):
+            return "takes only tensors"
+        return None if accepts is None else accepts(call)
+
     for op in dict.fromkeys(ops):
-        add = registry.kernel(op, device_type, engine=engine, priority=priority, accepts=accepts)
+        add = registry.kernel(op, device_type, engine=engine, priority=priority, accepts=takes)
         add(OneNodeKernel(compiler, op))
 
 
@@ -97,8 +106,7 @@ class Compiler:
         @functools.lru_cache(_MOST_VARIANTS)
         def variant(*shapes: tuple[int, ...]) -> Compiled:
             inputs = [attrs.evolve(v, shape=s) for v, s in zip(region.inputs, shapes, strict=True)]
-            outputs = [attrs.evolve(value, shape=None) for value in region.outputs]
-            return self.compile(attrs.evolve(region, inputs=inputs, outputs=outputs), options)
+            return self.compile(_typed(attrs.evolve(region, inputs=inputs), target), options)
 
         return lambda *inputs: variant(*(tuple(x.shape) for x in inputs))(*inputs)
 
@@ -118,15 +126,16 @@ class OneNodeKernel:
             for i, x in enumerate(inputs)
             if x is not None
         ]
-        # Targets with the default options are made anew for each call, but mean the same.
-        who = target if target.threads or target.engine_options else target.device
+        # Targets are made anew for each call or session. Options need not be hashable.
+        who = target if ctx.options else (target.device, target.threads)
         key: Hashable = self, who, tuple(values), attributes_key(attributes), ctx.wanted
         compiled = target.snapshot.cache.get(key)
         if compiled is None:
             names = [f"input_{i}" if x is not None else "" for i, x in enumerate(inputs)]
             outputs = [f"output_{i}" if flag else "" for i, flag in enumerate(ctx.wanted)]
             node = Node(self._op, names, outputs, attributes)
-            region = Graph([node], values, _typed(node, values, target), name=self._op)
+            wanted = map(Value, filter(None, outputs))
+            region = _typed(Graph([node], values, wanted, name=self._op), target)
             compiled = target.snapshot.remember(key, self.compiler.build(region, target))
         results = _listed(compiled(*(x for x in inputs if x is not None)))
         if len(results) != sum(ctx.wanted):
@@ -134,15 +143,21 @@ class OneNodeKernel:
         return tuple(results.pop(0) if flag else None for flag in ctx.wanted)
 
 
-def _typed(node: Node, inputs: list[Value], target: Target) -> list[Value]:
+def _typed(region: Graph, target: Target) -> Graph:
+    """Infer a region's outputs from its inputs."""
     builder = Builder(target)
-    for value in inputs:
+    for value in region.inputs:
         builder.define_input(value)
-    builder.add(node)
-    return [builder.value(name) for name in node.outputs if name]
+    for name, array in region.constants.items():
+        builder.define(name, Fact.of(array))
+    for node in region.nodes:
+        builder.add(node)
+    return attrs.evolve(region, outputs=[builder.value(value.name) for value in region.outputs])
 
 
 def _listed(returned: Any) -> list[Any]:
+    if returned is None:
+        return []
     return list(returned) if isinstance(returned, list | tuple) else [returned]
 
 
@@ -152,7 +167,11 @@ def region_runner(
     """Compile a region, and hold what comes of it to the contract of a kernel."""
     ops = ", ".join(list(dict.fromkeys(node.op for node in region.nodes))[:8])
     culprit = f"The {compiler.engine} region ({ops}) from {plugin}"
-    driver, expected = target.driver, region.outputs
+    driver, names = target.driver, [value.name for value in region.outputs]
+    expected = [
+        Spec(v.dtype, v.shape and tuple(n if isinstance(n, int) else None for n in v.shape))
+        for v in region.outputs
+    ]
 
     def guarded(function: Callable[..., Any], *arguments: Any) -> Any:
         try:
@@ -180,12 +199,12 @@ def region_runner(
         ]
         if len(results) != len(expected):
             raise KernelError(f"{culprit} returned {len(results)} outputs for {len(expected)}.")
-        for result, value in zip(results, expected, strict=True):
-            found = getattr(result, "dtype", type(result).__name__)
-            if value.dtype is not None and found != value.dtype:
-                raise KernelError(
-                    f"{culprit} returned {found} for {value.name!r}, not {value.dtype}."
-                )
+        for result in results:
+            if target.locate(result) != target.device and not isinstance(result, list):
+                found = type(result).__name__
+                raise KernelError(f"{culprit} returned a {found}, not an array on {target.device}.")
+        if problem := mismatch(results, names, expected):
+            raise KernelError(f"{culprit} {problem}")
         return results
 
     return run

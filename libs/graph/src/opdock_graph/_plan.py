@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import attrs
+import numpy as np
 
 from opdock_core import CPU, DeviceOption
 from opdock_core.planning import Target
@@ -33,9 +34,12 @@ class Plan:
         inputs: Sequence[str],
         outputs: Sequence[str],
         facts: Mapping[str, Fact],
+        is_model: bool,
     ) -> None:
         self.target = target
         self.tasks = tasks
+        # The plans of bodies are cached, so their constants would count as in use for ever.
+        self._owns_host_weights = is_model and CPU in target.snapshot.devices
         #: What is known of each output, less its content.
         self.output_facts = [
             Fact(f.dtype, f.shape, f.kind) for f in map(facts.__getitem__, outputs)
@@ -74,9 +78,12 @@ class Plan:
         return len(self._initial) - 1
 
     def _weight(self, array: Any, place: DeviceOption | None) -> Any:
-        if place is None or array.dtype.hasobject or place.device_type == CPU:
-            return array
-        return attrs.evolve(self.target, device=place).place(array)
+        if place is None or array.dtype.hasobject:
+            return _read_only(array.view())
+        target = attrs.evolve(self.target, device=place)
+        if place.device_type != CPU:
+            return target.place(array)
+        return _read_only(target.duplicate(array) if self._owns_host_weights else array.view())
 
     def _copy(self, source: int, place: DeviceOption) -> int:
         move, index = attrs.evolve(self.target, device=place).place, self._new_slot()
@@ -106,7 +113,7 @@ class Plan:
 
         Those on the host are read-only, and so are their views.
         """
-        own = [x for x in self._initial if x is not None and not hasattr(x, "__array_interface__")]
+        own = [x for x in self._initial if x is not None and type(x) is not np.ndarray]
         return own + [x for task in self.tasks for plan in task.inner for x in plan.weights()]
 
     def steps(self) -> list[Step]:
@@ -116,3 +123,8 @@ class Plan:
             found += [task.step] if task.step else []
             found += [step for plan in task.inner for step in plan.steps()]
         return found
+
+
+def _read_only(array: Any) -> Any:
+    array.flags.writeable = False
+    return array

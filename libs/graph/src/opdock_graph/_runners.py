@@ -1,54 +1,72 @@
 """The functions behind the tasks that no compiler takes."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any
 
-import attrs
 import numpy as np
 
-from opdock_core import CPU, Call, DeviceOption, NoKernelError, Schema
-from opdock_core.planning import Operation, Target
+from opdock_core import CPU, Call, DeviceOption, KernelError, NoKernelError, Schema, Spec
+from opdock_core.planning import Operation, Target, spec_of
 from opdock_graph._facts import Fact
 from opdock_graph._graph import Node
 from opdock_graph._sizes import Symbol, evaluator, symbols_in
-from opdock_graph._tasks import Task
+from opdock_graph._tasks import Step, Task
 
 _HOST = DeviceOption(CPU)
 
 
 def dispatching(
-    task: Task, call: Call, targets: Sequence[Target], expanding: Set[Schema]
+    task: Task,
+    call: Call,
+    expected: Sequence[Spec],
+    targets: Sequence[Target],
+    expanding: Set[Schema],
 ) -> Callable[[list[Any]], Sequence[Any]]:
     """Run a node on the first of `targets` that accepts its shapes, and report the engine."""
-    schema, label = call.schema, task.node.label
+    schema, label, names = call.schema, task.node.label, task.node.outputs
     main, *spare = (
         Operation(target, schema, call.attributes, call.wanted, node=label, expanding=expanding)
         for target in targets
     )
     last = None
 
-    def run(inputs: list[Any]) -> Sequence[Any]:
+    def run_on(operation: Operation, inputs: list[Any]) -> Sequence[Any]:
         nonlocal last
-        operation = main
-        try:
-            runner = main.runner(inputs)
-        except NoKernelError:
-            if not spare:
-                raise
-            operation, inputs = spare[0], [main.target.place(x, host=True) for x in inputs]
-            runner = operation.runner(inputs)
-        if runner is not last and task.step is not None:
-            last, kernel = runner, getattr(runner, "kernel", None)
-            winner: dict[str, Any] = {
-                "engine": kernel and kernel.engine,
-                "plugin": kernel and kernel.plugin,
-            }
-            task.step = attrs.evolve(task.step, device=operation.target.device, **winner)
+        runner = operation.runner(inputs)
         results = runner(inputs, None)
-        return results if operation is main else [main.target.place(x) for x in results]
+        if runner is not last:
+            kernel = getattr(runner, "kernel", None)
+            engine, plugin = (kernel.engine, kernel.plugin) if kernel else (None, None)
+            if problem := mismatch(results, names, expected):
+                culprit = f"the {engine} kernel from {plugin}" if kernel else "its body"
+                raise KernelError(f"{call} in node {label!r}: {culprit} {problem}")
+            task.step = task.step and Step(task.step.ops, operation.target.device, engine, plugin)
+            last = runner
+        return results
 
-    return run
+    def run_or_fall_back(inputs: list[Any]) -> Sequence[Any]:
+        try:
+            return run_on(main, inputs)
+        except NoKernelError:
+            return list(map(main.target.place, run_on(spare[0], spare[0].target.place(inputs))))
+
+    return run_or_fall_back if spare else functools.partial(run_on, main)
+
+
+def mismatch(results: Sequence[Any], names: Sequence[str], expected: Sequence[Spec]) -> str | None:
+    """Say how results differ from what was inferred, which later steps were planned on."""
+    for result, name, spec in zip(results, names, expected, strict=True):
+        if result is None or spec.kind != "tensor" or isinstance(result, list | dict):
+            continue
+        fits = spec.dtype is None or result.dtype == spec.dtype
+        if spec.shape is not None and result.shape != spec.shape:
+            pairs = zip(result.shape, spec.shape, strict=False)
+            fits &= len(result.shape) == spec.ndim and all(n in (None, m) for m, n in pairs)
+        if not fits:
+            return f"returned {spec_of(result)} for {name!r}, which must be {spec}."
+    return None
 
 
 def measure(node: Node, attributes: Mapping[str, Any]) -> Task:

@@ -12,6 +12,7 @@ from opdock_core.planning import Target, did_you_mean
 from opdock_graph._feeds import read_feeds
 from opdock_graph._graph import Value
 from opdock_graph._lowering import Policy
+from opdock_graph._passes.sort import check_closed, sort_nodes
 from opdock_graph._planner import plan_graph
 from opdock_graph._reading import load
 from opdock_graph._tasks import Step
@@ -53,6 +54,8 @@ class Session:
         target.snapshot.device(target.device)
         self._target = attrs.evolve(target, engine_options=_by_engine(engine_options or {}, target))
         graph = load(model)
+        if graph is model:  # One that was made by hand has not been through the reader's checks.
+            check_closed(graph := sort_nodes(graph))
         self._inputs, self._outputs = graph.inputs, graph.outputs
         self._positions = {value.name: index for index, value in enumerate(graph.outputs)}
         self._plan = plan_graph(graph, self._target, Policy(fallback=fallback))
@@ -72,8 +75,8 @@ class Session:
         chosen = self._choose(output_names)
         inputs = read_feeds(self._inputs, input_feed, self._target)
         results = self._plan(inputs)
-        target, others = self._target, [*inputs, *self._weights]
-        return [target.detach(target.place(results[i], host=not on_device), others) for i in chosen]
+        placed = [self._target.place(results[i], host=not on_device) for i in chosen]
+        return self._target.detach(placed, [*inputs, *self._weights])
 
     def _choose(self, names: Sequence[str] | None) -> Sequence[int]:
         if isinstance(names, str | Mapping):

@@ -32,7 +32,7 @@ def trace(function: Callable[..., Any], /, **inputs: Any) -> Graph:
         inspect.signature(function).bind(**inputs)
     except TypeError as error:
         raise ArgumentError(f"trace needs a keyword for each parameter: {error}.") from None
-    recorder = _Recorder(registry.target(CPU), inputs)
+    recorder = _Recorder(registry.target(CPU))
     for value in declared:
         recorder.define_input(value)
     returned = recorder.run(function, **{name: Traced(recorder, name) for name in inputs})

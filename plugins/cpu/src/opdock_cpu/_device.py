@@ -10,12 +10,13 @@ from opdock_core import CPU, Buffer, Device
 class _Bytes:
     """Shows a buffer to NumPy, which keeps this object, and so the buffer, as the array's base."""
 
-    __slots__ = ("__array_interface__", "_buffer")
+    __slots__ = ("__array_interface__", "base")
 
     def __init__(self, buffer: Buffer) -> None:
-        self._buffer = buffer
+        # Core follows `.base` to tell which arrays share memory.
+        self.base = buffer
         self.__array_interface__ = {
-            "data": (buffer.handle, False),
+            "data": (int(buffer.handle), False),
             "shape": (buffer.nbytes,),
             "typestr": "|u1",
             "version": 3,
