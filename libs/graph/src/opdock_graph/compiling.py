@@ -5,6 +5,7 @@ reductions and products into few loops, shares an arena among what they store, a
 symbolic. Sizes are integers, or support `+`, `-`, `*`, `//` and `%`.
 """
 
+from opdock_graph._disk_cache import cached_binary
 from opdock_graph._fusion.loops import Access, Address, Formula, Lookup, Loop, Product, Term
 from opdock_graph._fusion.ops import OPS, PRODUCT_OPS, declines
 from opdock_graph._fusion.region import FusedRegion
@@ -23,6 +24,7 @@ __all__ = [
     "Loop",
     "Product",
     "Term",
+    "cached_binary",
     "declines",
     "maximum",
     "minimum",

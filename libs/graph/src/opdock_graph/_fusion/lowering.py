@@ -35,6 +35,8 @@ def lower(region: Graph, facts: Mapping[str, Fact], schedule: Schedule) -> None:
         for name, result in zip(
             node.outputs, results if isinstance(results, list) else [results], strict=False
         ):
+            if name and result.dtype != facts[name].dtype:
+                result = schedule.rounded(result, facts[name].dtype)
             if name in places:
                 schedule.store(result, places[name])
                 result = places[name]

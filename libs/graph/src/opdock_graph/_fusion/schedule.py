@@ -109,6 +109,10 @@ class Schedule:
         expr = function(*(x.expr for x in ready))
         return Tensor(expr, shape, dtype, *((lead.axis, lead.extent) if lead else ()))
 
+    def rounded(self, tensor: Tensor, dtype: Any) -> Tensor:
+        """Round to a narrower float even if it is never stored, so that fusing changes nothing."""
+        return self.combine(lambda x: Expr(f"to_{dtype.name}", (x,)), tensor, dtype=dtype)
+
     def reduce(self, op: str, tensor: Tensor, axis: int) -> Tensor:
         """Reduce one axis, and keep it with the size 1."""
         tensor = self.latest(tensor)

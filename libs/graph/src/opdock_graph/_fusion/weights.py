@@ -39,8 +39,8 @@ class Weights:
             for name, array in constants.items()
         }
         for name, array in constants.items():
-            is_number = array.size == 1 and array.dtype == FLOAT
-            number = Tensor(constant(array.item()), array.shape) if is_number else None
+            is_number = array.size == 1 and array.dtype.name in ("float32", "float16", "bfloat16")
+            number = Tensor(constant(array.item()), array.shape, array.dtype) if is_number else None
             self._tensors[name] = number or self._adopt(array)
 
     def _adopt(self, array: Any) -> Tensor:

@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 import llvmlite
 import llvmlite.binding as llvm
 
-from opdock_cpu._jit import disk_cache
 from opdock_cpu._jit.codegen.ir import ENTRY
 from opdock_cpu._jit.machine import Machine, native_lanes
+from opdock_graph.compiling import cached_binary
 
 _Object = TypeVar("_Object")
 _LOCK = threading.RLock()
@@ -59,12 +59,12 @@ def load(machine: Machine, generate: Callable[..., str], *parameters: Hashable) 
 
 
 def _object_code(machine: Machine, name: str, source: str) -> bytes:
-    code = disk_cache.read(name)
-    if code is None:
+    def build() -> bytes:
         target = target_machine(machine)
-        code = target.emit_object(optimised(target, source.replace(ENTRY, f"@{name}")))
-        disk_cache.write(name, code)
-    return code
+        code: bytes = target.emit_object(optimised(target, source.replace(ENTRY, f"@{name}")))
+        return code
+
+    return cached_binary(name, build)
 
 
 def _link(name: str, code: bytes) -> int:

@@ -2,8 +2,9 @@
 
 import importlib
 import pkgutil
+from collections.abc import Sequence
 
-from opdock_core import Call
+from opdock_core import Call, dtype_code
 from opdock_graph._fusion.ops.table import LOWERINGS
 
 for _family in pkgutil.iter_modules(__path__, f"{__name__}."):
@@ -14,10 +15,18 @@ PRODUCT_OPS = frozenset(["Conv", "ConvTranspose", "Gemm", "MatMul"])
 OPS = frozenset(LOWERINGS) - PRODUCT_OPS
 
 
-def declines(call: Call) -> str | None:
-    """Say why a call of one of `OPS` or `PRODUCT_OPS` cannot be fused, as `accepts` does."""
+def declines(call: Call, *, floats: Sequence[str] = ("float32",)) -> str | None:
+    """Say why a call of one of `OPS` or `PRODUCT_OPS` cannot be fused, as `accepts` does.
+
+    For `OPS`, `floats` may add "float16" and "bfloat16". Terms are float32 all the same: a load
+    widens, and a term "to_float16" or "to_bfloat16" rounds the result of each such node.
+    """
     entry = LOWERINGS[call.op]
+    floats = floats if call.op in OPS else ("float32",)
+    dtypes = [name for kind in entry.dtypes for name in (floats if kind == "float32" else [kind])]
     specs = (x for i, x in enumerate(call.inputs) if x and not call.schema.input(i).host)
-    if any(spec.type_name not in entry.dtypes for spec in specs):
-        return f"takes {' or '.join(entry.dtypes)}"
+    if any(spec.type_name not in dtypes for spec in specs):
+        return f"takes {' or '.join(dtypes)}"
+    if call.op == "Cast" and call.attributes["to"] not in map(dtype_code, floats):
+        return f"casts only to {' or '.join(floats)}"
     return entry.check(call) if entry.check else None

@@ -5,13 +5,12 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from opdock_core import Call, dtype_code
+from opdock_core import Call
 from opdock_graph._fusion.ops.table import Site, lowers
 from opdock_graph._fusion.tensors import BOOL, FLOAT, Expr, Tensor, call, constant
 
 Formula = Callable[..., Expr]
+_LARGEST = {"float32": (2 - 2**-23) * 2**127, "float16": 65504.0, "bfloat16": (2 - 2**-7) * 2**127}
 
 
 def _named(function: str) -> Formula:
@@ -113,7 +112,7 @@ lowers("Gelu", check=_known_approximation, fuses=True)(functools.partial(_apply,
 
 
 def _chooses_floats(call: Call) -> str | None:
-    return None if call.inputs[1] and call.inputs[1].dtype == FLOAT else "chooses among float32"
+    return None if call.inputs[1] and call.inputs[1].dtype != BOOL else "chooses among floats"
 
 
 lowers("Where", dtypes=["bool", "float32"], check=_chooses_floats, fuses=True)(
@@ -123,7 +122,7 @@ lowers("Where", dtypes=["bool", "float32"], check=_chooses_floats, fuses=True)(
 
 @lowers("Clip", fuses=True)
 def _clip(site: Site, x: Tensor, low: Tensor | None, high: Tensor | None) -> Tensor:
-    largest = float(np.finfo(FLOAT).max)
+    largest = _LARGEST[x.dtype.name]
     for function, bound, default in (("maximum", low, -largest), ("minimum", high, largest)):
         limit = Tensor(constant(default), ()) if bound is None else site.schedule.reshape(bound, ())
         x = site.schedule.combine(_named(function), x, limit)
@@ -146,15 +145,6 @@ def _pow(site: Site, x: Tensor, exponent: Tensor) -> Tensor:
     return site.schedule.combine(formula, x, exponent)
 
 
-def _to_float(call: Call) -> str | None:
-    return None if call.attributes["to"] == dtype_code(FLOAT) else "casts only to float32"
-
-
-@lowers(
-    "Cast",
-    dtypes=["bool", "float32", "int32", "int64", "uint8"],
-    check=_to_float,
-    fuses=True,
-)
+@lowers("Cast", dtypes=["bool", "float32", "int32", "int64", "uint8"], fuses=True)
 def _cast(site: Site, x: Tensor) -> Tensor:
     return x if x.dtype == FLOAT else site.schedule.combine(_named("to_float"), x)

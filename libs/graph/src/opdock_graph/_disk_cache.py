@@ -5,9 +5,22 @@ import hashlib
 import os
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 _DIGEST_BYTES = 32
+
+
+def cached_binary(key: str, build: Callable[[], bytes]) -> bytes:
+    """Return what `build` gave for this key in any process, or else call it and keep the result.
+
+    The key must hold all that the result depends on, such as the source and the compiler's version.
+    """
+    name = hashlib.sha256(key.encode()).hexdigest()[:40]
+    if (code := _read(name)) is None:
+        code = build()
+        _write(name, code)
+    return code
 
 
 def _folder() -> Path | None:
@@ -30,7 +43,7 @@ def _digest(key: str, code: bytes) -> bytes:
     return hashlib.sha256(key.encode() + code).digest()
 
 
-def read(key: str) -> bytes | None:
+def _read(key: str) -> bytes | None:
     if (folder := _folder()) is None:
         return None
     try:
@@ -41,7 +54,7 @@ def read(key: str) -> bytes | None:
     return code if data[:_DIGEST_BYTES] == _digest(key, code) else None
 
 
-def write(key: str, code: bytes) -> None:
+def _write(key: str, code: bytes) -> None:
     if (folder := _folder()) is None:
         return
     with contextlib.suppress(OSError):
