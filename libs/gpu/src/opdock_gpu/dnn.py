@@ -1,9 +1,21 @@
-"""The operators that run on a vendor's DNN library."""
+"""The operators that run on a vendor's DNN library.
 
-from typing import Any
+A plugin describes its library in a `Library`, with a function for each type of problem that turns
+one into a `Plan`, and passes that to `register`.
+"""
 
-from opdock_core import Registry
+from opdock_gpu._dnn.library import Api, Library, Plan
+from opdock_gpu._dnn.problems import Activation, BatchNorm, Convolution, Pooling, Softmax
+from opdock_gpu._dnn.registration import register
 
-
-def register(registry: Registry, device_type: str, library: Any) -> None:
-    """Offer the library's operators on `device_type`."""
+__all__ = [
+    "Activation",
+    "Api",
+    "BatchNorm",
+    "Convolution",
+    "Library",
+    "Plan",
+    "Pooling",
+    "Softmax",
+    "register",
+]

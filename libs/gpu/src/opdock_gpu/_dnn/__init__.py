@@ -1,0 +1,1 @@
+"""The DNN operators, written once for every vendor's library."""

@@ -1,0 +1,90 @@
+"""Conv."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+
+from opdock_core import ArgumentError, Context
+from opdock_gpu._cupy import cupy
+from opdock_gpu._dnn.operator import Attributes, Operator, UnsupportedError, check_sizes
+from opdock_gpu._dnn.problems import Convolution, Shape
+from opdock_gpu._dnn.windows import spatial_axes, unlifted
+
+
+class ConvolutionOperator(Operator[Convolution]):
+    problem_type = Convolution
+    ops = ("Conv",)
+    priority = 60
+
+    def describe(self, inputs: Sequence[Any], attributes: Attributes) -> Convolution:
+        x, w, bias = (*inputs, None)[:3]
+        group, kernel_shape = attributes["group"], attributes["kernel_shape"]
+        if len(w.shape) != len(x.shape) or (kernel_shape and tuple(kernel_shape) != w.shape[2:]):
+            raise UnsupportedError("needs a W that agrees with the rank of X and with kernel_shape")
+        axes = spatial_axes(x.shape, w.shape[2:], attributes)
+        maps, depth = w.shape[:2]
+        if group < 1 or maps % group or depth * group != x.shape[1] or depth == 0:
+            raise UnsupportedError("needs channels, split evenly into the groups that W has")
+        if bias is not None and bias.shape != (maps,):
+            raise UnsupportedError("needs one bias for each output channel")
+        problem = Convolution(
+            x.dtype.name,
+            (*x.shape[:2], *(axis.size for axis in axes)),
+            (maps, depth, *(axis.taps for axis in axes)),
+            (x.shape[0], maps, *(axis.steps for axis in axes)),
+            group,
+            before=tuple(axis.before for axis in axes),
+            # Even padding needs no copy, and suits more of a library's kernels.
+            after=tuple(axis.before if axis.pads_evenly else axis.after for axis in axes),
+            strides=tuple(axis.stride for axis in axes),
+            dilations=tuple(axis.dilation for axis in axes),
+        )
+        check_sizes(problem.w, problem.y, _evened(problem).x)
+        return problem
+
+    def output_shape(self, problem: Convolution, input_shape: Shape) -> Shape:
+        return unlifted(problem.y, len(input_shape))
+
+    def compute(self, ctx: Context, problem: Convolution, inputs: Sequence[Any], y: Any) -> None:
+        x, w, bias = (*inputs, None)[:3]
+        if problem.before != problem.after and not self.runtime.library.pads_unevenly:
+            x, problem = _padded(x, problem)
+        problem = attrs.evolve(
+            problem,
+            alignment=math.gcd(problem.alignment, x.data.ptr, w.data.ptr, y.data.ptr),
+            tf32=_allows_tf32(ctx) and problem.dtype == "float32",
+        )
+        self.runtime.run(ctx, problem, [x, w, y])
+        if bias is not None:
+            # MIOpen adds no bias in bfloat16, and cuDNN's call for it is deprecated.
+            y += bias.reshape(-1, *[1] * (y.ndim - 2))
+
+
+def _allows_tf32(ctx: Context) -> bool:
+    allowed = ctx.options.get("tf32", False)
+    if ctx.options.keys() - {"tf32"} or not isinstance(allowed, bool):
+        raise ArgumentError(
+            f"the engine's options are {dict(ctx.options)}. It takes only tf32, True or False."
+        )
+    return allowed
+
+
+def _evened(problem: Convolution) -> Convolution:
+    """Count as input whatever padding one end of an axis has more of than the other."""
+    if problem.before == problem.after:
+        return problem
+    shared = tuple(map(min, problem.before, problem.after))
+    ends = zip(problem.x[2:], problem.before, problem.after, strict=True)
+    sizes = [size + abs(before - after) for size, before, after in ends]
+    return attrs.evolve(problem, x=(*problem.x[:2], *sizes), before=shared, after=shared)
+
+
+def _padded(x: Any, problem: Convolution) -> tuple[Any, Convolution]:
+    even = _evened(problem)
+    spans = zip(problem.x[2:], problem.before, even.before, strict=True)
+    inside = [slice(before - shared, before - shared + size) for size, before, shared in spans]
+    padded = cupy.zeros(even.x, dtype=x.dtype)
+    padded[(..., *inside)] = x.reshape(problem.x)
+    return padded, even

@@ -1,0 +1,100 @@
+"""The live side of a library: a handle and a bounded cache of plans for each device."""
+
+import collections
+import contextlib
+import functools
+import threading
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from opdock_core import Context
+from opdock_gpu._cupy import cupy
+from opdock_gpu._dnn.library import Api, Library, Plan
+from opdock_gpu._dnn.problems import Problem
+
+#: For each device. A large network has a few hundred distinct problems.
+MOST_PLANS = 1024
+
+
+class _Handle:
+    """Neither library lets two threads use a handle at once, so callers hold `lock`."""
+
+    def __init__(self, library: Library, api: Api) -> None:
+        self.lock = threading.Lock()
+        self._library, self._api = library, api
+        self._stream: int | None = None
+        self._plans: collections.OrderedDict[Problem, tuple[Plan, contextlib.ExitStack]]
+        self._plans = collections.OrderedDict()
+        self._owner = contextlib.ExitStack()
+        self._pointer = api.create("", self._owner)
+
+    def use_stream(self, stream: int) -> None:
+        if stream != self._stream:
+            self._api.call("SetStream", self._pointer, stream)
+            self._stream = stream
+
+    def plan(self, problem: Problem) -> Plan:
+        if (known := self._plans.get(problem)) is not None:
+            self._plans.move_to_end(problem)
+            return known[0]
+        self._keep(MOST_PLANS - 1)
+        with contextlib.ExitStack() as owner:
+            plan = self._library.planners[type(problem)](self._api, self._pointer, problem, owner)
+            self._plans[problem] = plan, owner.pop_all()
+        return plan
+
+    def close(self) -> None:
+        with self._owner:
+            self._keep(0)
+
+    def _keep(self, count: int) -> None:
+        while len(self._plans) > count:
+            _, (_, owner) = self._plans.popitem(last=False)
+            owner.close()
+
+
+def _close(handles: dict[int, _Handle]) -> None:
+    for handle in handles.values():
+        handle.close()
+
+
+class Runtime:
+    """One library in one registry. What it has made is freed when the registry is."""
+
+    def __init__(self, library: Library) -> None:
+        self.library = library
+        self._lock = threading.Lock()
+        self._handles: dict[int, _Handle] = {}
+        # At exit the driver may be gone already, and it frees everything itself.
+        weakref.finalize(self, _close, self._handles).atexit = False
+
+    @functools.cached_property
+    def _api(self) -> Api | str:
+        try:
+            return self.library.load()
+        except OSError as error:
+            return str(error)
+
+    def missing(self) -> str | None:
+        """Say why the library cannot be used. The first call loads it."""
+        return self._api if isinstance(self._api, str) else None
+
+    def run(self, ctx: Context, problem: Problem, tensors: Sequence[Any]) -> None:
+        """Queue a problem on the caller's current stream."""
+        handle = self._handle(ctx.device.device_id)
+        with handle.lock:
+            handle.use_stream(cupy.cuda.get_current_stream().ptr)
+            plan = handle.plan(problem)
+            workspace = ctx.scratch(plan.workspace) if plan.workspace else None
+            addresses = [None if x is None else x.data.ptr for x in (*tensors, workspace)]
+            plan.run(*addresses)
+
+    def _handle(self, index: int) -> _Handle:
+        with self._lock:
+            if index not in self._handles:
+                if isinstance(self._api, str):
+                    raise OSError(self._api)
+                # A handle belongs to the device that is current, which core has seen to.
+                self._handles[index] = _Handle(self.library, self._api)
+            return self._handles[index]

@@ -1,3 +1,0 @@
-"""The binding of the DNN library."""
-
-LIBRARY = None
