@@ -27,14 +27,16 @@ class Decision:
     #: The body only rewrites an old form of the operator.
     adapts: bool = False
 
-    def error(self) -> NoKernelError:
+    def error(self, of_body: NoKernelError | None = None) -> NoKernelError:
         """Return the error for a call that nothing asked for can run."""
         target, call = self.target, self.call
-        verdicts = self.verdicts()
-        engines = ",".join(target.engines)
+        engines, failures = ",".join(target.engines), target.snapshot.plugin_failures()
         named = f" with engine {engines}" if engines != DEFAULT else ""
-        lines = [f"{call} cannot run on {call.device}{named}", *verdicts]
-        if named and decide(attrs.evolve(target, engines=None), call).kernel is not None:
+        lines = [f"{call} cannot run on {call.device}{named}", *self.verdicts()]
+        if of_body is not None:
+            *causes, _remedy = str(of_body).removesuffix(failures).splitlines()
+            lines += ["  Its body cannot run either:", *(f"    {line}" for line in causes)]
+        if DEFAULT not in target.engines:
             lines.append(f'Pass engine="{engines},{DEFAULT}", or leave engine out.')
         elif candidates(target, call.schema):
             lines.append("Cast or reshape the inputs to suit a kernel, or use another device.")
@@ -43,7 +45,7 @@ class Decision:
                 f"Install a plugin that has {call.op} for {call.device.device_type}, "
                 "register a kernel with registry.kernel, or use another device."
             )
-        return NoKernelError("\n".join(lines) + target.snapshot.plugin_failures())
+        return NoKernelError("\n".join(lines) + failures)
 
     def verdicts(self) -> list[str]:
         """Return a line for each kernel of the operator here, and each engine that has none."""

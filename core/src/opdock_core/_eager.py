@@ -120,7 +120,8 @@ def prepare_call(
         device = _device_of(host, request, given, outs)
     else:
         device = DeviceOption.parse(option)
-    target = Target(store.loaded(device.device_type), device, engine)
+    # A body folds its constants with the host's kernels, on whichever device it runs.
+    target = Target(store.loaded(device.device_type, HOST.device_type), device, engine)
     target.snapshot.device_type(device.device_type)
     key = schema, device, target.engines, attributes_key(request.attributes), request.wanted
     operation = target.snapshot.cache.get(key) or target.snapshot.remember(
@@ -204,21 +205,34 @@ def _write_outs(request: Request, target: Target, results: list[Any], outs: list
     return outs
 
 
-def shortcut(request: Request, operation: Operation, dtype: Any) -> Callable[..., Any] | None:
-    """Return the least that repeats this call of one or two NumPy arrays, which gave `dtype`."""
-    run, target = operation.runner(request.inputs), operation.target
-    if not isinstance(run, KernelRun) or run.kernel.takes_context or target.device != HOST:
+def shortcut(
+    request: Request, operation: Operation, given: Sequence[Any], result: Any
+) -> Callable[..., Any] | None:
+    """Return the least that repeats a call of a NumPy array, and perhaps another or a number."""
+    quiet, ndarray, target = QUIET.copy, np.ndarray, operation.target
+    if target.device != HOST or type(result) is not ndarray:
         return None
-    if run.arity != len(request.inputs):
+    run, last = operation.runner(request.inputs), request.inputs[-1]
+    if not isinstance(run, KernelRun) or run.kernel.takes_context:
         return None
-    quiet, ndarray = QUIET.copy, np.ndarray
+    if not run.arity == len(request.inputs) == len(given):
+        return None
+    # Any number fits a float, where an integer dtype needs a check of each value.
+    is_number = type(given[-1]) is not ndarray and last.dtype.kind == "f"
+    if request.inputs[0] is not given[0] or not (last is given[-1] or is_number):
+        return None
 
     def on_contiguous(*inputs: Any) -> Any:
         return run.function(
             *[x if x.flags.c_contiguous and x.flags.aligned else x.copy() for x in inputs]
         )
 
-    function = on_contiguous if run.kernel.contiguous else run.function
+    def on_number(x: Any, number: float) -> Any:
+        return on_arrays(x, np.array(number, number_dtype))
+
+    on_arrays = on_contiguous if run.kernel.contiguous else run.function
+    function = on_number if is_number else on_arrays
+    dtype, number_dtype = result.dtype, last.dtype
 
     def repeat(*inputs: Any) -> Any:
         try:

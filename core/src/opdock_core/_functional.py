@@ -1,7 +1,7 @@
 """`Functional`: every operator as a function."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -69,13 +69,16 @@ def _function(store: Store, schema: Schema, opset: int | None) -> Callable[..., 
         if (interceptor := intercepted()) is not None:
             current = interceptor.target.snapshot.schema(name, opset)
             return _eager.call_intercepted(interceptor, current, inputs, keywords)
-        key = None
+        key: Hashable = None
         if 0 < len(inputs) < 3 and (not keywords or set(map(type, keywords.values())) <= _SIMPLE):
             a, b = inputs[0], inputs[-1]
-            if type(a) is ndarray and type(b) is ndarray:
+            if type(a) is ndarray:
                 # As text, since 1, 1.0 and True are equal but do not mean the same.
                 spelled = repr(keywords) if keywords else ""
-                key = call, len(inputs), a.dtype, b.dtype, a.shape, b.shape, spelled
+                if type(b) is ndarray:
+                    key = call, len(inputs), spelled, a.dtype, a.shape, b.dtype, b.shape
+                elif type(b) is float or (type(b) is int and abs(b) < 1 << 53):
+                    key = call, type(b), spelled, a.dtype, a.shape
                 if repeat := store.state.cache.get(key):
                     return repeat(*inputs)
         request, operation, outs = _eager.prepare_call(
@@ -84,9 +87,7 @@ def _function(store: Store, schema: Schema, opset: int | None) -> Callable[..., 
         result = _eager.run_call(request, operation, outs)
         snapshot = operation.target.snapshot
         if key is not None and key not in snapshot.cache:
-            plain = type(result) is ndarray and [*map(id, request.inputs)] == [*map(id, inputs)]
-            repeat = _eager.shortcut(request, operation, result.dtype) if plain else None
-            snapshot.remember(key, repeat)
+            snapshot.remember(key, _eager.shortcut(request, operation, inputs, result))
         return result
 
     call.__name__ = call.__qualname__ = name

@@ -83,7 +83,9 @@ class Operation:
             return KernelRun(self.target, decision.kernel, decision.call, self._node)
         if decision.body is None:
             raise decision.error()
-        planner = None if decision.adapts else self.target.snapshot.setting("body runner")
+        # Planning an adapter pays only on a device, where it keeps shapes on the host.
+        is_trivial = decision.adapts and self.target.device == HOST
+        planner = None if is_trivial else self.target.snapshot.setting("body runner")
         expanding = {*self._expanding, decision.call.schema}
         call, body = decision.call, decision.body
         padding = [None] * len(call.inputs)
@@ -96,10 +98,7 @@ class Operation:
             try:
                 return plan()([*inputs, *padding[len(inputs) :]])
             except NoKernelError as error:
-                if decision.adapts:
-                    raise
-                lines = [f"{call} has no kernel that serves, and its body cannot run."]
-                raise NoKernelError("\n".join([*lines, *decision.verdicts(), str(error)])) from None
+                raise error if decision.adapts else decision.error(error) from None
 
         return run
 

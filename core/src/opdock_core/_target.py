@@ -120,8 +120,6 @@ class Target:
         neighbours = [x for x in arrays if type(x) is not np.ndarray]
 
         def detached(value: Any) -> Any:
-            if isinstance(value, list):
-                return list(map(detached, value))
             if value is None or isinstance(value, dict):
                 return None if value is None else dict(value)
             arrays.append(value)  # An id is unique only while its object lives.
@@ -137,7 +135,7 @@ class Target:
             neighbours.append(value)
             return value
 
-        return list(map(detached, results))
+        return [list(map(detached, x)) if isinstance(x, list) else detached(x) for x in results]
 
     def may_overlap(self, value: Any, others: Iterable[Any]) -> bool:
         """Whether an array on this device may share memory with any of the others."""

@@ -253,7 +253,7 @@ class Lowering(Builder):
         if elsewhere is not None and elsewhere.body is not None and results is None:
             self._add_task(node, elsewhere, facts, compiled=False)
             return self.define_outputs(node, facts)
-        reasons = [line.strip() for line in decision.verdicts()]
+        reasons = [" ".join(line.split()) for line in decision.verdicts()]
         reasons += [f"its body needs {', '.join(lacking)}"] if lacking else []
         return self.add_missing(node, facts, "; ".join(reasons) or "no kernel")
 

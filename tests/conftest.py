@@ -1,0 +1,53 @@
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+import opdock
+from standins import zeta as zeta_device
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache_folder(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OPDOCK_CACHE_DIR", str(tmp_path_factory.mktemp("opdock-cache")))
+        yield
+
+
+@pytest.fixture
+def registry(monkeypatch):
+    """The global registry, which forgets afterwards what the test has registered."""
+    opdock.registry.list_plugins()
+    store = opdock.registry._store
+    monkeypatch.setattr(store, "state", store.state)
+    return opdock.registry
+
+
+@pytest.fixture
+def zeta(registry):
+    """The hardware of a second device, which is in the global registry for this test."""
+    return zeta_device.install(registry)
+
+
+@pytest.fixture
+def run_python(tmp_path):
+    """Run a program in a new interpreter that has `tmp_path` on its path, and return its output."""
+
+    def run(program, **environment):
+        done = subprocess.run(
+            [sys.executable, "-c", textwrap.dedent(program)],
+            env=os.environ | {"PYTHONPATH": str(tmp_path)} | environment,
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+        assert (done.returncode, done.stderr) == (0, ""), done.stderr
+        return done.stdout
+
+    return run

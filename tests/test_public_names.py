@@ -1,0 +1,60 @@
+import importlib.util
+from pathlib import Path
+
+import opdock
+import opdock_core
+import opdock_graph
+
+CORE = {
+    *("CPU", "CUDA", "HIP", "OPDOCK_API", "Functional", "registry", "hookimpl"),
+    *("Allocator", "Buffer", "Call", "Context", "Device", "DeviceOption", "Kernel"),
+    *("Registry", "Schema", "Spec", "as_dtype", "dtype_code", "dtype_from_code"),
+    *("empty", "memory_stats", "synchronize", "to_device", "to_numpy"),
+    *("AmbiguousKernelError", "ArgumentError", "DeviceUnavailableError", "KernelError"),
+    *("NoKernelError", "OpdockError", "OutOfMemoryError", "RegistrationError"),
+    "UnknownOperatorError",
+}
+GRAPH = {
+    *("CompileOptions", "Graph", "ModelError", "Node", "Session", "Value"),
+    *("add_compiler", "load", "trace"),
+}
+
+
+def test_the_public_names_are_these():
+    assert set(opdock_core.__all__) == CORE
+    assert set(opdock_graph.__all__) == GRAPH
+    assert set(opdock.__all__) == CORE | GRAPH | {"backend"}
+
+
+def test_the_front_door_offers_the_same_objects():
+    for module in (opdock_core, opdock_graph):
+        assert all(getattr(opdock, name) is getattr(module, name) for name in module.__all__)
+
+
+def test_the_registry_has_these_methods():
+    assert {name for name in dir(opdock.registry) if not name.startswith("_")} == {
+        *("op", "declare", "body", "kernel", "add_device", "set_body_runner"),
+        *("set_allocator", "get_allocator", "wrap_allocator", "alias_engine", "prefer_engine"),
+        *("list_ops", "list_devices", "list_plugins", "schema", "kernels", "explain"),
+        *("functional", "target"),
+    }
+
+
+def test_every_error_is_ours_and_a_fitting_built_in():
+    for name in (name for name in CORE | GRAPH if name.endswith("Error") and name != "OpdockError"):
+        error = getattr(opdock, name)
+        assert issubclass(error, opdock.OpdockError)
+        assert any(base.__module__ == "builtins" for base in error.__bases__)
+
+
+def test_the_generated_table_and_stub_are_not_stale():
+    path = Path(__file__).parent.parent / "scripts/generate_schemas.py"
+    spec = importlib.util.spec_from_file_location("generate_schemas", path)
+    script = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(script)
+    stale = [
+        file.name
+        for file, text in ((script.TABLE, script.table_text()), (script.STUB, script.stub_text()))
+        if file.read_text() != text
+    ]
+    assert not stale, "Run scripts/generate_schemas.py"
