@@ -1,23 +1,37 @@
 """Offer the whole table on one device type."""
 
+import contextlib
 import functools
 import importlib
 import pkgutil
+from collections.abc import Callable, Collection, Iterator, Set
+from typing import Any
 
 import numpy as np
 
 from opdock_array import _ops
-from opdock_array._table import ENTRIES, Namespace
-from opdock_core import Registry
+from opdock_array._table import ENTRIES, Entry, Namespace
+from opdock_core import ArgumentError, Call, Registry, as_dtype, dtype_from_code
+
+#: The attributes with which ONNX's operators name the dtype of a result.
+_DTYPE_CODES = ("dtype", "output_datatype", "output_dtype", "output_type", "to")
 
 
 def register_kernels(
-    registry: Registry, device_type: str, namespace: Namespace, *, engine: str, priority: int = 0
+    registry: Registry,
+    device_type: str,
+    namespace: Namespace,
+    *,
+    engine: str,
+    priority: int = 0,
+    dtypes: Collection[Any] | None = None,
 ) -> None:
     """Register every operator of this library as `engine`, computed with `namespace`.
 
     No attribute of `namespace` is read until a kernel runs, so it may import its library lazily.
+    If it has arrays of only some `dtypes`, calls that read or make any other are declined.
     """
+    held = None if dtypes is None else frozenset(map(as_dtype, dtypes))
     for family in pkgutil.iter_modules(_ops.__path__, f"{_ops.__name__}."):
         importlib.import_module(family.name)
     for entry in ENTRIES:
@@ -28,7 +42,32 @@ def register_kernels(
                 engine=engine,
                 priority=priority,
                 dtypes=entry.dtypes,
-                accepts=entry.accepts,
+                accepts=entry.accepts if held is None else _within(held, entry),
                 opsets=entry.opsets,
                 contiguous=False,
             )(functools.partial(entry.function, namespace))
+
+
+def _within(held: Set[np.dtype[Any]], entry: Entry) -> Callable[[Call], str | None]:
+    def accepts(call: Call) -> str | None:
+        for dtype in _dtypes_on_device(call):
+            if dtype not in held:
+                return f"has no arrays of {'strings' if dtype.hasobject else dtype.name}"
+        return entry.accepts(call) if entry.accepts else None
+
+    return accepts
+
+
+def _dtypes_on_device(call: Call) -> Iterator[np.dtype[Any]]:
+    for position, spec in enumerate(call.inputs):
+        if spec is not None and spec.dtype is not None and not call.schema.input(position).host:
+            yield spec.dtype
+    for name, value in call.attributes.items():
+        if name in _DTYPE_CODES and value:
+            # The kernel reports a code that names no dtype.
+            with contextlib.suppress(ArgumentError):
+                yield dtype_from_code(value)
+        elif name in ("value", "sparse_value") and isinstance(value, np.ndarray):
+            yield as_dtype(value.dtype)
+        elif name in ("value_string", "value_strings") and value is not None:
+            yield as_dtype("string")

@@ -55,13 +55,13 @@ class _CupyDevice(Device):
 
     def locate(self, x: Any) -> int | None:
         # Every device is asked about every value, and none of them is CuPy's until it is imported.
-        module = sys.modules.get("cupy")
-        if module is None or not isinstance(x, module.ndarray):
+        module: Any = sys.modules.get("cupy")
+        if not isinstance(x, getattr(module, "ndarray", ())):
             return None
         return int(x.data.device_id) if module.cuda.runtime.is_hip == self._is_hip else None
 
     def adopt(self, x: Any) -> Any:
-        kind, index = x.__dlpack_device__()
+        kind, _ = x.__dlpack_device__()
         if kind not in (_DLPACK_ROCM if self._is_hip else _DLPACK_CUDA):
             return None
         try:
@@ -71,8 +71,7 @@ class _CupyDevice(Device):
                 f"This {type(x).__name__} is on {self.name}, which is unavailable: {error}"
             ) from None
         # CuPy names that card's current stream to the producer, which makes it wait for the data.
-        with cupy.cuda.Device(index):
-            return cupy.from_dlpack(x)
+        return cupy.from_dlpack(x)
 
     def view(
         self, buffer: Buffer, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]
@@ -105,14 +104,15 @@ class _CupyDevice(Device):
             yield
 
     def synchronize(self, index: int) -> None:
-        cupy.cuda.Device(index).synchronize()
-        _raise_late_errors()
+        with self.activate(index):
+            cupy.cuda.runtime.deviceSynchronize()
+            _raise_late_errors()
 
     def contiguous(self, x: Any) -> Any:
         return x if x.flags.c_contiguous else x.copy(order="C")
 
     def may_overlap(self, a: Any, b: Any) -> bool:
-        # cupy.may_share_memory trusts the owners, and two imports of one tensor have different ones.
+        # cupy.may_share_memory says no where the owners differ, as with two slices from DLPack.
         (a_start, a_end), (b_start, b_end) = _extent(a), _extent(b)
         return max(a_start, b_start) < min(a_end, b_end)
 

@@ -1,5 +1,6 @@
 """A pool of device memory, since the driver's own calls are slow and wait for the whole card."""
 
+import sys
 import threading
 from collections.abc import Hashable
 from typing import Any
@@ -41,11 +42,12 @@ class PoolAllocator(Allocator):
         # that holds it.
         self._live: dict[tuple[int, int], _Block] = {}
         self._free: dict[tuple[int, Hashable, int], list[_Block]] = {}
+        # `free` runs in finalisers, where nothing can be imported and globals may be gone.
         self._cuda: Any = None
+        self._is_exiting = sys.is_finalizing
 
     def allocate(self, nbytes: int, index: int) -> int:
         if self._cuda is None:
-            # `free` may run as the interpreter shuts down, when nothing can be imported.
             self._cuda = cupy.cuda
         size, (stream, queue) = _size_class(nbytes), self._current(index)
         try:
@@ -59,6 +61,8 @@ class PoolAllocator(Allocator):
         return block.address
 
     def free(self, handle: int, index: int) -> None:
+        if self._is_exiting():
+            return
         block = self._live.pop((index, handle))
         self._free.setdefault((index, self._current(index)[1], block.size), []).append(block)
 

@@ -11,7 +11,7 @@ VENDOR = opdock_gpu.Vendor(
     cupy_remedy='Run `pip install "cupy-cuda13x[ctk]"`, or cupy-cuda12x for a CUDA 12 driver.',
     driver_remedy="Install NVIDIA's driver, until `nvidia-smi` shows a CUDA version as new as "
     "CuPy's. A container also needs `--gpus all`.",
-    card_remedy="Check that `nvidia-smi` lists one, and that CUDA_VISIBLE_DEVICES does not hide it.",
+    card_remedy="Check that `nvidia-smi` lists one, and that CUDA_VISIBLE_DEVICES allows it.",
 )
 
 

@@ -12,7 +12,7 @@ VENDOR = opdock_gpu.Vendor(
     driver_remedy="Install ROCm 7 with the amdgpu driver, until `rocminfo` works. A container also "
     "needs `--device /dev/kfd --device /dev/dri`.",
     card_remedy="Check that `rocminfo` lists one, that you are in the group `render`, and that "
-    "HIP_VISIBLE_DEVICES does not hide it.",
+    "HIP_VISIBLE_DEVICES allows it.",
     # The second is WSL's.
     driver_files=("/dev/kfd", "/dev/dxg"),
 )
@@ -27,9 +27,9 @@ def opdock_register_devices(registry: Registry) -> None:
 def opdock_register_kernels(registry: Registry, device_type: str) -> None:
     if device_type == HIP:
         # Every program loads this module, so it imports these only once the device is wanted.
+        from opdock_gpu import dnn, kernels
         from opdock_rocm._miopen import LIBRARY
         from opdock_rocm._toolchain import TOOLCHAIN
-        from opdock_gpu import dnn, kernels
 
         opdock_gpu.register_array_kernels(registry, HIP)
         kernels.register(registry, HIP, TOOLCHAIN)
