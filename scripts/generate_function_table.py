@@ -49,8 +49,8 @@ def table_text(cases: Iterable[Any]) -> str:
         for schema in defs.get_all_schemas()
         if schema.has_function or schema.has_context_dependent_function
     }
-    # Control flow runs on every device, and FlexAttention has a body of ours.
-    with_bodies -= {*RUNNERS, FLEX_ATTENTION}
+    # Control flow runs on every device, and the other two have bodies of ours.
+    with_bodies -= {*RUNNERS, "Bernoulli", FLEX_ATTENTION}
     uses = defaultdict(set)
     for case in cases:
         if case.model is None or len(case.model.graph.node) != 1:

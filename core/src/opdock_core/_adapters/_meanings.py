@@ -56,7 +56,9 @@ def _gemm(a: Any, b: Any, c: Any, *, broadcast: int = 0, **attributes: Any) -> A
         raise ArgumentError(
             f"Before opset 29, Gemm takes a matrix as A, not {a.spec}. Flatten it, or use MatMul."
         )
-    return F.Gemm(a, b, c, **attributes)
+    # Where the rank is not known yet, this checks it in the run, and tells it to later nodes.
+    matrix = F.Transpose(a, perm=[0, 1]) if a.spec.ndim is None else a
+    return F.Gemm(matrix, b, c, **attributes)
 
 
 @adapts("Split", before=18)

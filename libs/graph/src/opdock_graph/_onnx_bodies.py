@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from opdock_core import NoKernelError, Registry, Schema, Spec, dtype_code
+from opdock_core import Functional, NoKernelError, Registry, Schema, Spec, dtype_code
 from opdock_core.planning import newest_opset, spec_of
 from opdock_graph._builder import Traced
 from opdock_graph._errors import UnknownError
@@ -25,6 +25,13 @@ TABLE = Path(__file__).with_name("_onnx_bodies.jsonl")
 def register(registry: Registry) -> None:
     for op, uses in map(json.loads, TABLE.read_text("utf-8").splitlines()):
         registry.body(op, uses=uses)(functools.partial(_run, op))
+    registry.body("Bernoulli")(_bernoulli)
+
+
+def _bernoulli(p: Any, *, dtype: int | None, seed: float | None) -> Any:
+    """ONNX's body gives 1 with the probability 1 - p, where its text says p."""
+    hits = Functional.Less(Functional.RandomUniformLike(p, seed=seed), p)
+    return Functional.Cast(hits, to=dtype or dtype_code(p.dtype))
 
 
 def lowering_of(value: Any) -> Lowering:
@@ -72,6 +79,8 @@ def function_of(
         text = theirs.get_context_dependent_function_with_opset_version(opset, node, types)
     except (RuntimeError, ValueError, InferenceError) as error:
         reason = f" ({error})"
+    if not text and any(None in (spec.shape or ()) for spec in inputs if spec):
+        raise UnknownError("This body depends on sizes that only a run tells.")
     if not text:
         raise NoKernelError(
             f"ONNX's body of {schema.name} does not cover these inputs and attributes{reason}. "
