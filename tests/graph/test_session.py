@@ -208,6 +208,12 @@ def test_side_effects_happen_on_every_run_in_order_though_nothing_reads_them(reg
     assert log == [-1, 5, 5] * 2
 
 
+def test_a_side_effect_that_cannot_run_is_not_dropped(registry):
+    registry.declare("acme.Log", side_effects=True)(lambda x: ...)
+    with pytest.raises(opdock.NoKernelError, match=r"acme\.Log"):
+        Session(model([node("acme.Log", "x", "unread")], {"x": [1]}, "x"))
+
+
 def test_the_onnx_backend_runs_models_and_nodes():
     assert opdock.backend.supports_device("CPU")
     assert not opdock.backend.supports_device("NOPE:0")

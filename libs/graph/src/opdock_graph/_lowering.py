@@ -260,7 +260,8 @@ class Lowering(Builder):
     def add_missing(self, node: Node, facts: Sequence[Fact], reason: str) -> Sequence[str]:
         first = self.facts[node.inputs[0]].spec.type_name if any(node.inputs[:1]) else None
         places = [None] * len(node.inputs)
-        self.tasks.append(Task(node, places, None, missing=(first or "", reason)))
+        missing = first or "", reason
+        self.tasks.append(Task(node, places, None, missing=missing, side_effects=self.acts(node)))
         return self.define_outputs(node, facts)
 
     def _add_task(
