@@ -1,7 +1,7 @@
 """`Functional`: every operator as a function."""
 
 import inspect
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -69,7 +69,7 @@ def _function(store: Store, schema: Schema, opset: int | None) -> Callable[..., 
         if (interceptor := intercepted()) is not None:
             current = interceptor.target.snapshot.schema(name, opset)
             return _eager.call_intercepted(interceptor, current, inputs, keywords)
-        key: Hashable = None
+        key: tuple[Any, ...] | None = None
         if 0 < len(inputs) < 3 and (not keywords or set(map(type, keywords.values())) <= _SIMPLE):
             a, b = inputs[0], inputs[-1]
             if type(a) is ndarray:
