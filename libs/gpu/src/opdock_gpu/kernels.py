@@ -1,9 +1,76 @@
-"""Engine JIT: generated kernels."""
+"""Kernels that are compiled at run time for CUDA and HIP: engine JIT's, and an author's own."""
 
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from opdock_core import Registry
+from opdock_core import ArgumentError, Call, Context, Registry
+from opdock_gpu._kernels.card import card
+from opdock_gpu._kernels.program import compile_region
+from opdock_gpu._kernels.toolchain import LaunchSettings, Toolchain
+from opdock_graph import CompileOptions, Graph, add_compiler, compiling
+
+__all__ = ["LaunchSettings", "Toolchain", "launcher", "register"]
+
+_FLOATS = ("float32", "float16", "bfloat16")
+# A kernel could report a bad index only if every run waited for the device.
+_OPS = sorted(compiling.OPS - {"Gather"})
+_VIEWS = frozenset(["Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"])
+#: The arguments of a kernel may take 4 KB.
+_MOST_INPUTS = 64
+_TOOLCHAINS: dict[str, Toolchain] = {}
 
 
-def register(registry: Registry, device_type: str, toolchain: Any) -> None:
-    """Offer the generated kernels on `device_type`."""
+def register(registry: Registry, device_type: str, toolchain: Toolchain) -> None:
+    """Offer engine JIT on a type of device whose arrays are CuPy's. This loads no library."""
+    _TOOLCHAINS[device_type] = toolchain
+
+    # A partial would hide from core which module the kernels come from.
+    def compile(region: Graph, options: CompileOptions) -> compiling.FusedRegion:
+        return compile_region(toolchain, region, options)
+
+    add_compiler(
+        registry, device_type, compile, engine="JIT", ops=_OPS, accepts=_accepts, priority=50
+    )
+
+
+def _accepts(call: Call) -> str | None:
+    if call.op in _VIEWS and call.origin == "call" and not call.by_name:
+        return "gains nothing on this operator alone, and was not asked for by name"
+    if len(call.inputs) > _MOST_INPUTS:
+        return f"takes up to {_MOST_INPUTS} inputs"
+    return compiling.declines(call, floats=_FLOATS)
+
+
+def launcher(source: str, name: str, *, options: Sequence[str] = ()) -> Callable[..., None]:
+    """Return `launch(ctx, grid, block, *arguments, shared_bytes=0)` for a kernel in `source`.
+
+    The kernel is `extern "C"`, and is compiled on its first launch on each card. `grid` and `block`
+    are integers or tuples, and an empty grid launches nothing. Arguments are arrays on the device
+    and NumPy scalars; a Python `int` is a `long long`, and a `float` a `double`.
+    """
+    if isinstance(options, str):
+        raise ArgumentError(f"options must be a list, such as [{options!r}].")
+    key = source, name, tuple(options)
+
+    def launch(ctx: Context, grid: Any, block: Any, *arguments: Any, shared_bytes: int = 0) -> None:
+        device, grid = ctx.device, _dimensions(grid)
+        if device.device_type not in _TOOLCHAINS:
+            raise ArgumentError(f"{name} cannot run on {device}. Register it for CUDA or HIP.")
+        # CuPy would launch one block.
+        if 0 in grid:
+            return
+        gpu = card(_TOOLCHAINS[device.device_type], device.device_id)
+        if key not in gpu.kernels:
+            # The compiler's messages then count lines as the author does.
+            (gpu.kernels[key],) = gpu.load(f"#line 1\n{source}", [name], key[2])
+        gpu.kernels[key](grid, _dimensions(block), arguments, shared_mem=shared_bytes)
+
+    return launch
+
+
+def _dimensions(given: Any) -> tuple[int, ...]:
+    sizes = tuple(map(operator.index, given if isinstance(given, Sequence) else [given]))
+    if not 1 <= len(sizes) <= 3 or min(sizes) < 0:
+        raise ArgumentError(f"A grid or block is 1 to 3 sizes that are not negative, not {given}.")
+    return sizes

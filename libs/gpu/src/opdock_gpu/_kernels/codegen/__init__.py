@@ -1,0 +1,1 @@
+"""Source text, in the dialect that NVRTC and hiprtc share."""

@@ -1,0 +1,25 @@
+"""Put a signature and a body together."""
+
+from collections.abc import Iterable
+
+from opdock_gpu._kernels.codegen.blocks import block
+from opdock_gpu._kernels.codegen.elementwise import elementwise_body
+from opdock_gpu._kernels.codegen.rows import rows_body
+from opdock_gpu._kernels.geometry import Variant
+
+_INTEGERS = {32: "int", 64: "long long"}
+
+
+def kernel_source(name: str, variant: Variant, declarations: Iterable[str]) -> str:
+    """The kernel takes a pointer for each access, and then what `declarations` lists."""
+    formula, integer = variant.formula, _INTEGERS[variant.index_bits]
+    pointers = [
+        f"{'const ' if number else ''}char* __restrict__ p{number}"
+        for number in range(len(formula.accesses))
+    ]
+    parameters = ", ".join([*pointers, *declarations])
+    head = f'extern "C" __global__ void __launch_bounds__({variant.threads}) {name}({parameters})'
+    body = rows_body(variant) if formula.reduces else elementwise_body(variant)
+    types = [f"using Count = unsigned {integer};", f"using Offset = {integer};"]
+    # Inside ours, so that our `load` or `maximum` hides any that a vendor declares.
+    return "\n".join([*block(f"namespace opdock::for_{name}", [*types, *block(head, body)]), ""])

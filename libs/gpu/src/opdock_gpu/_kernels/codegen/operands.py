@@ -1,0 +1,68 @@
+"""Emit the finding, loading and storing of elements. Access 1 starts at the pointer `p1`."""
+
+from opdock_core import as_dtype
+from opdock_gpu._kernels.geometry import Variant
+from opdock_graph.compiling import Formula
+
+_TYPES = {
+    "bfloat16": "Bfloat16",
+    "bool": "Bool",
+    "float16": "Half",
+    "float32": "float",
+    "int32": "int",
+    "int64": "long long",
+    "uint8": "unsigned char",
+}
+
+
+def coordinates(variant: Variant, index: str, rank: int) -> list[str]:
+    """Split a flat index into `c0`, `c1` and so on, and give each group the offset of its row."""
+    lines = [f"Count c0 = {index};"] if rank else []
+    for axis in range(rank - 1, 0, -1):
+        by_factor = f"quotient(c0, factor{axis}, shift{axis})"
+        quotient = by_factor if variant.index_bits == 32 else f"c0 / size{axis}"
+        lines += [
+            f"const Count q{axis} = {quotient}, c{axis} = c0 - q{axis} * size{axis};",
+            f"c0 = q{axis};",
+        ]
+    for group in range(variant.formula.groups):
+        parts = [f"Offset(c{axis}) * stride{group}_{axis}" for axis in range(variant.formula.rank)]
+        lines.append(f"const Offset row{group} = {' + '.join(parts) or 0};")
+    return lines
+
+
+def offset(formula: Formula, number: int) -> str:
+    """Of the element at `column`, in bytes."""
+    access = formula.accesses[number]
+    if access.step == "zero":
+        return f"row{access.group}"
+    step = f"step{number}" if access.step == "any" else as_dtype(access.dtype).itemsize
+    return f"row{access.group} + Offset(column) * {step}"
+
+
+def pack_type(formula: Formula, number: int, width: int) -> str:
+    return f"Pack<{_form(formula, number, width)}>"
+
+
+def load(formula: Formula, number: int, width: int) -> str:
+    place = _place(formula, number, offset(formula, number))
+    return f"load<{_form(formula, number, width)}>({place})"
+
+
+def narrowed(formula: Formula, term: int) -> str:
+    return f"narrow<{_TYPES[formula.accesses[0].dtype]}>(t{term})"
+
+
+def store(formula: Formula, at: str) -> str:
+    """Store the pack `y`."""
+    return f"store(y, {_place(formula, 0, at)});"
+
+
+def _form(formula: Formula, number: int, width: int) -> str:
+    access = formula.accesses[number]
+    return f"{_TYPES[access.dtype]}, {1 if access.step == 'zero' else width}"
+
+
+def _place(formula: Formula, number: int, at: str) -> str:
+    step = f", step{number}" if formula.accesses[number].step == "any" else ""
+    return f"p{number} + ({at}){step}"

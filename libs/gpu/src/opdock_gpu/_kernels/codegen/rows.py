@@ -1,0 +1,67 @@
+"""The kernel for formulas that reduce: a team of threads passes over a row for each reduction."""
+
+import math
+
+from opdock_gpu._kernels.codegen import operands, terms
+from opdock_gpu._kernels.codegen.blocks import block, over_grid, unrolled
+from opdock_gpu._kernels.geometry import Variant
+from opdock_gpu._kernels.nests import needed_for
+
+_FOLDS = {"sum": ("Sum", 0.0), "max": ("Max", -math.inf), "min": ("Min", math.inf)}
+
+
+def rows_body(variant: Variant) -> list[str]:
+    """A team with no row of its own repeats the last: all must reach shuffles and barriers."""
+    formula, team = variant.formula, variant.team
+    row = [
+        f"const Count row = first + threadIdx.x / {team};",
+        *operands.coordinates(variant, "row < total ? row : total - 1", formula.rank),
+    ]
+    for index in _uniform(variant):
+        if formula.terms[index].reduces:
+            row += _reduction(variant, index)
+        else:
+            row += [*_loads(variant, [index]), *terms.compute(formula, [index])]
+    row += block("if (row < total)", _result(variant))
+    member = f"const Count member = threadIdx.x % {team};"
+    return [member, *over_grid(variant.threads // team, row)]
+
+
+def _uniform(variant: Variant) -> list[int]:
+    return [index for index, varies in enumerate(variant.formula.varies) if not varies]
+
+
+def _loads(variant: Variant, indices: list[int]) -> list[str]:
+    return [
+        f"const auto x{n} = {operands.load(variant.formula, n, variant.width)};"
+        for n in terms.accesses_of(variant.formula, indices)
+    ]
+
+
+def _sweep(variant: Variant, term: int, use: str, then: list[str]) -> list[str]:
+    """Compute a term along the row. `use` runs for each element, and `then` for each pack."""
+    width, needed = variant.width, needed_for(variant.formula.terms, term, _uniform(variant))
+    lanes = unrolled("k", width, [*terms.compute(variant.formula, needed), use])
+    step = variant.team * width
+    head = f"for (Count column = member * {width}; column < length; column += {step})"
+    return block(head, [*_loads(variant, needed), *lanes, *then])
+
+
+def _reduction(variant: Variant, index: int) -> list[str]:
+    term = variant.formula.terms[index]
+    (fold, identity), (operand,) = _FOLDS[term.op], term.arguments
+    return [
+        f"float t{index} = {terms.literal(identity)};",
+        *_sweep(variant, operand, f"t{index} = {fold}::of(t{index}, t{operand});", []),
+        f"t{index} = across<{fold}, {variant.team}>(t{index});",
+    ]
+
+
+def _result(variant: Variant) -> list[str]:
+    formula = variant.formula
+    result = terms.stored_term(formula)
+    pack, value = operands.pack_type(formula, 0, variant.width), operands.narrowed(formula, result)
+    store = operands.store(formula, operands.offset(formula, 0))
+    if formula.accesses[0].step == "zero":
+        return [f"const {pack} y = {{{{{value}}}}};", f"if (member == 0) {store}"]
+    return [f"{pack} y;", *_sweep(variant, result, f"y.lanes[k] = {value};", [store])]

@@ -1,0 +1,128 @@
+"""A region's loops as a list of launches, made once for each set of sizes and alignments."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from opdock_core import ArgumentError
+from opdock_gpu._kernels.arguments import arguments
+from opdock_gpu._kernels.card import Card, card
+from opdock_gpu._kernels.codegen.kernel import kernel_source
+from opdock_gpu._kernels.geometry import WIDEST_LOAD, Variant, blocks_for, choose
+from opdock_gpu._kernels.nests import Nest, in_order_of_output, nest_of, sizes_in
+from opdock_gpu._kernels.splitting import Scratch, in_stages
+from opdock_gpu._kernels.toolchain import LaunchSettings, Toolchain
+from opdock_graph import CompileOptions, Graph
+from opdock_graph.compiling import Address, Dim, FusedRegion, Loop
+
+# The first base addresses of a launch. Constants never move, so they count from the null address.
+_NULL, _SCRATCH, _FIRST_ARRAY = range(3)
+_OPTIONS = {"threads": (64, 128, 256, 512, 1024), "items": (1, 2, 4, 8, 16, 32)}
+
+
+def compile_region(toolchain: Toolchain, region: Graph, options: CompileOptions) -> FusedRegion:
+    gpu = card(toolchain, options.device.device_id)
+    settings = _overridden(toolchain.settings(gpu.architecture), options)
+
+    def generate(loops: Sequence[Loop]) -> tuple[Sequence[Dim], Callable[[Sequence[int]], Any]]:
+        sizes = list(dict.fromkeys(size for loop in loops for size in sizes_in(loop)))
+
+        def bind(values: Sequence[int]) -> _Program:
+            value = dict(zip(sizes, values, strict=True)).__getitem__
+            return _Program(loops, value, gpu, settings, options)
+
+        return sizes, bind
+
+    return FusedRegion(region, options, generate)
+
+
+def _overridden(settings: LaunchSettings, options: Mapping[str, Any]) -> LaunchSettings:
+    if any(type(n) is not int or n not in _OPTIONS.get(key, ()) for key, n in options.items()):
+        known = " and ".join(f"{key}, one of {values}" for key, values in _OPTIONS.items())
+        raise ArgumentError(f"On a GPU the options of JIT are {known}. It got {dict(options)}.")
+    if threads := options.get("threads"):
+        settings = attrs.evolve(
+            settings, threads=threads, strided_threads=threads, row_threads=threads
+        )
+    if "items" in options:
+        items = dict.fromkeys(settings.items, options["items"])
+        settings = attrs.evolve(settings, items=items, strided_items=items)
+    return settings
+
+
+@attrs.frozen
+class _Launch:
+    kernel: Any
+    grid: tuple[int]
+    block: tuple[int]
+    #: For each pointer, a base and an offset.
+    pointers: list[tuple[int, int]]
+    scalars: tuple[Any, ...]
+
+
+class _Program:
+    def __init__(
+        self,
+        loops: Sequence[Loop],
+        value: Callable[[Dim], int],
+        gpu: Card,
+        settings: LaunchSettings,
+        options: CompileOptions,
+    ) -> None:
+        self._gpu = gpu
+        self._choose = functools.partial(choose, settings=settings, warp=gpu.warp)
+        self._empty = options.empty
+        #: Each array that is read or written, by its position, with the number of its base.
+        self._bases: dict[int, int] = {}
+        self._scratch = Scratch(_SCRATCH)
+        nests = (nest_of(loop, value, self._locate) for loop in loops)
+        stages = [s for nest in nests if not nest.is_empty for s in in_stages(nest, self._scratch)]
+        self._nests = [nest if nest.reduces else in_order_of_output(nest) for nest in stages]
+        self._launches: dict[tuple[int, ...], list[_Launch]] = {}
+
+    def _locate(self, address: Address) -> tuple[int, int]:
+        if address.position is None:
+            return _NULL, address.constant.data.ptr
+        return self._bases.setdefault(address.position, _FIRST_ARRAY + len(self._bases)), 0
+
+    def __call__(self, arrays: list[Any]) -> None:
+        scratch = self._empty([self._scratch.nbytes], "uint8") if self._scratch.nbytes else None
+        used = [None, scratch, *(arrays[position] for position in self._bases)]
+        bases = [0 if array is None else array.data.ptr for array in used]
+        alignments = tuple([base % WIDEST_LOAD for base in bases])
+        if (launches := self._launches.get(alignments)) is None:
+            launches = self._launches[alignments] = self._plan(alignments)
+        for launch in launches:
+            pointers = [bases[base] + offset for base, offset in launch.pointers]
+            launch.kernel(launch.grid, launch.block, (*pointers, *launch.scalars))
+
+    def _plan(self, alignments: Sequence[int]) -> list[_Launch]:
+        chosen = [(nest, self._choose(nest, alignments)) for nest in self._nests]
+        _load_missing(self._gpu, {variant: nest for nest, variant in chosen})
+        return [
+            _Launch(
+                self._gpu.kernels[variant],
+                (blocks_for(nest, variant),),
+                (variant.threads,),
+                [(operand.base, operand.offset) for operand in nest.operands],
+                tuple(arguments(nest, variant).values()),
+            )
+            for nest, variant in chosen
+        ]
+
+
+def _load_missing(gpu: Card, wanted: Mapping[Variant, Nest]) -> None:
+    """Compile them together, since most of hiprtc's time goes on starting."""
+    missing = [variant for variant in wanted if variant not in gpu.kernels]
+    if not missing:
+        return
+    names = [f"{'rows' if v.formula.reduces else 'elementwise'}{i}" for i, v in enumerate(missing)]
+    source = "".join(
+        kernel_source(name, variant, arguments(wanted[variant], variant))
+        for name, variant in zip(names, missing, strict=True)
+    )
+    # Softmax computes its input twice. Were one time contracted, x - max(x) could exceed 0.
+    kernels = gpu.load(source, names, [gpu.toolchain.no_contraction])
+    gpu.kernels.update(zip(missing, kernels, strict=True))
