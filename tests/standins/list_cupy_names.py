@@ -41,9 +41,14 @@ def shared(owner):
             yield path, parameters(thing)
 
 
-if __name__ == "__main__":
+def all_names():
     names = {"__version__": cupy.__version__}
     for owner in ("", *GENERATORS, *OWNERS):
         names.update(shared(owner))
+    return names
+
+
+if __name__ == "__main__":
+    names = all_names()
     lines = [f"{json.dumps(name)}: {json.dumps(names[name])}" for name in sorted(names)]
     Path(__file__).with_name("cupy_names.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -1,0 +1,64 @@
+"""A call of each of ONNX Runtime's own operators, which ONNX's suite does not have."""
+
+import numpy as np
+
+from one_node import codes, normal
+
+f32, i32, u8 = np.float32, np.int32, np.uint8
+
+
+def _quantized(*shape, scale=0.02):
+    return codes(u8, *shape), f32(scale), u8(100)
+
+
+_X, _ROW, _OUTPUT = normal(2, 3, 8), normal(8), (f32(0.0371), u8(90))
+_IDS, _MASK = i32([[1, 6, 2], [0, 0, 3]]), i32([[1, 0, 1], [1, 1, 0]])
+_COLUMNS = codes(u8, 8, 24), np.abs(normal(24)) / 200, codes(u8, 24)
+_CACHE = normal(2, 1, 2, 4, 32)
+
+_CASES = {
+    "Attention": ([_X, normal(8, 24) / 3, normal(24), _MASK], {"num_heads": 2}),
+    "BiasGelu": ([_X, _ROW], {}),
+    "DequantizeLinear": (_quantized(2, 3), {}),
+    "DynamicQuantizeMatMul": ([_X, *_COLUMNS], {}),
+    "EmbedLayerNormalization": ([_IDS, None, normal(7, 8), normal(5, 8), None, _ROW, _ROW], {}),
+    "FastGelu": ([_X, _ROW], {}),
+    "FusedConv": ([normal(2, 4, 5, 5), normal(6, 4, 3, 3), normal(6)], {"activation": "Relu"}),
+    "FusedGemm": ([normal(3, 4), normal(4, 5)], {"activation": "Relu"}),
+    "FusedMatMul": ([_X, normal(2, 5, 8)], {"transB": 1, "alpha": 0.25}),
+    "GatherBlockQuantized": (
+        [codes(u8, 6, 32), np.int64([5, 0]), normal(6, 4)],
+        {"block_size": 16},
+    ),
+    "Gelu": ([_X], {}),
+    "GroupQueryAttention": (
+        [normal(1, 3, 256), None, None, *_CACHE, i32([6]), i32(7)],
+        {"num_heads": 4, "kv_num_heads": 2, "num_outputs": 3},
+    ),
+    "MatMulIntegerToFloat": ([codes(u8, 3, 8), _COLUMNS[0], f32(0.02), _COLUMNS[1]], {}),
+    "MatMulNBits": (
+        [normal(2, 48), codes(u8, 5, 3, 8), normal(15) / 16],
+        {"K": 48, "N": 5, "block_size": 16},
+    ),
+    "MultiHeadAttention": ([_X, _X[::-1], -_X, None, _MASK], {"num_heads": 2}),
+    "QAttention": (
+        [codes(u8, 2, 3, 8), _COLUMNS[0], normal(24), f32(0.001), _COLUMNS[1], _MASK],
+        {"num_heads": 2},
+    ),
+    "QGemm": ([*_quantized(2, 4), *_quantized(4, 3), None, *_OUTPUT], {}),
+    "QLinearAdd": ([*_quantized(2, 9), *_quantized(9, scale=0.013), *_OUTPUT], {}),
+    "QLinearConcat": ([*_OUTPUT, *_quantized(2, 3), *_quantized(2, 4, scale=0.01)], {"axis": 1}),
+    "QLinearGlobalAveragePool": ([*_quantized(2, 3, 4, 5), *_OUTPUT], {}),
+    "QLinearLeakyRelu": ([*_quantized(9), *_OUTPUT], {"alpha": 0.3}),
+    "QLinearMul": ([*_quantized(2, 9), *_quantized(9), *_OUTPUT], {}),
+    "QLinearSigmoid": ([*_quantized(9), *_OUTPUT], {}),
+    "QuantizeLinear": ([_X, f32(0.02), u8(100)], {}),
+    "QuickGelu": ([_X], {}),
+    "RotaryEmbedding": ([_X, np.int64([4]), np.cos(normal(12, 4)), np.sin(normal(12, 4))], {}),
+    "SimplifiedLayerNormalization": ([_X, _ROW], {}),
+    "SkipLayerNormalization": ([_X, _X[::-1], _ROW, -_ROW], {}),
+    "SkipSimplifiedLayerNormalization": ([_X, _X[::-1], _ROW], {}),
+}
+#: Inputs and attributes, by operator.
+CONTRIB_CASES = {f"com.microsoft.{op}": case for op, case in _CASES.items()}
+CONTRIB_CASES["SimplifiedLayerNormalization"] = _CASES["SimplifiedLayerNormalization"]
