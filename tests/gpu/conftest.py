@@ -11,14 +11,14 @@ import pytest
 
 from opdock import CUDA, HIP, DeviceOption, Registry, Session
 from standins import cupy as stand_in
-from standins import host_gpu
+from standins import dnn_libraries, host_gpu
 from standins.cupy.machine import Machine
 from standins.guarded_allocator import GuardedAllocator
 
 ARCHITECTURES = {CUDA: "sm_90", HIP: "gfx942"}
 #: The other stand-ins. Each takes the machine and pytest's request, and gives a context manager
 #: whose value, unless it is None, is kept in `gpu.stand_ins` under the same name.
-STAND_INS = {"kernels": host_gpu.playing}
+STAND_INS = {"kernels": host_gpu.playing, "dnn": dnn_libraries.playing}
 LEFT_OUT = {
     "gpu": "need a real card: run `pytest -m gpu`",
     "toolchains": "need the vendors' compilers and libraries: run `make test-gpu-toolchains`",
