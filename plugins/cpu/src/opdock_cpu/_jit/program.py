@@ -25,7 +25,7 @@ def compile_region(region: Graph, options: CompileOptions) -> FusedRegion:
     lanes = options.get("lanes", native.host().lanes)
     if set(options) - {"lanes"} or lanes not in (4, 8, 16):
         raise ArgumentError(f"The only option of JIT is lanes: 4, 8 or 16. It got {dict(options)}.")
-    machine = attrs.evolve(native.host(), lanes=lanes)
+    machine = attrs.evolve(native.host(), lanes=int(lanes))
     threads = min(options.threads or usable_cores(), usable_cores())
 
     def generate(loops: Sequence[Loop]) -> tuple[Sequence[Dim], Callable[[Sequence[int]], Any]]:

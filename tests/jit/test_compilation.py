@@ -1,0 +1,186 @@
+import os
+import sys
+
+import attrs
+import numpy as np
+import pytest
+
+import opdock
+from jit.comparing import assert_close, engines
+from jit.processes import run_python
+from one_node import normal
+from opdock import Functional as F
+from opdock_cpu._jit import native, pool
+from opdock_cpu._jit.codegen import runner
+from opdock_cpu._jit.machine import Machine, native_lanes
+
+COUNTING = """
+    from opdock_cpu._jit import native
+    compiled, optimised = [], native.optimised
+    native.optimised = lambda *arguments: compiled.append(1) or optimised(*arguments)
+    x = np.arange(6, dtype=np.float32).reshape(2, 3)
+    assert F.Mul(x, x, engine="JIT").tolist() == [[0, 1, 4], [9, 16, 25]]
+    print(len(compiled))
+"""
+posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs owners and modes")
+
+
+def attention(x, ids):
+    x = F.Add(F.Conv(x, normal(24, 5, 3), pads=[1, 1]), F.Transpose(F.Gather(normal(9, 24), ids)))
+    rows = F.LayerNormalization(F.Transpose(x, perm=[0, 2, 1]), normal(24))
+    return F.Gelu(F.MatMul(F.Softmax(F.MatMul(rows, x)), rows))
+
+
+def attention_graph():
+    return opdock.trace(attention, x=("float32", [1, 5, "n"]), ids=("int64", ["n"]))
+
+
+def attention_feeds(length):
+    return {"x": normal(1, 5, length) / 8, "ids": np.arange(length) % 9}
+
+
+@pytest.fixture
+def loaded(monkeypatch):
+    """The arguments of each request for machine code."""
+    requests, load = [], native.load
+    monkeypatch.setattr(native, "load", lambda *given: requests.append(given) or load(*given))
+    return requests
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    tables, run = [], pool.run
+    monkeypatch.setattr(pool, "run", lambda *given: tables.append(given[0]) or run(*given))
+    return tables
+
+
+def test_other_sizes_need_no_new_machine_code(loaded):
+    session = opdock.Session(attention_graph(), threads=1, engine="JIT")
+    plain = opdock.Session(attention_graph(), engine="NUMPY")
+    session.run(None, attention_feeds(20))
+    assert loaded
+    loaded.clear()
+    for feeds in map(attention_feeds, [2, 5, 16, 24, 33, 300]):
+        assert_close(session.run(None, feeds), plain.run(None, feeds), 10)
+    assert not loaded
+
+
+def compiled_in_new_process(cache):
+    return int(run_python(COUNTING, OPDOCK_CACHE_DIR=str(cache)))
+
+
+def test_a_second_process_compiles_only_what_is_damaged(tmp_path):
+    count = compiled_in_new_process(tmp_path)
+    assert count >= 2
+    assert compiled_in_new_process(tmp_path) == 0
+    first, second, *_ = (tmp_path / "jit").iterdir()
+    # One is cut short, and the other is sound code for another kernel.
+    second.write_bytes(code := first.read_bytes())
+    first.write_bytes(code[:-40])
+    assert compiled_in_new_process(tmp_path) == 2
+    assert compiled_in_new_process(tmp_path) == 0
+
+
+@posix_only
+def test_a_cache_that_others_could_write_to_is_not_read(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPDOCK_CACHE_DIR", str(tmp_path))
+    assert native.cached_binary("key", lambda: b"first") == b"first"
+    assert native.cached_binary("key", lambda: b"second") == b"first"
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "getuid", lambda: tmp_path.stat().st_uid + 1)
+        assert native.cached_binary("key", lambda: b"third") == b"third"
+    (tmp_path / "jit").chmod(0o777)
+    assert native.cached_binary("key", lambda: b"fourth") == b"fourth"
+
+
+@posix_only
+@pytest.mark.parametrize("obstacle", ["file", "read-only", "full"])
+def test_a_cache_that_cannot_be_written_costs_only_time(tmp_path, monkeypatch, obstacle):
+    def refuse(*paths):
+        raise OSError("No space left on device")
+
+    monkeypatch.setenv("OPDOCK_CACHE_DIR", str(tmp_path))
+    if obstacle == "file":
+        (tmp_path / "jit").touch()
+    elif obstacle == "read-only":
+        (tmp_path / "jit").mkdir(0o500)
+    else:
+        monkeypatch.setattr(os, "replace", refuse)
+    assert native.cached_binary("key", lambda: b"code") == b"code"
+    assert not list(tmp_path.rglob("*.partial"))
+
+
+def test_a_small_eager_call_imports_no_llvm():
+    script = """
+        x = np.ones((8, 8), np.float32)
+        F.Softmax(F.Add(F.MatMul(x, x), F.Sigmoid(x)))
+        print("llvmlite" in sys.modules)
+        F.Sigmoid(np.ones(1 << 20, np.float32))
+        print("llvmlite" in sys.modules)
+    """
+    assert run_python(script).split() == ["False", "True"]
+
+
+def test_a_composite_operator_is_one_kernel_when_called_eagerly():
+    script = """
+        import ctypes
+        from opdock_cpu._jit import pool
+        steps, run = [], pool.run
+
+        def counting(table, *rest):
+            steps.append(ctypes.c_int64.from_address(table).value)
+            return run(table, *rest)
+
+        @opdock.registry.op("acme.Swish")
+        def swish(x, *, beta: float = 1.0):
+            return F.Mul(x, F.Sigmoid(F.Mul(x, beta)))
+
+        pool.run, x = counting, np.linspace(-5, 5, 10_000, dtype=np.float32)
+        np.testing.assert_allclose(F["acme.Swish"](x, beta=2.0), x / (1 + np.exp(-2 * x)), 1e-5)
+        print(steps)
+    """
+    assert run_python(script) == "[1]"
+
+
+def test_a_model_of_supported_operators_is_one_native_call(launches):
+    session = opdock.Session(attention_graph())
+    session.run(None, attention_feeds(20))
+    assert (engines(session), len(launches)) == ({"JIT"}, 1)
+
+
+@pytest.mark.parametrize(
+    ("triple", "cpu", "features", "sign"),
+    [
+        ("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon", "fmla"),
+        ("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx,+avx512f", "zmm"),
+    ],
+)
+def test_the_kernels_compile_for_other_processors(triple, cpu, features, sign, monkeypatch):
+    machine, sources = Machine(triple, cpu, features, native_lanes(features)), {}
+    target = native.target_machine(machine)
+
+    def record(_, generate, *parameters):
+        return sources.setdefault(generate(*parameters), 0)
+
+    monkeypatch.setattr(native, "host", lambda: machine)
+    monkeypatch.setattr(native, "load", record)
+    monkeypatch.setattr(pool, "run", lambda *arguments: 0)
+    opdock.Session(attention_graph(), engine="JIT").run(None, attention_feeds(20))
+    for generate in (runner.run_steps, runner.help_team):
+        record(machine, generate, machine.architecture)
+    for source in sources:
+        assert target.emit_object(native.optimised(target, source)).startswith(b"\x7fELF")
+    fused = next(source for source in sources if "fmuladd" in source)
+    assert sign in target.emit_assembly(native.optimised(target, fused))
+
+
+@pytest.mark.skipif(native.host().architecture != "x86_64", reason="runs x86 code")
+def test_a_processor_with_only_sse2_gets_the_same_answers(monkeypatch):
+    def formula(x):
+        return F.Round(x), F.Floor(x), F.Erf(x), F.Softmax(F.MatMul(F.Tanh(x), normal(21, 9)))
+
+    x = normal(5, 21)
+    expected, graph = formula(x), opdock.trace(formula, x=x)
+    old = attrs.evolve(native.host(), cpu="x86-64", features="", lanes=4)
+    monkeypatch.setattr(native, "host", lambda: old)
+    assert_close(opdock.Session(graph, engine="JIT").run(None, {"x": x}), expected)
