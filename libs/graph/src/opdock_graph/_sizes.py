@@ -5,7 +5,9 @@ true only for sizes that are always equal. To order sizes, ask a `Reasoner`.
 """
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import math
+import weakref
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import attrs
@@ -14,6 +16,8 @@ Dim: TypeAlias = "int | Size"
 _Monomial: TypeAlias = "frozenset[tuple[Symbol | Applied, int]]"
 _ONE: _Monomial = frozenset()
 _NUMBERS = itertools.count()
+_LONGEST_TEXT = 80
+_LONGEST_SUM = 32
 
 
 @attrs.frozen(eq=False)
@@ -27,20 +31,29 @@ class Symbol:
         return f"s{self.number}"
 
 
-@attrs.frozen(cache_hash=True)
+@attrs.frozen(eq=False)
 class Applied:
-    """One of `FUNCTIONS`, applied to sizes."""
+    """One of `FUNCTIONS`, applied to sizes. Make one with `apply`, so that equal ones are one.
+
+    Each layer of a model can nest these deeper, and use the last layer's twice. So what is asked
+    about one is worked out when it is made, and nothing here recurses through them.
+    """
 
     function: str
     arguments: tuple[Dim, ...]
-
-    @property
-    def signed(self) -> bool:
-        test = any if self.function == "max" else all
-        return self.function != "broadcast" and not test(map(never_negative, self.arguments))
+    signed: bool
+    symbols: tuple[Symbol, ...]
+    text: str
+    #: Greater than that of anything in its arguments.
+    number: int
 
     def __str__(self) -> str:
-        return f"{self.function}({', '.join(map(str, self.arguments))})"
+        return self.text
+
+    __repr__ = __str__
+
+
+_APPLIED: weakref.WeakValueDictionary[Any, Applied] = weakref.WeakValueDictionary()
 
 
 def _truncated(a: int, b: int) -> int:
@@ -119,7 +132,7 @@ class Size:
         return other - other // self * self
 
     def __repr__(self) -> str:
-        return _spell(self, str)
+        return "+".join(_products(self, str))
 
 
 def _terms(size: Dim) -> Mapping[_Monomial, int]:
@@ -131,13 +144,13 @@ def _simplest(terms: Mapping[_Monomial, int]) -> Dim:
     return Size(terms) if any(terms) else terms.get(_ONE, 0)
 
 
-def _spell(size: Size, name: Callable[[Any], str]) -> str:
+def _products(size: Size, name: Callable[[Any], str]) -> list[str]:
     products = (
         [str(factor)] * (factor != 1 or not monomial)
         + sorted(name(atom) for atom, power in monomial for _ in range(power))
         for monomial, factor in size.terms.items()
     )
-    return "+".join(sorted(("*".join(product) for product in products), reverse=True))
+    return sorted(("*".join(product) for product in products), reverse=True)
 
 
 def size_of(atom: Symbol | Applied) -> Size:
@@ -154,9 +167,16 @@ def atom_of(size: Dim) -> Symbol | Applied | None:
 
 
 def apply(function: str, *arguments: Dim) -> Dim:
-    if any(isinstance(argument, Size) for argument in arguments):
-        return size_of(Applied(function, arguments))
-    return FUNCTIONS[function](*arguments)
+    if not any(isinstance(argument, Size) for argument in arguments):
+        return FUNCTIONS[function](*arguments)
+    if (atom := _APPLIED.get((function, arguments))) is None:
+        test, number = any if function == "max" else all, next(_NUMBERS)
+        signed = function != "broadcast" and not test(map(never_negative, arguments))
+        text = f"{function}({', '.join(map(str, arguments))})"
+        text = text if len(text) <= _LONGEST_TEXT else f"{function}{number}"
+        atom = Applied(function, arguments, signed, tuple(symbols_in(arguments)), text, number)
+        atom = _APPLIED.setdefault((function, arguments), atom)
+    return size_of(atom)
 
 
 def divide_exactly(size: Dim, divisor: Dim) -> "Dim | None":
@@ -177,7 +197,7 @@ def divide_exactly(size: Dim, divisor: Dim) -> "Dim | None":
 
 def _leading(size: Dim) -> tuple[_Monomial, int]:
     def order(term: tuple[_Monomial, int]) -> list[int]:
-        return sorted((hash(atom) for atom, power in term[0] for _ in range(power)), reverse=True)
+        return sorted(atom.number for atom, power in term[0] for _ in range(power))[::-1]
 
     return max(_terms(size).items(), key=order)
 
@@ -190,31 +210,47 @@ def never_negative(size: Dim) -> bool:
     )
 
 
+def _atoms(sizes: Iterable[Dim]) -> list[Symbol | Applied]:
+    return [atom for size in sizes for monomial in _terms(size) for atom, _ in monomial]
+
+
 def symbols_in(sizes: Iterable[Dim]) -> list[Symbol]:
-    found: dict[Symbol | Applied, None] = {}
-    pending = list(sizes)
+    """Return them in the order in which they were made."""
+    groups = (atom.symbols if isinstance(atom, Applied) else [atom] for atom in _atoms(sizes))
+    return sorted(set(itertools.chain(*groups)), key=lambda symbol: symbol.number)
+
+
+def _applied_in(sizes: Iterable[Dim], skipped: Container[Applied] = ()) -> list[Applied]:
+    """Return the functions at any depth, each after those in its arguments."""
+    found: set[Applied] = set()
+    pending = _atoms(sizes)
     while pending:
-        for atom, _ in itertools.chain(*_terms(pending.pop())):
-            if atom not in found:
-                found[atom] = None
-                pending += atom.arguments if isinstance(atom, Applied) else ()
-    return [atom for atom in found if isinstance(atom, Symbol)]
+        if isinstance(atom := pending.pop(), Applied) and atom not in found and atom not in skipped:
+            found.add(atom)
+            pending += _atoms(atom.arguments)
+    return sorted(found, key=lambda atom: atom.number)
 
 
-def substitute(size: Dim, known: Mapping[Symbol, Dim]) -> Dim:
-    total: Dim = 0
-    for monomial, factor in _terms(size).items():
-        term: Dim = factor
-        for atom, power in monomial:
-            if isinstance(atom, Symbol):
-                value = known[atom] if atom in known else size_of(atom)
-            else:
-                arguments = [substitute(argument, known) for argument in atom.arguments]
-                value = apply(atom.function, *arguments)
-            for _ in range(power):
-                term = term * value
-        total = total + term
-    return total
+def substitute(
+    size: Dim, known: Mapping[Symbol, Dim], memo: "dict[Applied, Dim] | None" = None
+) -> Dim:
+    """Calls that have the same `known` can share a `memo`."""
+    results = {} if memo is None else memo
+
+    def value(atom: Symbol | Applied) -> Dim:
+        if isinstance(atom, Applied):
+            return results[atom]
+        return known[atom] if atom in known else size_of(atom)
+
+    def polynomial(size: Dim) -> Dim:
+        return sum(
+            math.prod((value(atom) for atom, power in monomial for _ in range(power)), start=factor)
+            for monomial, factor in _terms(size).items()
+        )
+
+    for atom in _applied_in([size], results):
+        results[atom] = apply(atom.function, *map(polynomial, atom.arguments))
+    return polynomial(size)
 
 
 def evaluator(symbols: Sequence[Symbol], sizes: Sequence[Dim]) -> Callable[..., tuple[int, ...]]:
@@ -223,19 +259,22 @@ def evaluator(symbols: Sequence[Symbol], sizes: Sequence[Dim]) -> Callable[..., 
     names: dict[Any, str] = {symbol: f"a{index}" for index, symbol in enumerate(symbols)}
     lines = [f"def evaluate({', '.join(names.values())}):"]
 
-    def name(item: Any) -> str:
-        if not isinstance(item, Size | Symbol | Applied):
-            return str(int(item))
-        if isinstance(item, Symbol) or item in names:
-            return names[item]
-        if isinstance(item, Size):
-            text = _spell(item, name)
-        else:
-            text = f"{item.function}({', '.join(map(name, item.arguments))})"
+    def define(item: Size | Applied, text: str) -> None:
         names[item] = f"v{len(lines)}"
         lines.append(f" {names[item]} = {text}")
-        return names[item]
 
+    def name(size: Dim) -> str:
+        if not isinstance(size, Size):
+            return str(int(size))
+        if size not in names:
+            products = _products(size, names.__getitem__)
+            # Python's compiler recurses on each +.
+            long = len(products) > _LONGEST_SUM
+            define(size, f"sum(({','.join(products)}))" if long else "+".join(products))
+        return names[size]
+
+    for atom in _applied_in(sizes):
+        define(atom, f"{atom.function}({', '.join(map(name, atom.arguments))})")
     results = "".join(f"{name(size)}," for size in sizes)
     scope: dict[str, Any] = dict(FUNCTIONS)
     exec("\n".join([*lines, f" return ({results})"]), scope)

@@ -16,7 +16,16 @@ from opdock_graph._facts import Fact
 from opdock_graph._graph import Graph
 from opdock_graph._inference import infer
 from opdock_graph._reasoning import Reasoner
-from opdock_graph._sizes import Dim, Size, Symbol, evaluator, size_of, substitute, symbols_in
+from opdock_graph._sizes import (
+    Applied,
+    Dim,
+    Size,
+    Symbol,
+    evaluator,
+    size_of,
+    substitute,
+    symbols_in,
+)
 
 _STANDARD = Registry()
 # An example's size of 1 says little of the sizes to come.
@@ -31,6 +40,7 @@ class _ByExample(Reasoner):
         self.zeros: set[Dim] = set()
         self.naturals: set[Dim] = set()
         self._values: dict[Dim, int] = {}
+        self._memo: dict[Applied, Dim] = {}
 
     def symbol(self, hint: int) -> Size:
         symbol = Symbol()
@@ -39,7 +49,7 @@ class _ByExample(Reasoner):
 
     def hint(self, size: Dim) -> int:
         if isinstance(size, Size) and size not in self._values:
-            self._values[size] = super().integer(substitute(size, self.hints))
+            self._values[size] = super().integer(substitute(size, self.hints, self._memo))
         return self._values[size] if isinstance(size, Size) else size
 
     def at_least(self, a: Dim, b: Dim) -> bool:
@@ -62,11 +72,12 @@ class _ByExample(Reasoner):
         if self.solved is None:
             return
         zero = substitute(zero, self.solved)
-        for symbol in sorted(symbols_in([zero]), key=lambda symbol: -symbol.number):
+        for symbol in reversed(symbols_in([zero])):
             for value in (size_of(symbol) - zero, size_of(symbol) + zero):
                 if symbol not in symbols_in([value]):
                     found = {symbol: value}
-                    self.solved = {k: substitute(v, found) for k, v in self.solved.items()} | found
+                    stale = (item for item in self.solved.items() if symbol in symbols_in(item[1:]))
+                    self.solved = self.solved | {k: substitute(v, found) for k, v in stale} | found
                     return
 
     def integer(self, a: Dim) -> int:
@@ -130,6 +141,7 @@ class Specialisation:
         self._solved, self._reasoner.solved = solved or {}, None
         self._typical = {s: max(n, _LEAST_TYPICAL) for s, n in self._reasoner.hints.items()}
         self._estimates: dict[Dim, int] = {}
+        self._memo: dict[Applied, Dim] = {}
 
     def signature(self, inputs: Sequence[Any]) -> tuple[int, ...]:
         """Return all that sizes can depend on: the shapes, then the inputs that steer nodes."""
@@ -178,7 +190,7 @@ class Specialisation:
     def estimate(self, size: Dim) -> int:
         """Return a likely value, for choices that change the speed and never the answer."""
         if isinstance(size, Size) and size not in self._estimates:
-            self._estimates[size] = self._reasoner.hint(substitute(size, self._typical))
+            self._estimates[size] = self._reasoner.hint(substitute(size, self._typical, self._memo))
         return self._estimates[size] if isinstance(size, Size) else size
 
     def evaluator(self, sizes: Sequence[Dim]) -> Callable[[Sequence[int]], Sequence[int] | None]:
