@@ -28,14 +28,12 @@ def lower(region: Graph, facts: Mapping[str, Fact], schedule: Schedule) -> None:
 
     for node in region.nodes:
         given = [facts[name] if name else None for name in node.inputs]
-        site = Site(
-            schedule, node, given, [facts[name].dims if name else () for name in node.outputs]
-        )
+        site = Site(schedule, node, given, [facts[name].dims for name in node.outputs])
         results = LOWERINGS[node.op].function(site, *map(tensor, node.inputs))
         for name, result in zip(
             node.outputs, results if isinstance(results, list) else [results], strict=False
         ):
-            if name and result.dtype != facts[name].dtype:
+            if result.dtype != facts[name].dtype:
                 result = schedule.rounded(result, facts[name].dtype)
             if name in places:
                 schedule.store(result, places[name])

@@ -17,7 +17,7 @@ from opdock_graph._fusion.nests import make_loop
 from opdock_graph._fusion.schedule import Schedule
 from opdock_graph._fusion.tensors import View
 from opdock_graph._fusion.weights import Weights
-from opdock_graph._graph import Graph
+from opdock_graph._graph import Graph, Node
 from opdock_graph._sizes import Dim
 from opdock_graph._specialising import Specialisation
 
@@ -31,14 +31,17 @@ Generate: TypeAlias = Callable[
 _MOST_PROGRAMS = 16
 _MOST_SHAPES = 128
 _BYTE = as_dtype("uint8")
-# One lock for all regions, so that a fork can wait for it and no child inherits it held.
-_BUILDING = threading.RLock()
+_building = threading.RLock()
+
+
+def _renew_lock() -> None:
+    """A fork must not wait for the lock: it may hold one that the code generator needs."""
+    global _building
+    _building = threading.RLock()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_BUILDING.acquire,
-        after_in_parent=_BUILDING.release,
-        after_in_child=_BUILDING.release,
-    )
+    os.register_at_fork(after_in_child=_renew_lock)
 
 
 @attrs.frozen
@@ -83,6 +86,12 @@ class _Program:
         return _Bound(self._bind(values[: self._count]), arena_bytes, outputs)
 
 
+def _all_named(node: Node) -> Node:
+    """A part of a Split that nobody wants still has a size, which places the parts after it."""
+    names = [name or f"{node.outputs}[{index}]" for index, name in enumerate(node.outputs)]
+    return attrs.evolve(node, outputs=names)
+
+
 class FusedRegion:
     """What a compiler can return for a region of nodes that `declines` does not decline.
 
@@ -100,7 +109,7 @@ class FusedRegion:
         *,
         panel_width: Callable[[int | None], int] | None = None,
     ) -> None:
-        self._region = attrs.evolve(region, constants={})
+        self._region = attrs.evolve(region, nodes=map(_all_named, region.nodes), constants={})
         self._target = options._target
         self._generate = generate
         self._panel_width = panel_width
@@ -120,7 +129,7 @@ class FusedRegion:
 
     def _prepare(self, inputs: Sequence[Any]) -> _Bound:
         if (bound := self._reuse(inputs)) is None:
-            with _BUILDING:
+            with _building:
                 bound = self._reuse(inputs) or self._build(inputs)
         if len(self._bound) >= _MOST_SHAPES:
             self._bound.clear()

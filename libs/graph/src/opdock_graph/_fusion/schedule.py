@@ -117,7 +117,8 @@ class Schedule:
         """Reduce one axis, and keep it with the size 1."""
         tensor = self.latest(tensor)
         extent = tensor.shape[axis]
-        if tensor.axis is not None and (tensor.axis, tensor.extent) != (axis, extent):
+        fits = tensor.axis is None or (tensor.axis, tensor.extent) == (axis, extent)
+        if not fits or sum(1 for _ in tensor.expr.walk()) > _MOST_TERMS:
             tensor = self.stored(tensor)
         shape = (*tensor.shape[:axis], 1, *tensor.shape[axis + 1 :])
         total = Expr("sum" if op == "mean" else op, (tensor.expr,))

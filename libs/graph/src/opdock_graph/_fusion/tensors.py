@@ -60,14 +60,17 @@ class Expr:
     def __truediv__(self, other: "Expr | float") -> "Expr":
         return call("/", self, other)
 
-    def walk(self, seen: set["Expr"] | None = None) -> Iterator["Expr"]:
+    def walk(self) -> Iterator["Expr"]:
         """Yield each part once, arguments first."""
-        seen = set() if seen is None else seen
-        if self not in seen:
-            seen.add(self)
-            for argument in self.arguments:
-                yield from argument.walk(seen)
-            yield self
+        seen, path = {self}, [(self, iter(self.arguments))]
+        while path:
+            for part in path[-1][1]:
+                if part not in seen:
+                    seen.add(part)
+                    path.append((part, iter(part.arguments)))
+                    break
+            else:
+                yield path.pop()[0]
 
     def all_views(self) -> list[View]:
         return [view for part in self.walk() for view in part.views]
@@ -162,7 +165,7 @@ class Tensor:
         wide = self.with_rank(len(shape))
         for axis, (old, new) in enumerate(zip(wide.shape, shape, strict=True)):
             # Sizes of different forms can be equal, so only the reasoner can tell what repeats.
-            if old not in (1, new) and not reasoner.equal(old, new):
+            if old not in (1, new) and (new == 1 or not reasoner.equal(old, new)):
                 wide = wide.sliced(axis, 0, 1)
         return attrs.evolve(wide, shape=tuple(shape))
 

@@ -33,9 +33,9 @@ class Weights:
         self._placed: dict[Buffer, Any] = {}
         self._free = np.empty(0, np.uint8)
         self._expected = sum(array.nbytes + _ALIGNMENT for array in constants.values())
-        #: What the shape rules may know. Only a small constant can steer a node.
+        #: What the shape rules may know. Only a small constant or a list can steer a node.
         self.facts = {
-            name: Fact.of(array) if array.size <= MOST_ELEMENTS else Fact(array.dtype, array.shape)
+            name: Fact.of(array) if _may_steer(array) else Fact(array.dtype, array.shape)
             for name, array in constants.items()
         }
         for name, array in constants.items():
@@ -121,6 +121,10 @@ class Weights:
             self._free = self._target.empty(block, self._free.dtype)
         taken, self._free = self._free[:nbytes], self._free[padded:]
         return taken.view(dtype)
+
+
+def _may_steer(array: Any) -> bool:
+    return bool(array.size <= MOST_ELEMENTS or (array.ndim == 1 and array.dtype == np.int64))
 
 
 def is_fixed(tensor: Tensor) -> bool:

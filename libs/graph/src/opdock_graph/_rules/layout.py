@@ -37,9 +37,11 @@ def _reshape(r: Reasoner, x: Fact, shape: Fact, *, allowzero: int, **_: Any) -> 
     if x.shape is None:
         return [r.unknown() if axis == rest else size for axis, size in enumerate(sizes)]
     if rest is not None:
-        others = math.prod(sizes[:rest] + sizes[rest + 1 :])
+        # Copied sizes cancel, so [0, -1] flattens an empty batch as it does any other.
+        copied = [i for i, n in enumerate(x.shape) if not allowzero and sizes[i : i + 1] == [n]]
+        others = math.prod(n for i, n in enumerate(sizes) if i != rest and i not in copied)
         r.require(others, 1, "the size for -1 cannot be worked out beside a size of 0.")
-        sizes[rest] = math.prod(x.shape) // others
+        sizes[rest] = math.prod(n for i, n in enumerate(x.shape) if i not in copied) // others
     r.reshape(x.shape, sizes)
     return sizes
 

@@ -1,5 +1,6 @@
 """Convolutions: products whose rows are read in place from an input with its channels innermost."""
 
+import itertools
 import math
 import operator
 from collections.abc import Sequence
@@ -11,9 +12,15 @@ from opdock_core import Call
 from opdock_graph._fusion.ops import winograd
 from opdock_graph._fusion.ops.products import product
 from opdock_graph._fusion.ops.table import Site, lowers
-from opdock_graph._fusion.ops.windows import MOST_TAPS, positions, under_tap, with_border
+from opdock_graph._fusion.ops.windows import (
+    MOST_TAPS,
+    channels_last,
+    positions,
+    under_tap,
+    with_border,
+)
 from opdock_graph._fusion.schedule import Schedule
-from opdock_graph._fusion.tensors import Tensor, View, dense_strides, dot
+from opdock_graph._fusion.tensors import Tensor, View, constant, dense_strides, dot
 from opdock_graph._fusion.weights import is_fixed
 from opdock_graph._rules.networks import Window, transposed_windows, windows
 from opdock_graph._sizes import Dim
@@ -84,35 +91,71 @@ def _is_plain(call: Call) -> str | None:
     return None if plain else "takes neither groups nor dilation"
 
 
+@attrs.frozen
+class _Phases:
+    """Neighbouring values of p, out of `stride`, that have as many taps."""
+
+    first: int
+    count: int
+    taps: int
+    stride: int
+
+
+def _phases(taps: int, stride: int) -> list[_Phases]:
+    """Filling up the shorter phases with zeros would waste work, and turn infinities into NaN."""
+    fewer, longer = divmod(taps, stride)
+    both = _Phases(0, longer, fewer + 1, stride), _Phases(longer, stride - longer, fewer, stride)
+    return [run for run in both if run.count]
+
+
+def _phase_product(
+    schedule: Schedule,
+    shape: Sequence[Dim],
+    padded: Tensor,
+    moves: Sequence[Window],
+    w: Tensor,
+    phases: Sequence[_Phases],
+) -> Tensor:
+    """Each spatial axis of the weights becomes two: the taps, last first, and the phases."""
+    offset, strides, sizes = w.view.offset, list(w.view.strides[:2]), list(w.shape[:2])
+    for step, run in zip(w.view.strides[2:], phases, strict=True):
+        offset += ((run.taps - 1) * run.stride + run.first) * step
+        strides += [-step * run.stride * (run.taps > 1), step * (run.count > 1)]
+        sizes += [run.taps, run.count]
+    w = Tensor.of(View(w.view.buffer, offset, tuple(strides)), sizes)
+    lead = [axis for phase in range(3, len(sizes), 2) for axis in (None, phase)]
+    b = w.arranged([None, None, *lead, *range(2, len(sizes), 2), 0, 1])
+    pairs = list(zip(moves, phases, strict=True))
+    skipped = [schedule.reasoner.integer(move.taps) - run.taps for move, run in pairs]
+    corner = under_tap(padded, moves, skipped).view
+    spatial = (s for stride in corner.strides[2:] for s in (stride, 0))
+    rows = View(corner.buffer, corner.offset, (corner.strides[0], 0, *spatial))
+    shorter = [attrs.evolve(move, taps=run.taps) for move, run in pairs]
+    return product(schedule, shape, 1, rows, *_taps(schedule, padded, shorter, sizes[0]), b)
+
+
 @lowers("ConvTranspose", check=_is_plain)
 def _conv_transpose(site: Site, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
     """Output j * stride + p is an ordinary convolution, at j, with every stride-th tap from p."""
     schedule, r, rank = site.schedule, site.schedule.reasoner, len(x.shape)
     cuts = transposed_windows(r, x.shape[2:], w.shape[2:], dict(site.attributes))
     counts = [-(-r.integer(cut.taps) // cut.stride) for cut in cuts]
-    spare = [(0, n * cut.stride - r.integer(cut.taps)) for n, cut in zip(counts, cuts, strict=True)]
-    if any(after for _, after in spare):
-        w = schedule.padded(w, [(0, 0), (0, 0), *spare], 0.0, None)
     moves = [
         Window(n, 1, 1, n - 1, n - 1, (cut.before + cut.count + cut.stride - 1) // cut.stride)
         for n, cut in zip(counts, cuts, strict=True)
     ]
-    padded = with_border(schedule, x, moves, 0.0)
-    phases = [
-        size for move, cut in zip(moves, cuts, strict=True) for size in (move.taps, cut.stride)
-    ]
-    w = schedule.reshape(schedule.stored(w), [*w.shape[:2], *phases])
-    for axis, count in zip(range(2, len(w.shape), 2), counts, strict=True):
-        w = w.sliced(axis, count - 1, count, -1)
-    lead = [axis for phase in range(3, len(w.shape), 2) for axis in (None, phase)]
-    b = w.arranged([None, None, *lead, *range(2, len(w.shape), 2), 0, 1])
-    corner = under_tap(padded, moves, [0] * len(moves)).view
-    strides = (corner.strides[0], 0, *(s for stride in corner.strides[2:] for s in (stride, 0)))
+    padded, w = with_border(schedule, x, moves, 0.0), schedule.stored(w)
     sizes = [(move.count, cut.stride) for move, cut in zip(moves, cuts, strict=True)]
-    shape = (*site.shape[:2], *(size for pair in sizes for size in pair))
-    rows = View(corner.buffer, corner.offset, strides)
-    result = product(schedule, shape, 1, rows, *_taps(schedule, padded, moves, w.shape[0]), b)
-    stored = schedule.stored(_biased(schedule, result, bias))
+    shape = (*site.shape[:2], *itertools.chain(*sizes))
+    stored = schedule.allocate(shape, channels_last(len(shape)))
+    for phases in itertools.product(*(_phases(r.integer(cut.taps), cut.stride) for cut in cuts)):
+        part = stored
+        for axis, run in zip(range(3, len(shape), 2), phases, strict=True):
+            part = part.sliced(axis, run.first, run.count)
+        result = Tensor(constant(0), part.shape)
+        if all(run.taps for run in phases):
+            result = _phase_product(schedule, part.shape, padded, moves, w, phases)
+        schedule.store(_biased(schedule, result, bias), part)
     whole = schedule.reshape(stored, [*site.shape[:2], *map(math.prod, sizes)])
     for axis, cut in zip(range(2, rank), cuts, strict=True):
         whole = whole.sliced(axis, cut.before, cut.count)

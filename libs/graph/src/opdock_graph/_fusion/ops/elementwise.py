@@ -46,9 +46,6 @@ _ARITHMETIC: dict[str, Formula] = {
     "Ceil": _named("ceil"),
     "Div": _named("/"),
     "Floor": _named("floor"),
-    "Max": _folded("maximum"),
-    "Mean": lambda *inputs: _folded("+")(*inputs) / len(inputs),
-    "Min": _folded("minimum"),
     "Mul": _named("*"),
     "Neg": _named("neg"),
     "Reciprocal": lambda x: call("/", 1, x),
@@ -56,7 +53,6 @@ _ARITHMETIC: dict[str, Formula] = {
     "Round": _named("roundeven"),
     "Sqrt": _named("sqrt"),
     "Sub": _named("-"),
-    "Sum": _folded("+"),
 }
 _ACTIVATIONS: dict[str, Formula] = {
     "Elu": lambda x, alpha: _by_sign(x, x, call("expm1_negative", x) * alpha),
@@ -102,6 +98,19 @@ def _add_all(table: dict[str, Formula], takes: str, gives: Any) -> None:
 _add_all(_ARITHMETIC | _ACTIVATIONS, "float32", FLOAT)
 _add_all(_TESTS, "float32", BOOL)
 _add_all(_LOGIC, "bool", BOOL)
+
+
+_VARIADIC = {"Max": "maximum", "Mean": "+", "Min": "minimum", "Sum": "+"}
+
+
+def _variadic(site: Site, *inputs: Tensor) -> Tensor:
+    """Two at a time, so that the schedule can cut a long formula."""
+    combine, step = site.schedule.combine, _named(_VARIADIC[site.node.op])
+    result = functools.reduce(functools.partial(combine, step), inputs)
+    return combine(lambda x: x / len(inputs), result) if site.node.op == "Mean" else result
+
+
+lowers(" ".join(_VARIADIC), fuses=True)(_variadic)
 
 
 def _known_approximation(call: Call) -> str | None:
