@@ -1,5 +1,6 @@
 """Run a program's table, with the help of threads that wait inside generated code."""
 
+import contextlib
 import ctypes
 import functools
 import os
@@ -44,8 +45,10 @@ class _Team:
             while self._bells[member - 1].acquire():
                 help_out(self.address, member)
 
-        for member in range(1, size):
-            threading.Thread(target=serve, args=(member,), name="opdock-jit", daemon=True).start()
+        # A team works without the members that the system refuses to start.
+        with contextlib.suppress(RuntimeError):
+            for member in range(1, size):
+                threading.Thread(None, serve, "opdock-jit", (member,), daemon=True).start()
 
     def wake(self) -> None:
         self._words[runner.ACTIVE] = 1
@@ -100,25 +103,30 @@ def run_interruptibly(table: int, threads: int, bases: Any) -> int:
     """Run on another thread, so that this one stays in Python, where signals are handled."""
     if threading.current_thread() is not threading.main_thread():
         return run(table, threads, bases)
-    cancel, finished = ctypes.c_int64(0), threading.Event()
+    cancel, claim, finished = ctypes.c_int64(0), threading.Lock(), threading.Event()
     outcome: list[int | BaseException] = []
 
     def work() -> None:
-        try:
-            outcome.append(run(table, threads, bases, cancel))
-        except BaseException as error:
-            outcome.append(error)
-        finished.set()
+        if claim.acquire(blocking=False):
+            try:
+                outcome.append(run(table, threads, bases, cancel))
+            except BaseException as error:
+                outcome.append(error)
+            finished.set()
 
     try:
-        threading.Thread(target=work, name="opdock-jit-run").start()
+        try:
+            threading.Thread(target=work, name="opdock-jit-run").start()
+        except RuntimeError:
+            work()
         finished.wait()
-    except RuntimeError:  # The thread did not start.
-        raise
     except BaseException:
-        # The caller's memory must outlive the run, which ends within one task.
         cancel.value = 1
-        finished.wait()
+        started = not claim.acquire(blocking=False)
+        # The caller's memory must outlive the run, which ends within one task.
+        while started and not finished.is_set():
+            with contextlib.suppress(BaseException):
+                finished.wait()
         raise
     if isinstance(outcome[0], BaseException):
         raise outcome[0]
