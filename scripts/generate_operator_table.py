@@ -7,7 +7,7 @@ import itertools
 import sys
 from pathlib import Path
 
-from opdock import CPU, UnknownOperatorError, registry
+from opdock import CPU, CUDA, HIP, UnknownOperatorError, registry
 
 PAGE = Path(__file__).parent.parent / "docs/operators.md"
 HEAD = """\
@@ -15,10 +15,10 @@ HEAD = """\
 
 <!-- Written by scripts/generate_operator_table.py. Run `make generate` to change it. -->
 
-The CPU runs {runnable} of the {total} operators that opdock declares. `opdock ops` lists those of
-your own installation, and `opdock ops NAME` gives a signature and dtypes.
+Of the {total} operators that opdock declares, `cpu` runs {cpu}, `cuda` {cuda} and `hip` {hip}.
+`opdock ops` lists those of your own installation, and `opdock ops NAME` gives a signature and dtypes.
 
-**Versions** are the opsets at which an operator changed. The last column has the engines with a
+**Versions** are the opsets at which an operator changed. Each device's column has the engines with a
 kernel for it, highest priority first; an engine may [decline a call](dispatch.md). *body* means
 that it runs as the operators that it is made of, and a dash that nothing runs it.
 """
@@ -37,19 +37,27 @@ def versions(op: str) -> list[int]:
             return found
 
 
-def row(op: str, runnable: set[str]) -> str:
-    engines = dict.fromkeys(k.engine for k in registry.kernels(op) if k.device_type == CPU)
-    runs = ", ".join(engines) or ("*body*" if op in runnable else "-")
-    return f"| {op.rpartition('.')[2]} | {', '.join(map(str, versions(op)))} | {runs} |"
+def row(op: str, runnable: dict[str, set[str]]) -> str:
+    cells = [op.rpartition(".")[2], ", ".join(map(str, versions(op)))]
+    for device, ops in runnable.items():
+        engines = dict.fromkeys(k.engine for k in registry.kernels(op) if k.device_type == device)
+        cells.append(", ".join(engines) or ("*body*" if op in ops else "-"))
+    return f"| {' | '.join(cells)} |"
 
 
 def render() -> str:
     if failed := [f"{p.name}: {p.error}" for p in registry.list_plugins() if p.error]:
         sys.exit("\n".join(["The table would be incomplete.", *failed]))
-    ops, runnable = registry.list_ops(), set(registry.list_ops(device=CPU))
-    lines = [HEAD.format(runnable=len(runnable), total=len(ops))]
+    ops = registry.list_ops()
+    runnable = {device: set(registry.list_ops(device=device)) for device in (CPU, CUDA, HIP)}
+    lines = [HEAD.format(total=len(ops), **{name: len(each) for name, each in runnable.items()})]
     for domain, members in itertools.groupby(sorted(ops, key=domain_of), domain_of):
-        lines += [f"## {domain}", "", "| Operator | Versions | On the CPU |", "|---|---|---|"]
+        lines += [
+            f"## {domain}",
+            "",
+            "| Operator | Versions | cpu | cuda | hip |",
+            "|---" * 5 + "|",
+        ]
         lines += [*(row(op, runnable) for op in members), ""]
     return "\n".join(lines)
 

@@ -1,14 +1,17 @@
 """Whole models on each vendor, against the CPU's portable kernels."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import opdock
+from gpu.example import example
 from one_node import normal
 from opdock import Functional as F
 
 WIDTH, HEADS, WORDS = 32, 4, 50
-# A card adds in another order. TF32, with its 10 bits, would be some ten times outside this.
+# A card adds in another order. This is a tenth of TF32's rounding error.
 TOLERANCE = 5e-5
 
 
@@ -77,3 +80,12 @@ def test_a_convolutional_network_matches_the_cpu_as_its_sizes_change(gpu, engine
     runs = [{"image": normal(2, 3, 16, 16)}, {"image": normal(1, 3, 13, 20)}]
     library = "CUDNN" if gpu.device_type == opdock.CUDA else "MIOPEN"
     assert (library in check(gpu, graph, runs, engine=engine)) == (engine != "CUPY")
+
+
+def test_the_example_in_the_docs(gpu, monkeypatch, capsys):
+    # The global registry must not remember this machine's probe, so it borrows the fixture's.
+    snapshot = gpu.registry.target(gpu.option, opdock.CPU).snapshot
+    monkeypatch.setattr(opdock.registry._store, "state", snapshot)
+    monkeypatch.chdir(Path(__file__).parents[2])
+    example(gpu.option)
+    assert capsys.readouterr().out == "[0. 6.]\n[0 1 2 3 4 5 6 7 8 9]\n"

@@ -18,11 +18,14 @@ from docs.pages import ROOT, shell_lines
 pytestmark = pytest.mark.installs
 
 FOLDERS = [".", "core", "libs/array", "libs/graph", "plugins/cpu"]
+FOLDERS += ["libs/gpu", "plugins/cuda", "plugins/rocm"]
+GPU_PLUGINS = {"cuda": "cuda", "rocm": "hip"}
 PIP_COMMANDS = [line for line in shell_lines() if line.startswith("pip install")]
 FROM_GIT = 'pip install "git+file://$PWD"'
 FROM_WHEELS = "pip install dist/*.whl"
 PLUGIN = "pip install ./examples/plugin"
 INSTALLED_HERE = {FROM_GIT, FROM_WHEELS, PLUGIN, "pip install .", "pip install ./core"}
+INSTALLED_HERE |= {f"pip install ./plugins/{name}" for name in GPU_PLUGINS}
 
 
 def run(*command, cwd, **options):
@@ -128,6 +131,34 @@ except OpdockError as error:
     assert "pip install ./plugins/cpu" in error
     installed = {each["name"] for each in json.loads(venv.run("pip", "list", "--format=json"))}
     assert installed - {"pip", "setuptools"} == {"attrs", "numpy", "opdock-core", "pluggy"}
+
+
+LIST_GPUS = """
+import json, sys
+from opdock_core import registry
+plugins = {plugin.name: plugin.error for plugin in registry.list_plugins()}
+counts = {d.name: len(registry.list_ops(device=d.name)) for d in registry.list_devices()}
+engines = sorted({kernel.engine for kernel in registry.kernels("Relu")})
+print(json.dumps([plugins, counts, engines, [d.reason for d in registry.list_devices()]]))
+"""
+
+
+@pytest.mark.parametrize(("name", "other"), [("cuda", "rocm"), ("rocm", "cuda")])
+def test_a_gpu_plugin_installs_alone_and_outlives_the_other(name, other, venv, checkout):
+    venv.install(f"pip install ./plugins/{name}", checkout)
+    alone = venv.run("python", "-c", LIST_GPUS)
+    plugins, counts, engines, (reason,) = json.loads(alone)
+    assert plugins == {"opdock-graph": None, f"opdock-{name}": None}
+    assert list(counts) == [GPU_PLUGINS[name]]
+    assert counts[GPU_PLUGINS[name]] >= 185
+    assert set(engines) == {"CUPY", "JIT", "CUDNN" if name == "cuda" else "MIOPEN"}
+    assert reason.startswith("CuPy is not installed")
+
+    venv.install(f"pip install ./plugins/{other}", checkout)
+    assert list(json.loads(venv.run("python", "-c", LIST_GPUS))[1]) == ["cuda", "hip"]
+    shutil.rmtree(checkout)
+    venv.run("pip", "uninstall", "--yes", f"opdock-{other}")
+    assert venv.run("python", "-c", LIST_GPUS) == alone
 
 
 @pytest.mark.parametrize("command", [c for c in PIP_COMMANDS if c not in INSTALLED_HERE])
