@@ -103,3 +103,8 @@ def test_gather_is_left_to_an_engine_that_checks_indices(gpu):
         run(gpu, "Gather", normal(4), np.array([4]))
     with pytest.raises(IndexError):
         gpu.to_numpy(gpu.functional.Gather(normal(4), np.array([4]), device_option=gpu.option))
+
+
+def test_a_pool_with_no_border_reads_its_input_where_it_lies(stand_in_gpu):
+    check(stand_in_gpu, "MaxPool", normal(2, 8, 10, 8), kernel_shape=[2, 2], strides=[2, 2])
+    assert len(host_of(stand_in_gpu).launches) == 1

@@ -1,5 +1,6 @@
 import numpy as np
 
+import opdock
 from gpu.kernels.checking import host_of, normal, on_cpu, traced
 from jit.comparing import assert_close
 from opdock import Functional as F
@@ -72,3 +73,13 @@ def test_a_size_that_is_worked_out_on_the_host_can_be_an_operand(gpu):
     x = normal(5, 2)
     (found,) = gpu.session(traced(averaged, x=x)).run(None, {"x": x})
     assert_close([found], [-x / np.array([5, 2], np.float32)])
+
+
+def test_an_input_can_both_steer_a_node_and_be_an_operand(gpu):
+    def averaged(x, shape):
+        return F.Div(F.Reshape(F.Neg(x), shape), F.Cast(shape, to=1))
+
+    graph = opdock.trace(averaged, x=("float32", ["n"]), shape=("int64", [2]))
+    x, shape = normal(10), np.array([5, 2])
+    (found,) = gpu.session(graph).run(None, {"x": x, "shape": shape})
+    assert_close([found], [-x.reshape(5, 2) / shape.astype(np.float32)])

@@ -18,7 +18,7 @@ def channels_last(rank: int) -> list[int]:
 
 
 def with_border(schedule: Schedule, x: Tensor, windows: Sequence[Window], value: float) -> Tensor:
-    """Return `x` stored with its channels innermost, and padded as far as any window reaches."""
+    """Return `x` stored, padded as far as any window reaches; for products, with channels last."""
     amounts: list[tuple[Dim, Dim]] = [(0, 0), (0, 0)]
     for size, window in zip(x.shape[2:], windows, strict=True):
         reach = (window.count - 1) * window.stride + window.span - window.before - size
@@ -26,7 +26,12 @@ def with_border(schedule: Schedule, x: Tensor, windows: Sequence[Window], value:
         amounts.append(
             (window.before, schedule.reasoner.maximum(window.after, 0) if covered else reach)
         )
-    if all(pair == (0, 0) for pair in amounts):
+    is_bare = all(pair == (0, 0) for pair in amounts)
+    if schedule.panel_width is None:
+        # With no products to gain from it, moving the channels would only cost two transposes.
+        order = schedule.order_of(x)
+        return schedule.stored(x) if is_bare else schedule.padded(x, amounts, value, order)
+    if is_bare:
         return with_unit_stride(schedule, x, 1)
     return schedule.padded(x, amounts, value, channels_last(len(x.shape)))
 
