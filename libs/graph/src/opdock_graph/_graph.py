@@ -55,6 +55,21 @@ class Node:
         return [name for name in (*self.inputs, *captured) if name]
 
 
+@attrs.frozen
+class Header:
+    """What a file says of the model as a whole."""
+
+    producer_name: str = ""
+    producer_version: str = ""
+    domain: str = ""
+    model_version: int = 0
+    doc_string: str = ""
+    #: 0 for a graph that comes from no file.
+    ir_version: int = 0
+    #: By domain, with "" for the default one.
+    opsets: Mapping[str, int] = attrs.field(factory=dict, converter=_read_only, hash=False)
+
+
 @attrs.frozen(eq=False, repr=False)
 class Graph:
     """Nodes in an order in which they can run, with ordered inputs and outputs."""
@@ -66,11 +81,25 @@ class Graph:
     constants: Mapping[str, Any] = attrs.field(factory=dict, converter=_read_only)
     metadata: Mapping[str, str] = attrs.field(factory=dict, converter=_read_only)
     name: str = "graph"
+    doc_string: str = attrs.field(default="", kw_only=True)
+    header: Header = attrs.field(default=Header(), kw_only=True)
+    #: The constants that double as inputs, for which a run may give other values.
+    overridable: tuple[Value, ...] = attrs.field(
+        default=(), converter=tuple[Value, ...], kw_only=True
+    )
+    #: The types that the file states for inner values. No plan trusts them.
+    value_info: tuple[Value, ...] = attrs.field(
+        default=(), converter=tuple[Value, ...], kw_only=True
+    )
+
+    def names(self) -> list[str]:
+        """Return the values that it defines: its inputs, its constants and its nodes' outputs."""
+        written = (name for node in self.nodes for name in node.outputs if name)
+        return [*(value.name for value in self.inputs), *self.constants, *written]
 
     def captures(self) -> list[str]:
         """Return the values that it reads from the graphs around it."""
-        own = {*self.constants, *(value.name for value in self.inputs)}
-        own.update(name for node in self.nodes for name in node.outputs)
+        own = set(self.names())
         used = [name for node in self.nodes for name in node.reads()]
         used += [value.name for value in self.outputs]
         return [name for name in dict.fromkeys(used) if name not in own]
