@@ -1,6 +1,7 @@
 """A flat list of tasks over numbered slots, with the copies between devices written out."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import attrs
@@ -11,6 +12,9 @@ from opdock_core.planning import Target
 from opdock_graph._facts import Fact
 from opdock_graph._tasks import Step, Task
 
+#: While a run is profiled, this gives the instructions that stand in for a plan's own.
+WATCHER: ContextVar[Callable[["Plan"], Sequence[Any]] | None] = ContextVar("watcher", default=None)
+
 
 @attrs.frozen
 class _Instruction:
@@ -19,6 +23,8 @@ class _Instruction:
     outputs: list[int]
     #: Slots that nothing reads after this.
     release: list[int] = attrs.Factory(list)
+    #: None for a copy between devices.
+    task: Task | None = None
 
 
 class Plan:
@@ -69,7 +75,7 @@ class Plan:
             for name, index in zip(task.node.outputs, written, strict=True):
                 slots[name] = {None: index, task.home: index}
             if task.run is not None:
-                self._instructions.append(_Instruction(task.run, read, written))
+                self._instructions.append(_Instruction(task.run, read, written, task=task))
         self._outputs = [slot(name, None) for name in outputs]
         self._release_after_last_use()
 
@@ -100,7 +106,8 @@ class Plan:
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
         slots = self._initial.copy()
         slots[2 : 2 + len(inputs)] = inputs
-        for instruction in self._instructions:
+        watch = WATCHER.get()
+        for instruction in watch(self) if watch else self._instructions:
             results = instruction.run([slots[index] for index in instruction.inputs])
             for index, value in zip(instruction.outputs, results, strict=True):
                 slots[index] = value

@@ -14,8 +14,10 @@ from opdock_graph._graph import Value
 from opdock_graph._lowering import Policy
 from opdock_graph._passes.sort import check_closed, sort_nodes
 from opdock_graph._planner import plan_graph
+from opdock_graph._profile import Profile
 from opdock_graph._reading import load
 from opdock_graph._tasks import Step
+from opdock_graph._timing import time_run
 from opdock_graph._type_names import tensor_type_name
 
 
@@ -88,6 +90,12 @@ class Session:
                     f"It has {', '.join(map(repr, self._positions))}."
                 )
         return [self._positions[name] for name in names] if names else range(len(self._outputs))
+
+    def profile(self, input_feed: Mapping[str, Any], *, warm_up: bool = True) -> Profile:
+        """Time each step of one run. With `warm_up` an untimed run, which may compile, is first."""
+        if warm_up:
+            self.run(None, input_feed)
+        return time_run(self._plan, lambda: self.run(None, input_feed))
 
     def get_inputs(self) -> list[Argument]:
         return [_argument(value) for value in self._inputs]
