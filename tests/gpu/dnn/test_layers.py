@@ -121,7 +121,7 @@ def test_batch_norm_matches_the_cpu(gpu):
             check(gpu, "BatchNormalization", normal(*shape, dtype=dtype), *parameters, epsilon=0.25)
 
 
-def test_an_engine_that_was_not_named_agrees_at_values_that_are_not_finite(gpu):
+def test_an_engine_that_was_not_named_agrees_with_the_others_at_extreme_values(gpu):
     gpu.registry.prefer_engine(gpu.device_type, "CUDNN")
     x = gpu.to_device(np.array([[[np.nan, 1, 2, 3]]], np.float32))
     pooled = gpu.functional.MaxPool(x, kernel_shape=[2], strides=[2])
@@ -129,6 +129,8 @@ def test_an_engine_that_was_not_named_agrees_at_values_that_are_not_finite(gpu):
     y, dy = np.array([[0, 1], [np.inf, np.inf]], np.float32)
     dx = gpu.functional.ReluGradient(y, dy, device_option=gpu.option)
     np.testing.assert_array_equal(gpu.to_numpy(dx), [0, np.inf])
+    logs = gpu.functional.LogSoftmax(np.array([0, -40], np.float32), device_option=gpu.option)
+    np.testing.assert_allclose(gpu.to_numpy(logs), [-np.exp(-40), -40], rtol=1e-5)
 
 
 IMAGE, ONES = normal(1, 2, 6, 6), np.ones(2, np.float32)

@@ -121,3 +121,10 @@ def test_a_convolution_that_the_card_has_no_engine_for_names_a_way_round(gpu, li
         gpu.registry.prefer_engine(gpu.device_type, "CUPY", op="Conv")
         y = gpu.functional.Conv(IMAGE, FILTERS, device_option=gpu.option)
     assert_close(gpu.to_numpy(y), on_cpu("Conv", IMAGE, FILTERS), "float32")
+
+
+def test_a_library_that_cannot_start_says_how_to_switch_it_off(gpu, library):
+    library.fail_once(f"{library.prefix}Create", 1)
+    remedy = f"OPDOCK_DISABLE_ENGINES={library.prefix.upper()}"
+    with pytest.raises(opdock.KernelError, match=remedy):
+        check(gpu, "Conv", IMAGE, FILTERS)

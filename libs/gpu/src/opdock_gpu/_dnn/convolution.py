@@ -19,7 +19,7 @@ class ConvolutionOperator(Operator[Convolution]):
     priority = 60
 
     def describe(self, inputs: Sequence[Any], attributes: Attributes) -> Convolution:
-        x, w, bias = (*inputs, None)[:3]
+        x, w, bias = _operands(inputs)
         group, kernel_shape = attributes["group"], attributes["kernel_shape"]
         if len(w.shape) != len(x.shape) or (kernel_shape and tuple(kernel_shape) != w.shape[2:]):
             raise UnsupportedError("needs a W that agrees with the rank of X and with kernel_shape")
@@ -48,7 +48,7 @@ class ConvolutionOperator(Operator[Convolution]):
         return unlifted(problem.y, len(input_shape))
 
     def compute(self, ctx: Context, problem: Convolution, inputs: Sequence[Any], y: Any) -> None:
-        x, w, bias = (*inputs, None)[:3]
+        x, w, bias = _operands(inputs)
         if problem.before != problem.after and not self.runtime.library.pads_unevenly:
             x, problem = _padded(x, problem)
         problem = attrs.evolve(
@@ -60,6 +60,10 @@ class ConvolutionOperator(Operator[Convolution]):
         if bias is not None:
             # MIOpen adds no bias in bfloat16, and cuDNN's call for it is deprecated.
             y += bias.reshape(-1, *[1] * (y.ndim - 2))
+
+
+def _operands(inputs: Sequence[Any]) -> tuple[Any, Any, Any]:
+    return inputs[0], inputs[1], inputs[2] if len(inputs) > 2 else None
 
 
 def _allows_tf32(ctx: Context) -> bool:

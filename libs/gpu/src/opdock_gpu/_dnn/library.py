@@ -103,5 +103,8 @@ class Library:
     dtypes: Mapping[type, Collection[str]]
     #: Whether a convolution can pad the two ends of an axis by different amounts.
     pads_unevenly: bool
-    #: Gives a reason to decline a problem, or None. The flag says that the caller named the engine.
-    refusal: Callable[[Problem, bool], str | None]
+    #: Gives a reason to decline a problem, or None.
+    refusal: Callable[[Problem], str | None] = lambda problem: None
+    #: Says how its result can differ from the other engines', or None. Such a problem runs here
+    #: only if the caller names the engine.
+    deviation: Callable[[Problem], str | None] = lambda problem: None

@@ -58,7 +58,12 @@ class Operator(abc.ABC, Generic[_Problem]):
             check_sizes(problem.x)
         except UnsupportedError as error:
             return str(error)
-        return self.runtime.library.refusal(problem, call.by_name)
+        library = self.runtime.library
+        if reason := library.refusal(problem):
+            return reason
+        if not call.by_name and (deviation := library.deviation(problem)):
+            return f"{deviation}, so it runs this only when asked for by name"
+        return None
 
     def __call__(self, *inputs: Any, ctx: Context, **attributes: Any) -> Any:
         problem = self.describe(inputs, attributes)

@@ -27,7 +27,13 @@ class _Handle:
         self._plans: collections.OrderedDict[Problem, tuple[Plan, contextlib.ExitStack]]
         self._plans = collections.OrderedDict()
         self._owner = contextlib.ExitStack()
-        self._pointer = api.create("", self._owner)
+        try:
+            self._pointer = api.create("", self._owner)
+        except RuntimeError as error:
+            raise RuntimeError(
+                f"{error}\nInstall a build of the library that suits this driver and card, "
+                f"or set OPDOCK_DISABLE_ENGINES={library.engine}."
+            ) from None
 
     def use_stream(self, stream: int) -> None:
         if stream != self._stream:

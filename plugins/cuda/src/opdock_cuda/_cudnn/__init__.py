@@ -8,9 +8,15 @@ _FLOATS = ("float16", "float32", "float64")
 _LARGEST_NORMALIZED_BATCH = 65535
 
 
-def _refusal(problem: object, by_name: bool) -> str | None:
+def _refusal(problem: object) -> str | None:
     if isinstance(problem, BatchNorm) and problem.x[0] > _LARGEST_NORMALIZED_BATCH:
         return f"takes a batch of at most {_LARGEST_NORMALIZED_BATCH}"
+    return None
+
+
+def _deviation(problem: object) -> str | None:
+    if isinstance(problem, Softmax) and problem.log:
+        return "rounds the log-probability of a near certainty to 0"
     return None
 
 
@@ -33,4 +39,5 @@ LIBRARY = Library(
     },
     pads_unevenly=True,
     refusal=_refusal,
+    deviation=_deviation,
 )

@@ -6,15 +6,14 @@ from opdock_rocm._miopen import convolution, layers, loading
 _FLOATS = ("float16", "float32")
 
 
-def _refusal(problem: object, by_name: bool) -> str | None:
-    """These differ from the other engines at values that are not finite, so they must be named."""
-    if by_name:
-        return None
+def _deviation(problem: object) -> str | None:
     match problem:
         case Pooling(mode="max"):
-            return "skips NaN in a window, so it runs this only when asked for by name"
+            return "skips NaN in a window"
         case Activation(function="Relu", gradient=True):
-            return "makes NaN of an infinite dY, so it runs this only when asked for by name"
+            return "makes NaN of an infinite dY"
+        case Softmax(log=True):
+            return "rounds the log-probability of a near certainty to 0"
     return None
 
 
@@ -37,5 +36,5 @@ LIBRARY = Library(
         Softmax: _FLOATS,
     },
     pads_unevenly=False,
-    refusal=_refusal,
+    deviation=_deviation,
 )
