@@ -421,3 +421,38 @@ def _conv_transpose(d):
         attributes.pop("pads", None)
     x, w = d.floats([_batch(d), inputs, *sizes]), d.weights([inputs, outputs, *kernel], 0.2)
     return [x, w, d.weights([outputs]) if d.flip() else None], attributes
+
+
+def _codes(d, shape, dtype):
+    limits = np.iinfo(dtype)
+    return d.integers(shape, limits.min, limits.max + 1, dtype)
+
+
+@case("QuantizeLinear DequantizeLinear")
+def _linear_codes(d):
+    shape, dtype = d.shape(1), d.kind.choice([np.int8, np.uint8])
+    axis = d.axis(len(shape))
+    each = d.kind.choice([[], [1], [shape[axis]]])
+    scale = np.asarray(np.abs(d.weights(each)) / 50 + np.float32(0.01))
+    zero = _codes(d, each, dtype) if d.flip(0.8) else None
+    x = d.floats(shape) if d.op == "QuantizeLinear" else _codes(d, shape, dtype)
+    return [x, scale, zero], {"axis": axis}
+
+
+@case("DynamicQuantizeLinear")
+def _dynamic_codes(d):
+    return [np.asarray(d.floats(d.shape()) + d.run.choice([0, 0, -9, 9]))], {}
+
+
+@case("MatMulInteger")
+def _integer_matmul(d):
+    rows, inner, columns = _product_sizes(d)
+    batch = [d.size(among=[0, 1, 1, 2, 2, 3, 3]) for _ in range(d.kind.randint(0, 2))]
+    left, right = d.kind.choices([np.int8, np.uint8], k=2)
+    a = _codes(d, [*d.narrowed(batch), rows, inner], left)
+    b = _codes(d, [*d.narrowed(batch), inner, columns], right)
+    zeros = [
+        _codes(d, d.kind.choice([[], [1], [size]]), dtype) if d.flip(0.8) else None
+        for size, dtype in ((rows, left), (columns, right))
+    ]
+    return [a, b, *zeros], {}

@@ -59,7 +59,8 @@ def one_node(op, calls, attributes, fixes=True, keeps=(0,)):
             constants[name] = arrays[0]
         elif name:
             inputs.append(declared(name, arrays, fixes))
-    outputs = [f"y{index}" for index in range(attributes.get("num_outputs", 1))]
+    count = 3 if op == "DynamicQuantizeLinear" else attributes.get("num_outputs", 1)
+    outputs = [f"y{index}" for index in range(count)]
     if op == "Split" and names[1]:
         attributes = {"axis": attributes["axis"]}
     node = Node(op, names, outputs, attributes, name="tested")

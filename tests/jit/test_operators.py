@@ -5,7 +5,15 @@ from jit.comparing import check_eagerly, check_session, seeds
 from opdock_graph import compiling
 
 # These have many attributes, and strides that are easy to get wrong.
-INTRICATE = {*compiling.PRODUCT_OPS, "AveragePool", "Gather", "MaxPool", "Pad", "Slice"}
+INTRICATE = {
+    *compiling.PRODUCT_OPS,
+    *compiling.QUANTIZED_OPS,
+    "AveragePool",
+    "Gather",
+    "MaxPool",
+    "Pad",
+    "Slice",
+}
 each_operator = pytest.mark.parametrize(
     ("op", "seed"),
     [(op, seed) for op in sorted(CASES) for seed in seeds(1 + 2 * (op in INTRICATE))],
@@ -13,7 +21,7 @@ each_operator = pytest.mark.parametrize(
 
 
 def test_every_operator_that_jit_takes_has_cases():
-    assert set(CASES) == compiling.OPS | compiling.PRODUCT_OPS
+    assert set(CASES) == compiling.OPS | compiling.PRODUCT_OPS | compiling.QUANTIZED_OPS
 
 
 @each_operator

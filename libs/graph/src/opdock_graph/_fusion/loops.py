@@ -91,6 +91,9 @@ class Product:
 
     A row of A is `run` neighbouring floats at each of the byte offsets `taps`. B lies in panels
     of `width` columns, each of which holds all its `len(taps) * run` rows.
+
+    If A is int16, each float's place holds two of those, as does each of B's ("pair" makes such a
+    word), and the sums are int32.
     """
 
     taps: tuple[Dim, ...]

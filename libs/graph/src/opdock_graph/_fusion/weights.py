@@ -68,17 +68,22 @@ class Weights:
         return Tensor.of(View(self._forms[key], 0, dense_strides(array.shape)), array.shape)
 
     def computed(
-        self, source: Tensor, form: Hashable, shape: Sequence[Any], compute: Callable[[Any], Any]
+        self,
+        sources: Sequence[Tensor],
+        form: Hashable,
+        shape: Sequence[Any],
+        dtype: np.dtype[Any],
+        compute: Callable[..., Any],
     ) -> Tensor:
-        """Return `compute(source's array)` as a constant. Only the forms made of it are kept."""
-        key = source.view, source.shape, form
+        """Return `compute(*sources' arrays)` as a constant. Only the forms made of it are kept."""
+        key = form, *((source.view, source.shape) for source in sources)
         if key not in self._forms:
 
             def content() -> Any:
-                array = _strided(self._contents[source.view.buffer](), source)
-                return np.ascontiguousarray(compute(array), FLOAT).ravel()
+                arrays = (_strided(self._contents[x.view.buffer](), x) for x in sources)
+                return np.ascontiguousarray(compute(*arrays), dtype).ravel()
 
-            self._forms[key] = self._buffer(FLOAT, math.prod(shape), content)
+            self._forms[key] = self._buffer(dtype, math.prod(shape), content)
         return Tensor.of(View(self._forms[key], 0, dense_strides(shape)), shape)
 
     def rearranged(

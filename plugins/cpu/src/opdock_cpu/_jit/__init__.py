@@ -21,7 +21,7 @@ _LEAST_IN_BODY = 1 << 12
 
 
 def register(registry: Registry) -> None:
-    ops = sorted(compiling.OPS | compiling.PRODUCT_OPS)
+    ops = sorted(compiling.OPS | compiling.PRODUCT_OPS | compiling.QUANTIZED_OPS)
     add_compiler(registry, CPU, _compile, engine="JIT", ops=ops, accepts=_accepts, priority=50)
 
 

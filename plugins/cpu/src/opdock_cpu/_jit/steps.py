@@ -78,6 +78,8 @@ def _nest(loop: Loop) -> list[Argument]:
 
 def _product_step(loop: Loop, product: Product, machine: Machine, threads: int) -> Step:
     tile = next(tile for tile in machine.tiles if tile.columns == product.width)
+    if loop.formula.accesses[-2].dtype == "int16":
+        tile = attrs.evolve(tile, element="i32")
     run, taps = product.run, len(product.taps)
     moves_b = sum(stride != 0 for stride in loop.strides[loop.formula.accesses[-1].group])
     batch, rows = math.prod(loop.sizes[:moves_b]), math.prod(loop.sizes[moves_b:])

@@ -10,13 +10,18 @@ from opdock_graph._fusion.ops.table import LOWERINGS
 for _family in pkgutil.iter_modules(__path__, f"{__name__}."):
     importlib.import_module(_family.name)
 
-#: Operators whose loops have a `Product`, and all the others that can be fused.
+#: Operators on floats whose loops have a `Product`.
 PRODUCT_OPS = frozenset(["Conv", "ConvTranspose", "Gemm", "MatMul"])
-OPS = frozenset(LOWERINGS) - PRODUCT_OPS
+#: Operators whose loops load or store 8- and 16-bit integers, which terms hold as floats.
+QUANTIZED_OPS = frozenset(
+    ["DequantizeLinear", "DynamicQuantizeLinear", "MatMulInteger", "QuantizeLinear"]
+)
+#: All the others that can be fused.
+OPS = frozenset(LOWERINGS) - PRODUCT_OPS - QUANTIZED_OPS
 
 
 def declines(call: Call, *, floats: Sequence[str] = ("float32",)) -> str | None:
-    """Say why a call of one of `OPS` or `PRODUCT_OPS` cannot be fused, as `accepts` does.
+    """Say why a call of one of these operators cannot be fused, as `accepts` does.
 
     For `OPS`, `floats` may add "float16" and "bfloat16". Terms are float32 all the same: a load
     widens, and a term "to_float16" or "to_bfloat16" rounds the result of each such node.

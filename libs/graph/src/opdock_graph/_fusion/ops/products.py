@@ -4,13 +4,14 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+import attrs
 import numpy as np
 
 from opdock_core import Call
 from opdock_graph._fusion.loops import Product
 from opdock_graph._fusion.ops.table import Site, lowers
 from opdock_graph._fusion.schedule import Schedule
-from opdock_graph._fusion.tensors import Expr, Tensor, View, dense_strides
+from opdock_graph._fusion.tensors import FLOAT, Expr, Tensor, View, dense_strides
 from opdock_graph._fusion.weights import is_fixed
 from opdock_graph._sizes import Dim
 
@@ -53,7 +54,7 @@ def _pack(schedule: Schedule, b: Tensor, rank: int, width: int) -> View:
 
         buffer = schedule.weights.rearranged(b, ("panels", rank, width), shape, fill)
         return View(buffer, 0, dense_strides(shape)[:rank])
-    packed = schedule.allocate(shape)
+    packed = schedule.allocate(shape, dtype=b.dtype)
     panels = packed.arranged([*range(rank), *range(rank + 1, last + 1), rank, last + 1])
     left, step = columns - whole * width, b.view.strides[-1]
     source = View(b.view.buffer, b.view.offset, (*b.view.strides[:-1], step * width, step))
@@ -73,8 +74,8 @@ def with_unit_stride(schedule: Schedule, x: Tensor, axis: int) -> Tensor:
     return x if x.view.strides[axis] == 1 or x.shape[axis] == 1 else schedule.copied(x, order)
 
 
-def _multiply(schedule: Schedule, a: Tensor, b: Tensor) -> Tensor:
-    """Both have rank 2 or more."""
+def multiply(schedule: Schedule, a: Tensor, b: Tensor, dtype: Any = FLOAT) -> Tensor:
+    """Both have rank 2 or more. The inner size is B's: a word of B may match two elements of A."""
     r = schedule.reasoner
     batch = r.broadcast(a.shape[:-2], b.shape[:-2])
     shape, rank = (*batch, a.shape[-2], b.shape[-1]), len(batch)
@@ -86,14 +87,15 @@ def _multiply(schedule: Schedule, a: Tensor, b: Tensor) -> Tensor:
         b = b.sliced(axis, 0, 1) if b.view.strides[axis] == 0 else b
     left = View(rows.buffer, rows.offset, (*rows.strides[:-1], 0))
     right = b.arranged([*range(rank), None, None, rank, rank + 1])
-    return product(schedule, shape, rank + 1, left, [0], a.shape[-1], right)
+    result = product(schedule, shape, rank + 1, left, [0], b.shape[-2], right)
+    return attrs.evolve(result, dtype=dtype)
 
 
 @lowers("MatMul")
 def _matmul(site: Site, a: Tensor, b: Tensor) -> Tensor:
     a = a.arranged([None, 0]) if len(a.shape) == 1 else a
     b = b.arranged([0, None]) if len(b.shape) == 1 else b
-    return site.schedule.reshape(_multiply(site.schedule, a, b), site.shape)
+    return site.schedule.reshape(multiply(site.schedule, a, b), site.shape)
 
 
 def _takes_matrices(call: Call) -> str | None:
@@ -109,7 +111,7 @@ def _gemm(site: Site, a: Tensor, b: Tensor, c: Tensor | None) -> Tensor:
     def scaled(x: Tensor, factor: float) -> Tensor:
         return x if factor == 1 else schedule.combine(lambda x: x * factor, x)
 
-    result = scaled(_multiply(schedule, a, b), attributes["alpha"])
+    result = scaled(multiply(schedule, a, b), attributes["alpha"])
     if c is None or attributes["beta"] == 0:
         return result
     return schedule.combine(operator.add, result, scaled(c, attributes["beta"]))

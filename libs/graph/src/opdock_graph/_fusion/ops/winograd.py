@@ -90,7 +90,8 @@ def convolve(schedule: Schedule, x: Tensor, w: Tensor, moves: Sequence[Window], 
         return both @ weights.transpose(2, 3, 1, 0).reshape(9, -1)
 
     outputs, inputs = w.shape[:2]
-    b = schedule.weights.computed(w, ("winograd", m), [m + 2, m + 2, inputs, outputs], transformed)
+    sizes = [m + 2, m + 2, inputs, outputs]
+    b = schedule.weights.computed([w], ("winograd", m), sizes, w.dtype, transformed)
     view = spread.view
     rows = View(view.buffer, view.offset, (view.strides[0], 0, *view.strides[2:]))
     shape = (x.shape[0], outputs, *spread.shape[2:])

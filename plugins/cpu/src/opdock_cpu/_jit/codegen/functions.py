@@ -117,7 +117,13 @@ def _intrinsic(name: str) -> Callable[..., Value]:
 
 
 def _to_float(x: Value) -> Value:
-    return x.cast("uitofp" if x.element in ("i1", "i8") else "sitofp", "float")
+    if x.element == "float":
+        return x
+    return x.cast("uitofp" if x.element == "i1" else "sitofp", "float")
+
+
+def _pair(low: Value, high: Value) -> Value:
+    return (low.cast("fptosi", "i32") & 0xFFFF) | high.cast("fptosi", "i32").binary("shl", 16)
 
 
 FUNCTIONS: dict[str, Callable[..., Value]] = {
@@ -135,6 +141,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "at_least": Value.at_least,
     "at_most": Value.at_most,
     "to_float": _to_float,
+    "pair": _pair,
     **{relation: _comparison(relation) for relation in ("<", "<=", ">", ">=", "==", "!=")},
     **{name: _intrinsic(name) for name in ("fabs", "sqrt", "floor", "ceil", "roundeven", "pow")},
     **{f.__name__: f for f in (exp, expm1_negative, log, log1p, tanh, sigmoid, erf)},

@@ -22,6 +22,8 @@ class Tile:
     rows: int
     vectors: int
     lanes: int
+    #: Of the sums. For "i32", each word of A and of B is two 16-bit integers.
+    element: str = "float"
 
     @property
     def columns(self) -> int:
@@ -35,7 +37,7 @@ def tile_kernel(tile: Tile) -> str:
     """
     function = Function("ptr", "ptr", "ptr", "i64", "i64", "ptr", "ptr", "ptr", "ptr", "i64")
     a, row_offsets, taps, tap_count, run, b, initial, sums, ahead, pace = function.parameters
-    type, size = vector(tile.lanes, "float"), tile.lanes * 4
+    type, size = vector(tile.lanes, tile.element), tile.lanes * 4
     count = tile.rows * tile.vectors
     totals = [Variable((initial + index * size).load(type)) for index in range(count)]
     panel, fetched = Variable(b), Variable(ahead)
@@ -47,9 +49,9 @@ def tile_kernel(tile: Tile) -> str:
                 for v in range(tile.vectors)
             ]
             for r, row in enumerate(rows):
-                factor = (row + k + step * 4).load("float").splat(tile.lanes)
+                factor = (row + k + step * 4).load(tile.element).splat(tile.lanes)
                 for column, total in zip(columns, totals[r * tile.vectors :], strict=False):
-                    total.value = factor.fma(column, total.value)
+                    total.value = _multiply_add(factor, column, total.value)
         panel.value = panel.value + steps * tile.vectors * size
 
     with function.loop(0, tap_count) as tap:
@@ -66,6 +68,18 @@ def tile_kernel(tile: Tile) -> str:
     for index, total in enumerate(totals):
         (sums + index * size).store(total.value)
     return function.text()
+
+
+def _multiply_add(a: Value, b: Value, total: Value) -> Value:
+    if total.element == "float":
+        return a.fma(b, total)
+    # LLVM knows this form as one instruction, and joins the sum to it where there is VNNI.
+    halves = vector(2 * a.lanes, "i16")
+    a, b = (a.function.emit(halves, f"bitcast {x} to {halves}").cast("sext", "i32") for x in (a, b))
+    products = a * b
+    total = total + (products.part(0, total.lanes, 2) + products.part(1, total.lanes, 2))
+    # The fence costs nothing. Without it LLVM regroups the sums, and runs out of registers.
+    return total.cast("bitcast", "float").intrinsic("arithmetic.fence").cast("bitcast", "i32")
 
 
 def prefetches(tile: Tile) -> int:
@@ -180,6 +194,6 @@ def _finish(
         fits = left >= tile.columns
         with function.when(fits if count is None else ~fits), function.loop(0, size) as index:
             offsets = [(table + index * 8).load("i64") for table in tables]
-            product = (sums + index * (tile.columns * 4)).load(vector(tile.columns, "float"))
+            product = (sums + index * (tile.columns * 4)).load(vector(tile.columns, tile.element))
             row = Row(formula, nest, at_row(nest.arrays, offsets), tile.columns)
             row.store(column, count, product)

@@ -14,7 +14,7 @@ Operand: TypeAlias = "Value | int | float"
 
 #: Stands for the function's name, which is made from a digest of all the rest.
 ENTRY = "@ENTRY"
-_BYTES = {"i8": 1, "i32": 4, "i64": 8, "float": 4, "double": 8, "ptr": 8}
+_BYTES = {"i8": 1, "i16": 2, "i32": 4, "i64": 8, "float": 4, "double": 8, "ptr": 8}
 _ARITHMETIC = {"add": "fadd", "sub": "fsub", "mul": "fmul", "udiv": "fdiv"}
 _COMPARISONS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}
 
@@ -149,8 +149,8 @@ class Value:
     def lane(self, index: int) -> "Value":
         return self.function.emit(self.element, f"extractelement {self}, i32 {index}")
 
-    def part(self, start: int, lanes: int) -> "Value":
-        mask = f"<{lanes} x i32> <{', '.join(f'i32 {start + i}' for i in range(lanes))}>"
+    def part(self, start: int, lanes: int, step: int = 1) -> "Value":
+        mask = f"<{lanes} x i32> <{', '.join(f'i32 {start + i * step}' for i in range(lanes))}>"
         text = f"shufflevector {self}, {self.type} poison, {mask}"
         return self.function.emit(vector(lanes, self.element), text)
 

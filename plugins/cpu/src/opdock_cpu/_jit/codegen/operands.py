@@ -11,7 +11,17 @@ import attrs
 from opdock_cpu._jit.codegen.ir import Function, Value, Variable, byte_size, vector
 from opdock_graph.compiling import Formula
 
-_ELEMENTS = {"float32": "float", "bool": "i8", "uint8": "i8", "int32": "i32", "int64": "i64"}
+_ELEMENTS = {
+    "float32": "float",
+    "bool": "i8",
+    "uint8": "i8",
+    "int8": "i8",
+    "int16": "i16",
+    "int32": "i32",
+    "int64": "i64",
+}
+#: Terms hold these as floats.
+_TO_FLOAT = {"uint8": "uitofp", "int8": "sitofp", "int16": "sitofp"}
 
 
 class Arguments:
@@ -60,8 +70,8 @@ class Array:
         return [start + lane * (self.step or 0) for lane in lanes]
 
     def _is_dense(self, count: Value | None) -> bool:
-        # Few processors can mask single bytes.
-        return isinstance(self.step, int) and (count is None or self.element != "i8")
+        # Few processors can mask less than a word.
+        return isinstance(self.step, int) and (count is None or byte_size(self.element) >= 4)
 
     def load(self, at: Value, width: int, count: Value | None) -> Value:
         """Load `width` elements from index `at`, or if it is given, only `count` of them."""
@@ -75,10 +85,15 @@ class Array:
         else:
             operands = self.pointer + at * self.step, mask(count, width), function.constant(type, 0)
             loaded = function.intrinsic("masked.load", type, [type, "ptr"], *operands)
+        if self.dtype in _TO_FLOAT:
+            return loaded.cast(_TO_FLOAT[self.dtype], "float")
         return loaded.compare("!=", 0) if self.dtype == "bool" else loaded
 
     def store(self, value: Value, at: Value, count: Value | None) -> None:
         value = value.cast("zext", "i8") if self.dtype == "bool" else value
+        if value.element == "float" != self.element:
+            value = value.cast("fptosi", "i32")
+            value = value if self.element == "i32" else value.cast("trunc", self.element)
         if self.step is None:
             self.pointer.store(value.lane(0))
         elif not self._is_dense(count):
