@@ -81,5 +81,5 @@ def test_an_input_can_both_steer_a_node_and_be_an_operand(gpu):
 
     graph = opdock.trace(averaged, x=("float32", ["n"]), shape=("int64", [2]))
     x, shape = normal(10), np.array([5, 2])
-    (found,) = gpu.session(graph).run(None, {"x": x, "shape": shape})
+    (found,) = gpu.session(graph, engine="JIT").run(None, {"x": x, "shape": shape})
     assert_close([found], [-x.reshape(5, 2) / shape.astype(np.float32)])

@@ -39,7 +39,8 @@ class Compiler:
         }
         describe = ctypes.CFUNCTYPE(c_void_p, c_int)
         functions["GetErrorString"] = describe(lambda status: ctypes.addressof(_MESSAGE))
-        return types.SimpleNamespace(**{self._prefix + name: f for name, f in functions.items()})
+        prefixed = {self._prefix + name: function for name, function in functions.items()}
+        return types.SimpleNamespace(_name="stand-in", **prefixed)
 
     def _version(self, major, minor):
         # No real compiler has this version, so ours and theirs never share a cached binary.

@@ -6,6 +6,7 @@ CuPy could compile for us, but it flushes subnormal numbers to zero, and on ROCm
 import ctypes
 import functools
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import attrs
@@ -37,7 +38,9 @@ class RuntimeCompiler:
         self._library = open_library(toolchain)
         major, minor = ctypes.c_int(), ctypes.c_int()
         self._call("Version", ctypes.byref(major), ctypes.byref(minor))
-        self.version = f"{toolchain.prefix} {major.value}.{minor.value}"
+        # hiprtc reports a version that does not follow ROCm's, but the name of its file does.
+        file = Path(self._library._name).resolve().name
+        self.version = f"{toolchain.prefix} {major.value}.{minor.value} ({file})"
 
     def compile(self, source: str, options: Sequence[str]) -> Compiled:
         program = ctypes.c_void_p()
