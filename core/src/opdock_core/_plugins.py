@@ -38,6 +38,10 @@ class _Hooks:
     def opdock_register_kernels(self, registry: "Registry", device_type: str) -> None:
         """Register kernels for a device type, when it is first used or listed."""
 
+    @_hookspec
+    def opdock_samples(self) -> Any:
+        """Yield `(operator, inputs, attributes)` for `opdock check`, which alone calls this."""
+
 
 class _ThreadState(threading.local):
     #: The plugin whose code this thread is running.

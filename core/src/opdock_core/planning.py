@@ -9,6 +9,7 @@ from opdock_core._dispatch import Decision, decide
 from opdock_core._errors import did_you_mean, kernel_error
 from opdock_core._interception import Interceptor
 from opdock_core._kernel import Body
+from opdock_core._memory import stats_of
 from opdock_core._operation import BodyPlan, Operation, run_quietly, run_stepwise
 from opdock_core._spec import Placeholder, spec_of
 from opdock_core._standard import newest_opset
@@ -31,4 +32,5 @@ __all__ = [
     "run_quietly",
     "run_stepwise",
     "spec_of",
+    "stats_of",
 ]

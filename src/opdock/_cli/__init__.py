@@ -7,9 +7,11 @@ import sys
 from collections.abc import Sequence
 
 import opdock
-from opdock._cli import doctor, ops, run
+from opdock._cli import bench, check, doctor, inspect, new, ops, run
+from opdock._cli.printing import printable_lines
 
-_COMMANDS = {"ops": ops, "doctor": doctor, "run": run}
+_COMMANDS = {"ops": ops, "doctor": doctor, "run": run, "inspect": inspect, "bench": bench}
+_COMMANDS |= {"new": new, "check": check}
 # What a shell reports for a program that SIGINT or SIGPIPE ended.
 _INTERRUPTED = 130
 _PIPE_CLOSED = 141
@@ -33,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         if arguments.traceback:
             raise
-        print(f"opdock: {_message(error)}", file=sys.stderr)
+        print(f"opdock: {printable_lines(_message(error))}", file=sys.stderr)
         return 1
     return status
 

@@ -1,0 +1,69 @@
+"""ONNX's own test cases, for the conformance kit. This module may change in a minor release."""
+
+import functools
+import re
+import warnings
+from typing import Any
+
+import attrs
+import numpy as np
+
+from opdock_graph._graph import Graph
+from opdock_graph._reading import load
+
+__all__ = ["Case", "node_cases"]
+
+_NOT_BINDING = (
+    # They expect one draw from NumPy's generator, which the operator does not fix.
+    r"bernoulli.*|training_dropout(_default)?(_mask)?",
+    # Their graphs round after each node, and so miss the value that the operator itself gives.
+    r"logsoftmax_small_log_probability_.*_expanded(_ver18)?|attention_4d_causal_fp16_expanded",
+    # It counts as padding what ceil_mode adds. PyTorch, ONNX Runtime and real models do not.
+    r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+)
+
+
+@attrs.frozen(eq=False, slots=False)
+class Case:
+    """A small model, its inputs, and the outputs that ONNX expects."""
+
+    name: str
+    #: The operators of its outermost graph, in order.
+    ops: tuple[str, ...]
+    feeds: dict[str, Any]
+    expected: list[Any]
+    rtol: float
+    atol: float
+    _model: Any
+
+    @functools.cached_property
+    def graph(self) -> Graph:
+        return load(self._model)
+
+
+@functools.cache
+def node_cases() -> tuple[Case, ...]:
+    """Return the cases that any right device passes. ONNX takes some seconds to make them."""
+    from onnx.backend.test.loader import load_model_tests
+
+    with warnings.catch_warnings(action="ignore"):
+        tests: list[Any] = load_model_tests(kind="node")
+    left_out = re.compile(f"test_({'|'.join(_NOT_BINDING)})")
+    return tuple(_case(test) for test in tests if not left_out.fullmatch(test.name))
+
+
+def _case(test: Any) -> Case:
+    graph, (inputs, outputs) = test.model.graph, test.data_sets[0]
+    ops = tuple(f"{node.domain}.{node.op_type}".lstrip(".") for node in graph.node)
+    feeds = {formal.name: _value(x) for formal, x in zip(graph.input, inputs, strict=False)}
+    return Case(test.name, ops, feeds, _value(list(outputs)), test.rtol, test.atol, test.model)
+
+
+def _value(value: Any) -> Any:
+    import onnx
+
+    if isinstance(value, list):
+        return [_value(item) for item in value]
+    if isinstance(value, onnx.TensorProto):
+        return onnx.numpy_helper.to_array(value)
+    return np.asarray(value) if isinstance(value, np.generic) else value

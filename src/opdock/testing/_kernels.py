@@ -1,0 +1,141 @@
+"""Exercise one kernel or body with every call that can be found for it."""
+
+import itertools
+from collections.abc import Iterator
+
+import attrs
+
+from opdock.testing._comparing import arrays_in
+from opdock.testing._guessing import (
+    dtypes_to_try,
+    first_dtype,
+    guesses,
+    is_standard,
+    retyped,
+    variants,
+)
+from opdock.testing._judging import Skipped, Subject, check_for_leak, judge
+from opdock.testing._references import references_of, with_kernels
+from opdock.testing._report import FAILED, PASSED, UNCOMPARED, UNEXERCISED, Fault, Result, counted
+from opdock.testing._samples import standard_trials
+from opdock.testing._shrinking import shrink
+from opdock.testing._trial import Trial
+from opdock_core import DeviceOption, Kernel, Schema
+from opdock_core.planning import Target
+
+
+@attrs.frozen
+class Bench:
+    """What the checks of all kernels share."""
+
+    host: Target
+    #: The CPU as a reference.
+    plain: Target
+    samples: dict[str, list[Trial]]
+    most_calls: int | None
+
+
+@attrs.define
+class _Record:
+    worked: list[Trial] = attrs.Factory(list)
+    #: What each of those agreed with.
+    sources: list[str | None] = attrs.Factory(list)
+    first_refusal: str | None = None
+
+
+def check_kernel(bench: Bench, kernel: Kernel) -> Result:
+    snapshot = bench.host.snapshot
+    title = f"{kernel.op} on {kernel.device_type} ({kernel.engine})"
+    if not (schemas := snapshot.served_by(kernel)):
+        return Result("kernel", title, UNEXERCISED, "no installed plugin declares its operator")
+    target = Target(snapshot, DeviceOption(kernel.device_type), kernel.engine)
+    references = references_of(kernel, bench.plain)
+    subject = Subject(with_kernels(target, kernel.op, (kernel,)), kernel, references)
+    return _exercise(bench, subject, schemas, "kernel", title)
+
+
+def check_body(bench: Bench, schema: Schema) -> Result:
+    subject = Subject(with_kernels(bench.plain, schema.name, ()), None, [])
+    return _exercise(bench, subject, [schema], "body", f"{_named(bench, schema)}, its body")
+
+
+def _named(bench: Bench, schema: Schema) -> str:
+    is_newest = schema is bench.host.snapshot.versions(schema.name)[-1]
+    return schema.name if is_newest else f"{schema.name} version {schema.version}"
+
+
+def _exercise(
+    bench: Bench, subject: Subject, schemas: list[Schema], kind: str, title: str
+) -> Result:
+    record = _Record()
+    for trial in itertools.chain(*(_trials(bench, subject, schema, record) for schema in schemas)):
+        try:
+            record.sources.append(judge(subject, trial))
+            if not record.worked and not trial.schema.side_effects:
+                check_for_leak(subject, trial)
+            record.worked.append(trial)
+        except Skipped as reason:
+            record.first_refusal = record.first_refusal or str(reason)
+        except Fault as found:
+            trial, fault = shrink(subject, trial, found)
+            engine = subject.kernel.engine if subject.kernel else None
+            is_newest = _named(bench, trial.schema) == trial.schema.name
+            call = trial.spelled(subject.target.device, engine, is_newest)
+            return Result(kind, title, FAILED, fault.detail, fault.name, call)
+        if len(record.worked) == bench.most_calls:
+            break
+    return _summary(subject, record, kind, title)
+
+
+def _trials(bench: Bench, subject: Subject, schema: Schema, record: _Record) -> Iterator[Trial]:
+    """Yield calls. `record` shows which of the earlier ones worked, and those are varied."""
+    start = len(record.worked)
+    dtypes = dtypes_to_try(schema, subject.kernel and subject.kernel.dtypes)
+    for sample in bench.samples.get(schema.name, ()):
+        yield attrs.evolve(sample, schema=schema, promised=sample.schema is schema)
+    bases = record.worked[start:]
+
+    def hardest(since: int) -> list[Trial]:
+        solid = [t for t in record.worked[since:] if all(x.size for x in arrays_in(t.inputs))]
+        return solid[:1] + [t for t in solid[1:] if t.attributes or len(t.inputs) > 1][-1:]
+
+    mark = len(record.worked)
+    for dtype in dtypes:
+        yield from guesses(schema, dtype)
+        if len(record.worked) > mark:
+            break
+    bases += hardest(mark)
+    if is_standard(schema):
+        mark = len(record.worked)
+        for trial in standard_trials(schema, bench.host):
+            fits = not dtypes or first_dtype(trial) in (None, *dtypes)
+            yield trial if fits else retyped(trial, dtypes[0]) or trial
+        bases += hardest(mark)[-1:]
+    for index, base in enumerate(bases):
+        done = {first_dtype(trial) for trial in record.worked[start:]} if index else set()
+        yield from variants(base, [dtype for dtype in dtypes if dtype not in done])
+
+
+def _summary(subject: Subject, record: _Record, kind: str, title: str) -> Result:
+    if not any(all(x.size for x in arrays_in(t.inputs)) for t in record.worked):
+        cause = f"The first guess: {record.first_refusal}\n" if record.first_refusal else ""
+        detail = f"no call was found for it\n{cause}Give it one in the hook opdock_samples."
+        return Result(kind, title, UNEXERCISED, detail)
+    sources = sorted(set(filter(None, record.sources)))
+    compared = sum(source is not None for source in record.sources)
+    declared = (subject.kernel and subject.kernel.dtypes) or frozenset()
+    untried = declared - {first_dtype(trial) for trial in record.worked}
+    gap = f"; no call in {', '.join(sorted(untried))}" if untried else ""
+    if kind == "body":
+        detail = f"{counted(len(record.worked), 'call')} fit the schema"
+        return Result(kind, title, PASSED, detail)
+    if not sources:
+        detail = (
+            f"{counted(len(record.worked), 'call')} kept the contract, but their values were not "
+            f"compared: it is random, or has no body or other CPU kernel to judge it{gap}"
+        )
+        return Result(kind, title, UNCOMPARED, detail)
+    rest = len(record.worked) - compared
+    more = f"; {rest} more ran, with values not compared" if rest else ""
+    detail = f"{counted(compared, 'call')} agreed with {' or '.join(sources)}{more}{gap}"
+    return Result(kind, title, PASSED, detail)

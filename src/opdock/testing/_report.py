@@ -1,0 +1,78 @@
+"""What a check found, as data and as text."""
+
+import collections
+import textwrap
+from typing import Any
+
+import attrs
+
+PASSED, UNCOMPARED, UNEXERCISED, FAILED = "passed", "not compared", "not exercised", "failed"
+_MOST_LISTED = 12
+
+
+@attrs.frozen
+class Result:
+    """The outcome for one part of a plugin."""
+
+    #: "loading", "import", "device", "allocator", "kernel", "body" or "suite".
+    kind: str
+    subject: str
+    #: "passed", "not compared", "not exercised" or "failed".
+    status: str
+    detail: str
+    #: For a failure, one word for what is wrong, such as "value" or "overlap".
+    fault: str | None = None
+    #: For a failing kernel or body, the smallest call found that fails, as Python.
+    call: str | None = None
+
+
+@attrs.frozen
+class Fault(Exception):
+    """Ends the check of one part."""
+
+    name: str
+    detail: str
+
+
+@attrs.frozen
+class Report:
+    """All that `check` found. `str()` gives what `opdock check` prints."""
+
+    plugin: str
+    results: tuple[Result, ...]
+
+    @property
+    def verdict(self) -> str:
+        """One of "passed", "failed", and "incomplete" where something could not be exercised."""
+        statuses = {result.status for result in self.results}
+        return FAILED if FAILED in statuses else "incomplete" if UNEXERCISED in statuses else PASSED
+
+    def as_json(self) -> dict[str, Any]:
+        results = [attrs.asdict(result) for result in self.results]
+        return {"plugin": self.plugin, "verdict": self.verdict, "results": results}
+
+    def __str__(self) -> str:
+        order = [PASSED, UNCOMPARED, UNEXERCISED, FAILED]
+        lines = []
+        for status in order:
+            results = [result for result in self.results if result.status == status]
+            kernels = [result for result in results if result.kind == "kernel"]
+            folded = status in (PASSED, UNCOMPARED) and len(kernels) > _MOST_LISTED
+            lines += [_entry(r) for r in results if not (folded and r.kind == "kernel")]
+            if folded:
+                said = "agree with a reference" if status == PASSED else "ran, with no reference"
+                lines.append(f"{status:14} {len(kernels)} kernels {said}; --json lists them")
+        counts = collections.Counter(result.status for result in self.results)
+        tally = ", ".join(f"{counts[status]} {status}" for status in order if counts[status])
+        return "\n".join([*lines, "", f"{self.plugin}: {self.verdict} ({tally})"])
+
+
+def _entry(result: Result) -> str:
+    first, _, rest = result.detail.partition("\n")
+    status = result.status.upper() if result.status == FAILED else result.status
+    more = "\n".join(filter(None, [rest, result.call]))
+    return f"{status:14} {result.subject}: {first}\n{textwrap.indent(more, ' ' * 17)}".rstrip()
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
