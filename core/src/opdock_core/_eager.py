@@ -12,9 +12,9 @@ from opdock_core._arguments import as_array, as_inputs
 from opdock_core._attributes import attributes_key
 from opdock_core._context import Context
 from opdock_core._device import HOST, DeviceOption
-from opdock_core._errors import ArgumentError, kernel_error
+from opdock_core._errors import ArgumentError
 from opdock_core._interception import Interceptor
-from opdock_core._operation import QUIET, KernelRun, Operation, place_inputs
+from opdock_core._operation import Operation, place_inputs
 from opdock_core._plugins import Store
 from opdock_core._schema import Schema
 from opdock_core._spec import Placeholder, spec_of
@@ -203,50 +203,6 @@ def _write_outs(request: Request, target: Target, results: list[Any], outs: list
             if result is not out:
                 target.driver.copy(result, out)
     return outs
-
-
-def shortcut(
-    request: Request, operation: Operation, given: Sequence[Any], result: Any
-) -> Callable[..., Any] | None:
-    """Return the least that repeats a call of a NumPy array, and perhaps another or a number."""
-    quiet, ndarray, target = QUIET.copy, np.ndarray, operation.target
-    if target.device != HOST or type(result) is not ndarray:
-        return None
-    run, last = operation.runner(request.inputs), request.inputs[-1]
-    if not isinstance(run, KernelRun) or run.kernel.takes_context:
-        return None
-    if not run.arity == len(request.inputs) == len(given):
-        return None
-    # Any number fits a float, where an integer dtype needs a check of each value.
-    is_number = type(given[-1]) is not ndarray and last.dtype.kind == "f"
-    if request.inputs[0] is not given[0] or not (last is given[-1] or is_number):
-        return None
-
-    def on_contiguous(*inputs: Any) -> Any:
-        return run.function(
-            *[x if x.flags.c_contiguous and x.flags.aligned else x.copy() for x in inputs]
-        )
-
-    def on_number(x: Any, number: float) -> Any:
-        return on_arrays(x, np.array(number, number_dtype))
-
-    on_arrays = on_contiguous if run.kernel.contiguous else run.function
-    function = on_number if is_number else on_arrays
-    dtype, number_dtype = result.dtype, last.dtype
-
-    def repeat(*inputs: Any) -> Any:
-        try:
-            y = quiet().run(function, *inputs)
-        except Exception as error:
-            raise kernel_error(run.culprit(), error) from error
-        is_new = (
-            type(y) is ndarray and y.base is None and y is not inputs[0] and y is not inputs[-1]
-        )
-        if is_new and y.dtype is dtype and y.flags.carray:
-            return y
-        return target.detach(run.check(y), inputs)[0]
-
-    return repeat
 
 
 def transfer(target: Target, value: Any, *, host: bool = False) -> Any:

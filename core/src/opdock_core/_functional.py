@@ -13,6 +13,7 @@ from opdock_core._errors import ArgumentError
 from opdock_core._interception import INTERCEPTOR
 from opdock_core._plugins import Store
 from opdock_core._schema import Schema
+from opdock_core._shortcuts import shortcut
 from opdock_core._standard import standard_names
 
 if TYPE_CHECKING:
@@ -70,13 +71,16 @@ def _function(store: Store, schema: Schema, opset: int | None) -> Callable[..., 
             current = interceptor.target.snapshot.schema(name, opset)
             return _eager.call_intercepted(interceptor, current, inputs, keywords)
         key: tuple[Any, ...] | None = None
-        if 0 < len(inputs) < 3 and (not keywords or set(map(type, keywords.values())) <= _SIMPLE):
-            a, b = inputs[0], inputs[-1]
+        if inputs and (not keywords or set(map(type, keywords.values())) <= _SIMPLE):
+            a, b, count = inputs[0], inputs[-1], len(inputs)
             if type(a) is ndarray:
                 # As text, since 1, 1.0 and True are equal but do not mean the same.
                 spelled = repr(keywords) if keywords else ""
-                if type(b) is ndarray:
-                    key = call, len(inputs), spelled, a.dtype, a.shape, b.dtype, b.shape
+                if count > 2:
+                    if set(map(type, inputs)) == {ndarray}:
+                        key = call, spelled, *[(x.dtype, x.shape) for x in inputs]
+                elif type(b) is ndarray:
+                    key = call, count, spelled, a.dtype, a.shape, b.dtype, b.shape
                 elif type(b) is float or (type(b) is int and abs(b) < 1 << 53):
                     key = call, type(b), spelled, a.dtype, a.shape
                 if repeat := store.state.cache.get(key):
@@ -87,7 +91,7 @@ def _function(store: Store, schema: Schema, opset: int | None) -> Callable[..., 
         result = _eager.run_call(request, operation, outs)
         snapshot = operation.target.snapshot
         if key is not None and key not in snapshot.cache:
-            snapshot.remember(key, _eager.shortcut(request, operation, inputs, result))
+            snapshot.remember(key, shortcut(request, operation, inputs, result))
         return result
 
     call.__name__ = call.__qualname__ = name

@@ -1,6 +1,7 @@
 """A device in a snapshot, with the caller's choice of engines: where calls run and arrays live."""
 
 import contextlib
+import functools
 import math
 import operator
 import os
@@ -32,7 +33,7 @@ def engine_names(engine: str | Iterable[str] | None) -> tuple[str, ...]:
     return tuple(name.strip().upper() for name in names if name.strip()) or (DEFAULT,)
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, slots=False)
 class Target:
     """Where calls run. Making one probes nothing, so it can describe hardware that is absent."""
 
@@ -43,14 +44,14 @@ class Target:
     threads: int | None = None
     engine_options: Mapping[str, Mapping[str, Any]] = attrs.Factory(dict)
 
-    @property
+    @functools.cached_property
     def driver(self) -> Device:
         return self.snapshot.device(self.device)
 
     def activated(self) -> AbstractContextManager[Any]:
         """Make the device current, for a `with` block."""
         context = self.driver.activate(self.device.device_id)
-        return context if isinstance(context, AbstractContextManager) else _NO_CONTEXT
+        return context if context is not None and hasattr(context, "__exit__") else _NO_CONTEXT
 
     def empty(self, shape: int | Iterable[int], dtype: DType) -> Any:
         """Return an array of undefined content, from the registered allocator."""
@@ -81,6 +82,8 @@ class Target:
 
     def place(self, value: Any, *, host: bool = False) -> Any:
         """Return a value on this device, or on the host. It is copied only if it must move."""
+        if type(value) is np.ndarray and (host or self.device.device_type == CPU):
+            return value
         if isinstance(value, list):
             return [self.place(item, host=host) for item in value]
         source = None if value is None else self.locate(value)
@@ -160,9 +163,11 @@ def _owner(array: Any) -> Any:
 
 def _sizes(shape: int | Iterable[int]) -> tuple[int, ...]:
     try:
-        sizes = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
+        sizes = tuple(
+            map(operator.index, [shape] if isinstance(shape, int | np.integer) else shape)
+        )
     except TypeError:
         sizes = (-1,)
-    if any(size < 0 for size in sizes):
+    if sizes and min(sizes) < 0:
         raise ArgumentError(f"A shape is integers that are not negative, but got {shape!r}.")
     return sizes

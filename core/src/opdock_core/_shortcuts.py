@@ -1,0 +1,57 @@
+"""The least that repeats an eager call of NumPy arrays, once it is checked and dispatched."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from opdock_core._device import HOST
+from opdock_core._eager import Request
+from opdock_core._errors import kernel_error
+from opdock_core._operation import QUIET, KernelRun, Operation
+from opdock_core._target import Target
+
+
+def shortcut(
+    request: Request, operation: Operation, given: Sequence[Any], result: Any
+) -> Callable[..., Any] | None:
+    """`given` is arrays, or an array and a number. None means that there is no short way."""
+    target, inputs = operation.target, request.inputs
+    if target.device != HOST or any(x is not None for x in inputs[len(given) :]):
+        return None
+    # Any number fits a float, where an integer dtype needs a check of each value.
+    last = inputs[len(given) - 1]
+    is_number = type(given[-1]) is not np.ndarray and last.dtype.kind == "f"
+    if any(x is not y for x, y in zip(inputs, given[: len(given) - is_number], strict=False)):
+        return None
+    run, package = operation.runner(inputs), request.package
+    absent = [None] * (len(inputs) - len(given))
+
+    def repeat(*arrays: Any) -> Any:
+        ready = [x if x.flags.aligned else x.copy() for x in arrays]
+        return package(target.detach(run([*ready, *absent], None), arrays))
+
+    chosen: Callable[..., Any] = repeat
+    if isinstance(run, KernelRun) and type(result) is np.ndarray and len(given) == run.arity <= 2:
+        if not run.kernel.takes_context and not run.kernel.contiguous:
+            chosen = _straight_to_kernel(run, target, result.dtype)
+    if not is_number:
+        return chosen
+    dtype = last.dtype
+    return lambda x, number: chosen(x, QUIET.copy().run(np.array, number, dtype))
+
+
+def _straight_to_kernel(run: KernelRun, target: Target, dtype: np.dtype[Any]) -> Callable[..., Any]:
+    quiet, ndarray, function = QUIET.copy, np.ndarray, run.function
+
+    def repeat(*inputs: Any) -> Any:
+        try:
+            y = quiet().run(function, *inputs)
+        except Exception as error:
+            raise kernel_error(run.culprit(), error) from error
+        if type(y) is ndarray and y.base is None and y is not inputs[0] and y is not inputs[-1]:
+            if y.dtype is dtype and y.flags.carray:
+                return y
+        return target.detach(run.check(y), inputs)[0]
+
+    return repeat
