@@ -43,3 +43,22 @@ def test_the_answer_does_not_depend_on_the_sizes_that_came_before():
     second = [backwards.run(None, feed)[0] for feed in reversed(inputs)]
     for one, other in zip(first, reversed(second), strict=True):
         np.testing.assert_array_equal(one, other)
+
+
+@pytest.mark.parametrize(("taps", "dilation"), [(3, 1), (3, 2), (5, 1), (5, 3), (7, 1), (7, 2)])
+def test_wide_1d_convolutions_are_right_at_any_length(taps, dilation):
+    rng = np.random.default_rng(2)
+    w = rng.standard_normal((130, 129, taps), np.float32)
+    graph = opdock.trace(
+        lambda x: Functional.Conv(x, w, dilations=[dilation], pads=[taps, 1]),
+        x=("float32", ["n", 129, "length"]),
+    )
+    session = opdock.Session(graph, engine="JIT")
+    for n, length in [(1, 200), (2, 163), (1, 20), (1, 201)]:
+        x = rng.standard_normal((n, 129, length), np.float32)
+        padded = np.pad(x.astype(np.float64), [(0, 0), (0, 0), (taps, 1)])
+        windows = np.lib.stride_tricks.sliding_window_view(padded, (taps - 1) * dilation + 1, 2)
+        want = np.einsum("nclk,ock->nol", windows[..., ::dilation], w, optimize=True)
+        (got,) = session.run(None, {"x": x})
+        assert got.shape == want.shape
+        assert np.linalg.norm(got - want) <= 3e-6 * np.linalg.norm(want)

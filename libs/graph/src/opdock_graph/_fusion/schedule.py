@@ -13,6 +13,7 @@ from opdock_graph._specialising import Specialisation
 
 #: A longer formula is cut in two, to bound the time of compiling it.
 _MOST_TERMS = 96
+_LONG_ROW = 256
 
 
 class Schedule:
@@ -41,14 +42,15 @@ class Schedule:
 
     def store(self, source: Tensor, target: Tensor) -> None:
         """Compute `source` into a stored tensor of the same shape."""
-        if 0 not in target.shape:
-            source = self.latest(source)
-            source = (
-                source
-                if source.shape == target.shape
-                else self.stored(source).broadcast(target.shape, self.reasoner)
-            )
-            self.stores.append((source, target.view))
+        if 0 in target.shape:
+            return
+        source = self.latest(source)
+        if source.shape != target.shape:
+            source = self.stored(source).broadcast(target.shape, self.reasoner)
+        elif source.axis is not None and source.extent is not None:
+            if self._scatters(target.view, source.axis, source.extent):
+                source = self.stored(source)
+        self.stores.append((source, target.view))
 
     def fill(self, target: Tensor, value: Tensor | float) -> None:
         scalar = value if isinstance(value, Tensor) else Tensor(constant(value), ())
@@ -113,13 +115,25 @@ class Schedule:
         """Round to a narrower float even if it is never stored, so that fusing changes nothing."""
         return self.combine(lambda x: Expr(f"to_{dtype.name}", (x,)), tensor, dtype=dtype)
 
-    def reduce(self, op: str, tensor: Tensor, axis: int) -> Tensor:
-        """Reduce one axis, and keep it with the size 1."""
+    def in_rows(self, tensor: Tensor, axis: int) -> Tensor:
+        """Return a tensor in a form that one pass along `axis`, or several, can read well."""
         tensor = self.latest(tensor)
-        extent = tensor.shape[axis]
-        fits = tensor.axis is None or (tensor.axis, tensor.extent) == (axis, extent)
+        fits = tensor.axis is None or (tensor.axis, tensor.extent) == (axis, tensor.shape[axis])
         if not fits or sum(1 for _ in tensor.expr.walk()) > _MOST_TERMS:
             tensor = self.stored(tensor)
+        if any(self._scatters(view, axis, tensor.shape[axis]) for view in tensor.expr.all_views()):
+            order = sorted(range(len(tensor.shape)), key=lambda other: other == axis)
+            self._stored[tensor] = self.copied(tensor, order)
+        return self.latest(tensor)
+
+    def _scatters(self, view: View, axis: int, length: Dim) -> bool:
+        """Whether a row is spread over more lines than stay cached for the next row."""
+        return view.strides[axis] not in (0, 1) and self.estimate(length) > _LONG_ROW
+
+    def reduce(self, op: str, tensor: Tensor, axis: int) -> Tensor:
+        """Reduce one axis, and keep it with the size 1."""
+        tensor = self.in_rows(tensor, axis)
+        extent = tensor.shape[axis]
         shape = (*tensor.shape[:axis], 1, *tensor.shape[axis + 1 :])
         total = Expr("sum" if op == "mean" else op, (tensor.expr,))
         return Tensor(total / Expr("count") if op == "mean" else total, shape, FLOAT, axis, extent)

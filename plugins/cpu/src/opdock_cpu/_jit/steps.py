@@ -8,7 +8,7 @@ import attrs
 
 from opdock_cpu._jit.codegen.functions import COSTLY
 from opdock_cpu._jit.codegen.gemm import MOST_ROWS, product_kernel, tile_kernel
-from opdock_cpu._jit.codegen.rows import row_kernel
+from opdock_cpu._jit.codegen.rows import STRIP, row_kernel, strip_kernel
 from opdock_cpu._jit.machine import Machine
 from opdock_graph.compiling import Address, Dim, Lookup, Loop, Product, maximum, minimum
 
@@ -51,16 +51,19 @@ def _ceil(a: Dim, b: Dim) -> Dim:
 def make_step(loop: Loop, machine: Machine, threads: int) -> Step:
     if loop.product is not None:
         return _product_step(loop, loop.product, machine, threads)
-    cost = sum(12 if term.op in COSTLY else 1 for term in loop.formula.terms) + 2
-    rows = math.prod(loop.sizes)
+    formula, rows = loop.formula, math.prod(loop.sizes)
+    cost = sum(12 if term.op in COSTLY else 1 for term in formula.terms) + 2
     total: Dim = rows * loop.length
     grain: Dim = _ceil(_ROW_GRAIN // cost, 64) * 64
-    if loop.formula.reduces:
+    across: Dim = 1
+    kernel = row_kernel
+    if formula.reduces:
         total, grain = rows, grain // (loop.length + _ROW_COST) + 1
-    code = Code(row_kernel, (loop.formula, machine.row_width))
-    return Step(
-        code, _ceil(total, grain), [total, grain, *_nest(loop)], rows * loop.length * cost * 4
-    )
+    elif formula.rank and any(access.step == "any" for access in formula.accesses):
+        kernel, total, grain, across = strip_kernel, rows, grain // STRIP, _ceil(loop.length, STRIP)
+    code = Code(kernel, (formula, machine.row_width))
+    work = rows * loop.length * cost * 4
+    return Step(code, _ceil(total, grain) * across, [total, grain, *_nest(loop)], work)
 
 
 def _nest(loop: Loop) -> list[Argument]:

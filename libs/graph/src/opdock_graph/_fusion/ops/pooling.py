@@ -53,4 +53,6 @@ def _average_pool(site: Site, x: Tensor) -> Tensor:
         return schedule.combine(lambda x: x / math.prod(site.attributes["kernel_shape"]), total)
     # Each window's divisor is the same sum, taken over ones.
     counts = _fold(schedule, "+", Tensor(constant(1), (1, 1, *counted)), moves, 0.0)
+    # A window that lies wholly in the padding gives 0.
+    counts = schedule.combine(lambda count: call("at_least", count, 1), counts)
     return schedule.combine(operator.truediv, total, counts)

@@ -32,12 +32,6 @@ def _as_rows(schedule: Schedule, x: Tensor, axes: Sequence[int]) -> tuple[Tensor
     return schedule.reshape(x.arranged([*kept, *axes]), shape), len(kept)
 
 
-def _repeatable(schedule: Schedule, x: Tensor, axis: int) -> Tensor:
-    """Return `x` in a form that several passes along `axis` can read."""
-    fits = x.axis is None or (x.axis, x.extent) == (axis, x.shape[axis])
-    return x if fits else schedule.stored(x)
-
-
 @lowers(" ".join(_REDUCTIONS), reduces=True)
 def _reduce(site: Site, x: Tensor, *steering: Tensor | None) -> Tensor:
     schedule, rank = site.schedule, len(x.shape)
@@ -57,7 +51,7 @@ def _reduce(site: Site, x: Tensor, *steering: Tensor | None) -> Tensor:
 @lowers("Softmax LogSoftmax", reduces=True)
 def _softmax(site: Site, x: Tensor) -> Tensor:
     schedule, axis = site.schedule, site.attributes["axis"] % len(x.shape)
-    x = _repeatable(schedule, x, axis)
+    x = schedule.in_rows(x, axis)
     shifted = schedule.combine(operator.sub, x, schedule.reduce("max", x, axis))
     powers = schedule.combine(lambda x: call("exp", x), shifted)
     if site.node.op == "Softmax":
@@ -72,7 +66,7 @@ def _softmax(site: Site, x: Tensor) -> Tensor:
 def _normalised(site: Site, x: Tensor, first_axis: int, centre: bool) -> Tensor:
     schedule, epsilon = site.schedule, site.attributes["epsilon"]
     rows, axis = _as_rows(schedule, x, range(first_axis, len(x.shape)))
-    rows = _repeatable(schedule, rows, axis)
+    rows = schedule.in_rows(rows, axis)
     if centre:
         rows = schedule.combine(operator.sub, rows, schedule.reduce("mean", rows, axis))
     power = schedule.reduce("mean", schedule.combine(lambda x: x * x, rows), axis)

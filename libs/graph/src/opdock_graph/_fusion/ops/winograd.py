@@ -1,10 +1,11 @@
-"""Winograd's method for 3x3 convolutions: a quarter of the multiplications, for four transforms.
+"""Winograd's method for convolutions of stride 1: far fewer multiplications, for some transforms.
 
-Along one axis, m outputs are `A ((G w) * (B x))`, where x is m + 2 inputs. The products of each of
-the (m + 2)^2 positions, summed over the channels, are a matrix product.
+Along one axis, m outputs of r taps are `A ((G w) * (B x))`, where x is m + r - 1 inputs. The
+products at each of those positions, summed over the channels, are a matrix product.
 """
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,61 +18,79 @@ from opdock_graph._fusion.schedule import Schedule
 from opdock_graph._fusion.tensors import Tensor, View, dot
 from opdock_graph._fusion.weights import is_fixed
 from opdock_graph._rules.networks import Window
+from opdock_graph._sizes import Dim
 
-# Where the polynomials are evaluated, besides at infinity. These round better than 1 and 2 do.
-_POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
-#: For each m, the least height and width of the output that repays its larger weights.
-_LEAST_SIZES = {4: 12, 2: 6}
-#: With fewer, the transforms cost more than the products save.
-_LEAST_CHANNELS = 48
+# Where the polynomials are evaluated, besides at infinity, by the number of positions.
+_POINTS = {
+    4: (0, 1, -1),
+    6: (0, 0.625, -0.625, 1.5, -1.5),
+    8: (0, 1, -1, 0.5, -0.5, 2, -2),
+}
+#: By the taps along each axis: m, the fewest channels at which the products save more than the
+#: transforms cost, and the shortest output that repays the larger weights.
+_VARIANTS: dict[tuple[Dim, ...], list[tuple[int, int, int]]] = {
+    (3, 3): [(4, 48, 12), (2, 48, 6)],
+    (3,): [(4, 128, 48)],
+    (5,): [(4, 96, 48)],
+    (7,): [(2, 128, 48)],
+}
 
 
 def tile_size(schedule: Schedule, w: Tensor, moves: Sequence[Window]) -> int | None:
     """Return m for a convolution of one group, or None if the direct method is better."""
     r = schedule.reasoner
-    plain = [(move.taps, move.stride, move.dilation) for move in moves] == [(3, 1, 1)] * 2
-    if plain and is_fixed(w) and all(r.at_least(n, _LEAST_CHANNELS) for n in w.shape[:2]):
-        for m, least in _LEAST_SIZES.items():
-            if all(r.at_least(move.count, least) for move in moves):
-                return m
+    if not is_fixed(w) or any(move.stride != 1 for move in moves):
+        return None
+    for m, channels, length in _VARIANTS.get(w.shape[2:], ()):
+        wide = all(r.at_least(count, channels) for count in w.shape[:2])
+        if wide and all(r.at_least(move.count, length * move.dilation) for move in moves):
+            return m
     return None
 
 
 @functools.cache
-def _matrices(m: int) -> tuple[Any, Any, Any]:
+def _matrices(m: int, taps: int) -> tuple[Any, Any, Any]:
     """Return A, G and B. The rows of B are scaled so that float32 holds them exactly."""
-    points = np.array(_POINTS[m], np.float64)
+    points = np.array(_POINTS[m + taps - 1], np.float64)
 
     def evaluation(terms: int) -> Any:
         return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
 
     roots = [*(np.delete(points, index) for index in range(len(points))), points]
     b = np.array([np.pad(np.poly(r)[::-1], (0, len(points) - len(r))) for r in roots])
-    scales = np.diag(b @ evaluation(m + 2).T)
-    return evaluation(m).T, evaluation(3) / scales[:, None], b
+    scales = np.diag(b @ evaluation(len(b)).T)
+    return evaluation(m).T, evaluation(taps) / scales[:, None], b
 
 
 def _transform(schedule: Schedule, matrix: Any, parts: list[Tensor], axis: int) -> Tensor:
-    """Return `matrix` times the parts, along `axis`, on which each of them is 1 long."""
+    """Store `matrix` times the parts, along `axis`, on which each of them is 1 long."""
     columns = schedule.weights.table(matrix)
     spare = [None] * (len(parts[0].shape) - axis - 1)
     factors = [columns.sliced(1, index, 1).arranged([0, *spare]) for index in range(len(parts))]
-    return schedule.combine(dot, *parts, *factors)
+    return _stored(schedule, schedule.combine(dot, *parts, *factors))
 
 
-def _spread(schedule: Schedule, x: Tensor, axis: int, tiles: Any, m: int) -> Tensor:
-    """Cut an axis into overlapping tiles, and transform each: it becomes two axes."""
-    rank = len(x.shape)
-    axes = [*range(axis + 1), None, *range(axis + 1, rank)]
-    parts = [x.sliced(axis, start, tiles, m).arranged(axes) for start in range(m + 2)]
-    return _stored(schedule, _transform(schedule, _matrices(m)[2], parts, axis + 1))
+def _spread(schedule: Schedule, x: Tensor, axis: int, move: Window, m: int, b: Any) -> Tensor:
+    """Cut an axis into overlapping tiles, and transform each.
+
+    It becomes three axes: the tile, the position, and which of the dilation's interleaved rows.
+    """
+    view, gap = x.view, move.dilation
+    step, tiles = view.strides[axis], move.count // (m * gap)
+    shape = (*x.shape[:axis], tiles, 1, gap, *x.shape[axis + 1 :])
+    cut = (m * gap * step * (tiles != 1), 0, step * (gap != 1))
+    strides = (*view.strides[:axis], *cut, *view.strides[axis + 1 :])
+    starts = (view.offset + position * gap * step for position in range(len(b)))
+    parts = [Tensor.of(View(view.buffer, start, strides), shape) for start in starts]
+    return _transform(schedule, b, parts, axis + 1)
 
 
-def _collect(schedule: Schedule, x: Tensor, axis: int, m: int) -> Tensor:
-    """Transform back the axis after `axis`, and join the tiles: the two become one."""
-    parts = [x.sliced(axis + 1, index, 1) for index in range(m + 2)]
-    tiles = _stored(schedule, _transform(schedule, _matrices(m)[0], parts, axis + 1))
-    return schedule.reshape(tiles, [*x.shape[:axis], x.shape[axis] * m, *x.shape[axis + 2 :]])
+def _collect(schedule: Schedule, x: Tensor, axis: int, a: Any) -> Tensor:
+    """Transform the positions back, and join the three axes that start at `axis`."""
+    parts = [x.sliced(axis + 1, position, 1) for position in range(a.shape[1])]
+    tiles = _transform(schedule, a, parts, axis + 1)
+    joined = math.prod(tiles.shape[axis : axis + 3])
+    return schedule.reshape(tiles, [*x.shape[:axis], joined, *x.shape[axis + 3 :]])
 
 
 def _stored(schedule: Schedule, x: Tensor) -> Tensor:
@@ -79,23 +98,30 @@ def _stored(schedule: Schedule, x: Tensor) -> Tensor:
 
 
 def convolve(schedule: Schedule, x: Tensor, w: Tensor, moves: Sequence[Window], m: int) -> Tensor:
-    down, across = ((move.count + m - 1) // m for move in moves)
-    whole = [attrs.evolve(v, count=n * m) for v, n in zip(moves, (down, across), strict=True)]
-    padded = with_border(schedule, x, whole, 0.0)
-    padded = padded.sliced(3, 0, across * m + 2)
-    spread = _spread(schedule, _spread(schedule, padded, 2, down, m), 4, across, m)
+    a, g, b = _matrices(m, w.shape[2])
+    spans = [m * move.dilation for move in moves]
+    whole = [
+        attrs.evolve(move, count=(move.count + span - 1) // span * span)
+        for move, span in zip(moves, spans, strict=True)
+    ]
+    axes = range(2, 2 + 3 * len(moves), 3)
+    spread = with_border(schedule, x, whole, 0.0)
+    for axis, move in zip(axes, whole, strict=True):
+        spread = _spread(schedule, spread, axis, move, m, b)
 
     def transformed(weights: Any) -> Any:
-        both = np.kron(_matrices(m)[1], _matrices(m)[1])
-        return both @ weights.transpose(2, 3, 1, 0).reshape(9, -1)
+        every = functools.reduce(np.kron, [g] * len(moves))
+        return every @ np.moveaxis(weights, (0, 1), (-1, -2)).reshape(every.shape[1], -1)
 
-    outputs, inputs = w.shape[:2]
-    sizes = [m + 2, m + 2, inputs, outputs]
-    b = schedule.weights.computed([w], ("winograd", m), sizes, w.dtype, transformed)
+    (outputs, inputs), rank = w.shape[:2], len(moves)
+    sizes = [*[len(b)] * rank, inputs, outputs]
+    weights = schedule.weights.computed([w], ("winograd", m), sizes, w.dtype, transformed)
+    lead = [index for position in range(rank) for index in (None, position, None)]
+    right = weights.arranged([None, None, *lead, rank, rank + 1])
     view = spread.view
     rows = View(view.buffer, view.offset, (view.strides[0], 0, *view.strides[2:]))
     shape = (x.shape[0], outputs, *spread.shape[2:])
-    b = b.arranged([None, None, None, 0, None, 1, 2, 3])
-    products = _stored(schedule, product(schedule, shape, 1, rows, [0], inputs, b))
-    result = _collect(schedule, _collect(schedule, products, 4, m), 2, m)
-    return result.sliced(2, 0, moves[0].count).sliced(3, 0, moves[1].count)
+    result = _stored(schedule, product(schedule, shape, 1, rows, [0], inputs, right))
+    for axis, move in zip(reversed(axes), reversed(moves), strict=True):
+        result = _collect(schedule, result, axis, a).sliced(axis, 0, move.count)
+    return result
