@@ -61,7 +61,9 @@ def make_step(loop: Loop, machine: Machine, threads: int) -> Step:
         total, grain = rows, grain // (loop.length + _ROW_COST) + 1
     elif formula.rank and any(access.step == "any" for access in formula.accesses):
         kernel, total, grain, across = strip_kernel, rows, grain // STRIP, _ceil(loop.length, STRIP)
-    code = Code(kernel, (formula, machine.row_width))
+    # A costly function is a long chain of instructions, which needs more vectors in flight.
+    chained = not formula.reduces and any(term.op in COSTLY for term in formula.terms)
+    code = Code(kernel, (formula, machine.row_width * (2 if chained else 1)))
     work = rows * loop.length * cost * 4
     return Step(code, _ceil(total, grain) * across, [total, grain, *_nest(loop)], work)
 
