@@ -121,11 +121,11 @@ def _parts(name: str, value: Any) -> Iterator[tuple[str, Any]]:
             yield from _parts(f"{name}.{index}", item)
 
 
-def check_destination(path: str, sources: Sequence[str]) -> None:
+def check_destination(path: str, sources: Sequence[str], example: str = "outputs.npz") -> None:
     """Refuse now what would fail, or do harm, only after the model has run."""
     target = Path(path)
     if path.endswith(os.sep) or (target.exists() and not target.is_file()):
-        raise ArgumentError(f"Cannot save to {path!r}. Name a plain file, such as outputs.npz.")
+        raise ArgumentError(f"Cannot save to {path!r}. Name a plain file, such as {example}.")
     if not target.parent.is_dir():
         raise ArgumentError(f"Cannot save to {path}: there is no folder {target.parent}.")
     if target.exists() and any(map(target.samefile, sources)):

@@ -1,16 +1,32 @@
 """The two forms of output: aligned columns, and JSON."""
 
 import json
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 
 def print_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:
     """Align the columns. A last cell of several lines stays in its column."""
+    rows = [[*map(printable, cells), printable_lines(last)] for *cells, last in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for *cells, last in rows:
         start = indent + "".join(f"{cell:{widths[i]}}  " for i, cell in enumerate(cells))
         print((start + last.replace("\n", "\n" + " " * len(start))).rstrip())
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, with which a name in a model could drive the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
+def tally(ops: Iterable[str]) -> list[str]:
+    """Count operators, the commonest first: ["2 Add", "Relu"]."""
+    return [op if n == 1 else f"{n} {op}" for op, n in Counter(ops).most_common()]
 
 
 def print_json(report: Any) -> None:

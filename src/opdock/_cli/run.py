@@ -3,11 +3,13 @@
 import argparse
 import collections
 import math
+import os
 from typing import Any
 
 import numpy as np
 
 import opdock
+from opdock._cli import options
 from opdock._cli.array_files import as_plain_arrays, check_destination, read_inputs, write_arrays
 from opdock._cli.printing import counted, print_json, print_table
 
@@ -16,23 +18,14 @@ _VALUES_SHOWN = 6
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="an ONNX file")
-    parser.add_argument(
-        "-i",
-        "--input",
-        action="append",
-        default=[],
-        metavar="[NAME=]FILE",
-        help="a .npy file for the input NAME, or a .npz of named inputs; may be repeated",
-    )
+    options.add_inputs(parser)
     parser.add_argument(
         "-o", "--output", metavar="FILE", help="save the outputs as .npz, or the only one as .npy"
     )
-    parser.add_argument("--device", default=opdock.CPU, help="such as cpu (the default) or cuda:1")
-    parser.add_argument("--engine", help="the engines to try, in order, such as JIT,DEFAULT")
-    parser.add_argument("--threads", type=int, metavar="N", help="the most that an engine may use")
-    parser.add_argument(
-        "--fallback", action="store_true", help="run on the CPU what the device cannot"
-    )
+    options.add_placement(parser)
+    options.add_threads(parser)
+    parser.add_argument("--profile", action="store_true", help="run again, and time each step")
+    parser.add_argument("--trace", metavar="FILE", help="save that profile as a Chrome trace")
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -40,25 +33,46 @@ def execute(arguments: argparse.Namespace) -> int:
     feeds, sources = read_inputs(arguments.input, graph.inputs)
     if arguments.output is not None:
         check_destination(arguments.output, [arguments.model, *sources])
-    session = opdock.Session(
-        graph,
-        arguments.device,
-        threads=arguments.threads,
-        engine=arguments.engine,
-        fallback=arguments.fallback,
-    )
+    if arguments.trace is not None:
+        check_destination(arguments.trace, [arguments.model, *sources], example="trace.json")
+        if os.path.realpath(arguments.trace) == os.path.realpath(arguments.output or os.curdir):
+            raise opdock.ArgumentError("The trace and the outputs need a file each.")
+    session = options.open_session(graph, arguments)
     names = [value.name for value in graph.outputs]
     outputs = as_plain_arrays(dict(zip(names, session.run(None, feeds), strict=True)))
     if arguments.output is not None:
         write_arrays(arguments.output, outputs)
     steps = collections.Counter((str(step.device), step.engine) for step in session.placement())
-    report = {
+    report: dict[str, Any] = {
         "outputs": [_summary(name, array) for name, array in outputs.items()],
         "placement": [{"device": d, "engine": e, "steps": n} for (d, e), n in steps.most_common()],
         "saved": arguments.output,
     }
-    print_json(report) if arguments.json else _print_report(report)
+    profile = None
+    if arguments.profile or arguments.trace is not None:
+        profile = session.profile(feeds, warm_up=False)
+        if arguments.trace is not None:
+            profile.save_trace(arguments.trace)
+        report |= {"profile": _times(profile), "trace": arguments.trace}
+    print_json(report) if arguments.json else _print_report(report, profile)
     return 0
+
+
+def _times(profile: Any) -> dict[str, Any]:
+    steps = [
+        {
+            "node": time.node,
+            "ops": time.step.ops,
+            "device": str(time.step.device),
+            "engine": time.step.engine,
+            "plugin": time.step.plugin,
+            "calls": time.calls,
+            "seconds": time.seconds,
+        }
+        for time in profile.steps
+    ]
+    parts = {name: getattr(profile, name) for name in ("seconds", "copies", "shapes", "overhead")}
+    return {**parts, "steps": steps}
 
 
 def _summary(name: str, array: Any) -> dict[str, Any]:
@@ -90,7 +104,7 @@ def _for_json(item: Any) -> Any:
     return str(item) if unfit else item
 
 
-def _print_report(report: dict[str, Any]) -> None:
+def _print_report(report: dict[str, Any], profile: object) -> None:
     rows = []
     for output in report["outputs"]:
         kind = f"{output['dtype']}[{','.join(map(str, output['shape']))}]"
@@ -103,6 +117,10 @@ def _print_report(report: dict[str, Any]) -> None:
     print(f"Ran {', '.join(places) or 'no steps'}.")
     if report["saved"] is not None:
         print(f"Saved to {report['saved']}.")
+    if profile is not None:
+        print(f"\n{profile}")
+    if report.get("trace") is not None:
+        print(f"Saved the trace to {report['trace']}.")
 
 
 def _contents(output: dict[str, Any]) -> str:

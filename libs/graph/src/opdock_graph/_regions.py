@@ -14,19 +14,23 @@ from opdock_graph._tasks import Task
 
 def compile_regions(tasks: Sequence[Task], outputs: Sequence[str], builder: Builder) -> list[Task]:
     """Return the tasks in a new order, with one in place of each region's nodes."""
+    groups = group_tasks(tasks)
+    group_of = {name: i for i, group in enumerate(groups) for t in group for name in t.node.outputs}
+    visible = set(outputs)
+    for key, group in enumerate(groups):
+        visible.update(name for t in group for name in t.node.inputs if group_of.get(name) != key)
+    return [g[0] if g[0].compiler is None else _region_task(g, visible, builder) for g in groups]
+
+
+def group_tasks(tasks: Sequence[Task]) -> list[list[Task]]:
+    """Return the tasks of each region, and each other task alone, in an order that can run."""
     depths = _depths(tasks)
     groups: dict[tuple[int, object, object], list[Task]] = defaultdict(list)
     for task in tasks:
         groups[depths[task], task.compiler, task.compiler and task.home].append(task)
-    group_of = {
-        name: key for key, group in groups.items() for t in group for name in t.node.outputs
-    }
-    visible = set(outputs)
-    for key, group in groups.items():
-        visible.update(name for t in group for name in t.node.inputs if group_of.get(name) != key)
     ordered = []
     for (_, compiler, _), group in sorted(groups.items(), key=lambda item: -item[0][0]):
-        ordered += group if compiler is None else [_region_task(group, visible, builder)]
+        ordered += [[task] for task in group] if compiler is None else [group]
     return ordered
 
 
@@ -92,4 +96,5 @@ def _region_task(group: list[Task], visible: set[str], builder: Builder) -> Task
     target = attrs.evolve(builder.target, device=first.home or builder.target.device)
     run = region_runner(first.compiler, region, target, step.plugin or "" if step else "")
     node = Node("region", [name for name, _ in inputs], outputs, name=region.name)
-    return Task(node, [place for _, place in inputs], first.home, run, step)
+    acts = any(task.side_effects for task in group)
+    return Task(node, [place for _, place in inputs], first.home, run, step, side_effects=acts)

@@ -1,0 +1,38 @@
+"""The options that several commands share."""
+
+import argparse
+
+import opdock
+
+
+def add_inputs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-i",
+        "--input",
+        action="append",
+        default=[],
+        metavar="[NAME=]FILE",
+        help="a .npy file for the input NAME, or a .npz of named inputs; may be repeated",
+    )
+
+
+def add_placement(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", default=opdock.CPU, help="such as cpu (the default) or cuda:1")
+    parser.add_argument("--engine", help="the engines to try, in order, such as JIT,DEFAULT")
+    parser.add_argument(
+        "--fallback", action="store_true", help="run on the CPU what the device cannot"
+    )
+
+
+def add_threads(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--threads", type=int, metavar="N", help="the most that an engine may use")
+
+
+def open_session(graph: opdock.Graph, arguments: argparse.Namespace) -> opdock.Session:
+    return opdock.Session(
+        graph,
+        arguments.device,
+        threads=arguments.threads,
+        engine=arguments.engine,
+        fallback=arguments.fallback,
+    )
