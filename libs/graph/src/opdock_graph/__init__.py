@@ -1,5 +1,6 @@
 """ONNX files, tracing, shape inference, placement and `Session`."""
 
+from opdock_graph._bodies import PRIMITIVES
 from opdock_graph._compilers import CompileOptions, add_compiler
 from opdock_graph._errors import ModelError
 from opdock_graph._graph import Graph, Node, Value
@@ -8,6 +9,7 @@ from opdock_graph._session import Session
 from opdock_graph._tracing import trace
 
 __all__ = [
+    "PRIMITIVES",
     "CompileOptions",
     "Graph",
     "ModelError",

@@ -1,7 +1,7 @@
 """The entry point: control flow, composite operators, and planned running of bodies."""
 
 from opdock_core import Registry, hookimpl
-from opdock_graph import _contrib, _flex_attention, _onnx_bodies
+from opdock_graph import _bodies, _contrib, _flex_attention, _onnx_bodies
 from opdock_graph._control_flow import ENGINE, Planner
 from opdock_graph._loops import RUNNERS
 from opdock_graph._planner import plan_body, plan_subgraph
@@ -13,6 +13,7 @@ OPDOCK_API = 1
 def opdock_register_ops(registry: Registry) -> None:
     registry.set_body_runner(plan_body)
     _contrib.register(registry)
+    _bodies.register(registry)
     _onnx_bodies.register(registry)
     registry.body(_flex_attention.OP, uses=_flex_attention.USES)(_flex_attention.flex_attention)
 
