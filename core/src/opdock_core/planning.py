@@ -3,6 +3,7 @@
 Programs and most plugins need only the names in `opdock_core` itself.
 """
 
+from opdock_core._adapters import adapter_for
 from opdock_core._arguments import as_array
 from opdock_core._attributes import attributes_key
 from opdock_core._dispatch import Decision, decide
@@ -23,6 +24,7 @@ __all__ = [
     "Operation",
     "Placeholder",
     "Target",
+    "adapter_for",
     "as_array",
     "attributes_key",
     "decide",

@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 
-from opdock_core import Call, NoKernelError, OpdockError
+from opdock_core import Call, DeviceOption, NoKernelError, OpdockError
 from opdock_core.planning import Target, decide, kernel_error, spec_of
 from opdock_graph._builder import fact_of, padded
 from opdock_graph._facts import Fact
@@ -55,7 +55,7 @@ class Planner:
         places = [HOST if call.schema.input(i).host else None for i in range(len(inputs))]
         task = Task(
             attrs.evolve(node, inputs=[*inputs, *passed], attributes={}),
-            [*places, *[None] * len(passed)],
+            [*places, *_places_of_captures(plans, len(passed))],
             None,
             run,
             Step((node.op,), target.device, ENGINE, "opdock-graph"),
@@ -111,6 +111,17 @@ class Planner:
             return tuple(ctx.target.place(result) for result in results)
 
         return run
+
+
+def _places_of_captures(
+    plans: Mapping[str, tuple[Plan, list[int]]], count: int
+) -> list[DeviceOption | None]:
+    """A value that the subgraphs read on one device goes there once, rather than in each turn."""
+    wanted: list[set[DeviceOption | None]] = [set() for _ in range(count)]
+    for plan, positions in plans.values():
+        for position, places in zip(positions[::-1], plan.input_places[::-1], strict=False):
+            wanted[position] |= places
+    return [places.pop() if len(places) == 1 else None for places in wanted]
 
 
 def _run(

@@ -1,21 +1,29 @@
 """Check what a caller feeds to a model against what the model declares."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Mapping, Sequence, Set
 from typing import Any
+
+import numpy as np
 
 from opdock_core import ArgumentError
 from opdock_core.planning import Target, as_array, did_you_mean
 from opdock_graph._graph import Value
-from opdock_graph._type_names import describe
+from opdock_graph._type_names import describe, dtype_spelled
 
 
-def read_feeds(inputs: Sequence[Value], feeds: Mapping[str, Any], target: Target) -> list[Any]:
-    """Return a value for each input, in order."""
+def read_feeds(
+    inputs: Sequence[Value],
+    feeds: Mapping[str, Any],
+    target: Target,
+    others: Set[str] = frozenset(),
+) -> list[Any]:
+    """Return a value for each input, in order. Feeds that `others` names are not needed."""
     if not isinstance(feeds, Mapping):
         raise ArgumentError(f"Pass the inputs as a dict, by name.{_wanted(inputs)}")
     names = [value.name for value in inputs]
     for name in feeds:
-        if name not in names:
+        if name not in others and name not in names:
             hint = did_you_mean(str(name), names)
             raise ArgumentError(f"The model has no input {name!r}.{hint}{_wanted(inputs)}")
     absent = [v.name for v in inputs if feeds.get(v.name) is None and not _is_optional(v)]
@@ -40,13 +48,28 @@ def _read(value: Value, given: Any, target: Target) -> Any:
         if not isinstance(given, list | tuple):
             raise ArgumentError(f"The input {value.name!r} is a sequence. Pass a list of arrays.")
         if container.startswith("seq(map"):
-            return list(given)
+            return [_map(value, item) for item in given]
         return [_tensor(Value(value.name, value.dtype), item, target) for item in given]
     if container.startswith("map"):
-        if not isinstance(given, Mapping):
-            raise ArgumentError(f"The input {value.name!r} is a {container}. Pass a dict.")
-        return dict(given)
+        return _map(value, given)
     return _tensor(value, given, target)
+
+
+def _map(value: Value, given: Any) -> dict[Any, Any]:
+    """A dict has no dtype of its own, so its values become NumPy scalars of the declared one."""
+    kind = f"The input {value.name!r} is a {value.container}"
+    if not isinstance(given, Mapping):
+        raise ArgumentError(f"{kind}. Pass each map as a dict.")
+    element = re.search(r",tensor\((\w+)\)", value.container or "")
+    if (dtype := dtype_spelled(element[1]) if element else None) is None:
+        return dict(given)
+    for key, item in given.items():
+        found = np.asarray(item).dtype.kind
+        if found not in {"O": "UO", "f": "biuf"}.get(dtype.kind, "biu"):
+            raise ArgumentError(f"{kind}, but has {item!r} for the key {key!r}. Convert it.")
+    if dtype.hasobject:
+        return dict(given)
+    return {key: np.asarray(item).astype(dtype)[()] for key, item in given.items()}
 
 
 def _tensor(value: Value, given: Any, target: Target) -> Any:

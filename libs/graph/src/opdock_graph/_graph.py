@@ -1,6 +1,7 @@
 """The graph: a small immutable structure that knows nothing of files or devices."""
 
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -92,14 +93,9 @@ class Graph:
         default=(), converter=tuple[Value, ...], kw_only=True
     )
 
-    def names(self) -> list[str]:
-        """Return the values that it defines: its inputs, its constants and its nodes' outputs."""
-        written = (name for node in self.nodes for name in node.outputs if name)
-        return [*(value.name for value in self.inputs), *self.constants, *written]
-
     def captures(self) -> list[str]:
         """Return the values that it reads from the graphs around it."""
-        own = set(self.names())
+        own = set(defined_names(self))
         used = [name for node in self.nodes for name in node.reads()]
         used += [value.name for value in self.outputs]
         return [name for name in dict.fromkeys(used) if name not in own]
@@ -119,9 +115,46 @@ class Graph:
         visit(self)
         return list(found)
 
+    def prune(
+        self,
+        outputs: Sequence[str | Value] | None = None,
+        inputs: Sequence[str | Value] | None = None,
+        *,
+        strict: bool = False,
+    ) -> "Graph":
+        """Return the part that computes `outputs` from `inputs`, which may be any of its values.
+
+        The new inputs are those named, then the old ones that are still needed. A `Value` in place
+        of a name states the type. With `strict`, a named input that nothing reads is an error.
+        """
+        from opdock_graph._pruning import prune
+
+        return prune(self, outputs, inputs, strict)
+
+    def save(self, path: str | os.PathLike[str], *, external_data: bool | None = None) -> None:
+        """Write an ONNX model, whole or not at all.
+
+        With `external_data` the weights go into a file beside it; by default, only if they must.
+        """
+        from opdock_graph._saving import save
+
+        save(self, path, external_data)
+
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(v.name for v in side) for side in (self.inputs, self.outputs))
         return f"<Graph {self.name!r}: ({inputs}) -> ({outputs}), {len(self.nodes)} nodes>"
+
+
+def defined_names(graph: Graph) -> list[str]:
+    """Return the names of its inputs, its constants and its nodes' outputs."""
+    written = (name for node in graph.nodes for name in node.outputs if name)
+    return [*(value.name for value in graph.inputs), *graph.constants, *written]
+
+
+def needed_names(graph: Graph) -> set[str]:
+    """Return the values that its nodes read, and those that it returns."""
+    read = {name for node in graph.nodes for name in node.reads()}
+    return read.union(value.name for value in graph.outputs)
 
 
 @attrs.frozen
@@ -131,6 +164,18 @@ class AttributeReference:
     name: str
     #: Its code in ONNX's `AttributeProto.AttributeType`.
     type: int = 0
+
+
+class TypeName(str):
+    """An attribute that is a type, such as "tensor(float)", with the shape that the file gave."""
+
+    value: Value
+
+
+class EmptyList(list[Any]):
+    """An attribute that is an empty list, with its code in `AttributeProto.AttributeType`."""
+
+    type: int
 
 
 @attrs.frozen(eq=False)

@@ -26,7 +26,7 @@ from opdock_graph._functions import add_function_call
 from opdock_graph._graph import Graph, Node
 from opdock_graph._inference import typed_outputs
 from opdock_graph._opsets import check_known
-from opdock_graph._passes.dead_code import acts
+from opdock_graph._passes.dead_code import acts, side_effects_in
 from opdock_graph._rules import CONTENTS
 from opdock_graph._tasks import Step, Task
 
@@ -71,6 +71,7 @@ class Lowering(Builder):
         #: The node of the model that is being lowered.
         self._outermost: Node | None = None
         self._acting = False
+        self.has_side_effects = side_effects_in(target.snapshot)
         #: What the names of the graph being added mean here, for the subgraphs that capture them.
         self.scope: dict[str, str] = {}
 
@@ -232,8 +233,13 @@ class Lowering(Builder):
     def _add_without_kernel(
         self, node: Node, decision: Decision, facts: list[Fact]
     ) -> Sequence[str]:
-        start = len(self.tasks)
-        results = self.try_body(decision.body, decision.call, node.inputs)
+        start, uncovered = len(self.tasks), []
+        try:
+            results = self.try_body(decision.body, decision.call, node.inputs)
+        except NoKernelError as error:
+            del self.tasks[start:]
+            decision, results = attrs.evolve(decision, body=None), None
+            uncovered = str(error).splitlines()[:1]
         if decision.body is not None and results is None:
             self._add_task(node, decision, facts, compiled=False)
             return self.define_outputs(node, facts)
@@ -253,7 +259,7 @@ class Lowering(Builder):
         if elsewhere is not None and elsewhere.body is not None and results is None:
             self._add_task(node, elsewhere, facts, compiled=False)
             return self.define_outputs(node, facts)
-        reasons = [" ".join(line.split()) for line in decision.verdicts()]
+        reasons = [" ".join(line.split()) for line in decision.verdicts()] + uncovered
         reasons += [f"its body needs {', '.join(lacking)}"] if lacking else []
         return self.add_missing(node, facts, "; ".join(reasons) or "no kernel")
 
@@ -291,9 +297,6 @@ class Lowering(Builder):
 
     def acts(self, node: Node) -> bool:
         return self._acting or acts(node, self.has_side_effects)
-
-    def has_side_effects(self, op: str) -> bool:
-        return any(schema.side_effects for schema in self.target.snapshot.versions(op)[-1:])
 
 
 def _read_only(array: Any) -> Any:

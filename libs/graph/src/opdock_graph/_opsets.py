@@ -1,8 +1,13 @@
-"""Models stamped with an opset that is newer than core's table."""
+"""Models whose opsets do not fit core's table."""
 
 from opdock_core import UnknownOperatorError
 from opdock_core.planning import newest_opset
 from opdock_graph._graph import Node
+
+
+def opset_meant(op: str, stated: int | None) -> int | None:
+    """ONNX Runtime's optimiser writes LayerNormalization at opsets that do not have it yet."""
+    return max(stated, 17) if op == "LayerNormalization" and stated else stated
 
 
 def check_known(node: Node) -> None:

@@ -1,6 +1,7 @@
 """A flat list of tasks over numbered slots, with the copies between devices written out."""
 
-from collections.abc import Callable, Mapping, Sequence
+import copy
+from collections.abc import Callable, Mapping, Sequence, Set
 from contextvars import ContextVar
 from typing import Any
 
@@ -76,7 +77,14 @@ class Plan:
                 slots[name] = {None: index, task.home: index}
             if task.run is not None:
                 self._instructions.append(_Instruction(task.run, read, written, task=task))
-        self._outputs = [slot(name, None) for name in outputs]
+        firsts = [slot(name, None) for name in outputs]
+        #: By where the caller wants the results: a copy that is there already saves another.
+        self._outputs = {
+            place: [slots[name].get(place, i) for name, i in zip(outputs, firsts, strict=True)]
+            for place in (None, DeviceOption(CPU), target.device)
+        }
+        #: For each input, the devices that it is read on.
+        self.input_places = [set(slots[name]) - {None} for name in inputs]
         self._release_after_last_use()
 
     def _new_slot(self, value: Any = None) -> int:
@@ -88,7 +96,10 @@ class Plan:
             return _read_only(array.view())
         target = attrs.evolve(self.target, device=place)
         if place.device_type != CPU:
-            return target.place(array)
+            weight = target.place(array)
+            # The copy may only be queued, and a run may come on another of the device's queues.
+            target.driver.synchronize(place.device_id)
+            return weight
         return _read_only(target.duplicate(array) if self._owns_host_weights else array.view())
 
     def _copy(self, source: int, place: DeviceOption) -> int:
@@ -97,13 +108,30 @@ class Plan:
         return index
 
     def _release_after_last_use(self) -> None:
-        seen = {0, *self._outputs}
+        seen = {0}.union(*self._outputs.values())
         for instruction in reversed(self._instructions):
             last = {*instruction.inputs, *instruction.outputs} - seen
             instruction.release.extend(last)
             seen |= last - {1}
 
-    def __call__(self, inputs: Sequence[Any]) -> list[Any]:
+    def only(self, positions: Set[int]) -> "Plan":
+        """Return a plan on the same weights that gives None for the other outputs."""
+        part = copy.copy(self)
+        part._outputs = {
+            place: [index if position in positions else 0 for position, index in enumerate(slots)]
+            for place, slots in self._outputs.items()
+        }
+        needed: set[int] = set().union(*part._outputs.values())
+        kept = []
+        for each in reversed(self._instructions):
+            if (each.task and each.task.side_effects) or not needed.isdisjoint(each.outputs):
+                kept.append(attrs.evolve(each, release=[]))
+                needed.update(each.inputs)
+        part._instructions = kept[::-1]
+        part._release_after_last_use()
+        return part
+
+    def __call__(self, inputs: Sequence[Any], place: DeviceOption | None = None) -> list[Any]:
         slots = self._initial.copy()
         slots[2 : 2 + len(inputs)] = inputs
         watch = WATCHER.get()
@@ -111,9 +139,11 @@ class Plan:
             results = instruction.run([slots[index] for index in instruction.inputs])
             for index, value in zip(instruction.outputs, results, strict=True):
                 slots[index] = value
+            # An output that nobody reads must not outlive its step.
+            results = value = ()
             for index in instruction.release:
                 slots[index] = None
-        return [slots[index] for index in self._outputs]
+        return [slots[index] for index in self._outputs[place]]
 
     def weights(self) -> list[Any]:
         """Return the constants that a result might be a view of, where that cannot be seen.

@@ -4,66 +4,94 @@ import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import attrs
-import numpy as np
 
 from opdock_core import ArgumentError, OpdockError, dtype_from_code
 from opdock_graph._errors import ModelError
-from opdock_graph._graph import AttributeReference, Function, Graph, Node, Value
+from opdock_graph._graph import (
+    AttributeReference,
+    EmptyList,
+    Function,
+    Graph,
+    Header,
+    Node,
+    TypeName,
+    Value,
+)
+from opdock_graph._model_files import ModelFiles, Stamps
+from opdock_graph._opsets import opset_meant
 from opdock_graph._passes.constants import lift_constants
-from opdock_graph._passes.sort import check_closed, sort_nodes
+from opdock_graph._passes.sort import check_closed, check_inputs_are_used, sort_nodes
+from opdock_graph._tensors import read_sparse, read_tensor
 from opdock_graph._type_names import tensor_type_name
 
+#: Where each graph that is just as it was read can be read again.
+ORIGINS: WeakKeyDictionary[Graph, tuple[Path, Stamps]] = WeakKeyDictionary()
 
-def load(model: Any) -> Graph:
-    """Read a model from a path, from bytes or from an `onnx.ModelProto`."""
+
+def load(model: Any, *, strict: bool = False) -> Graph:
+    """Read a model from a path, from bytes or from an `onnx.ModelProto`.
+
+    With `strict`, an input that nothing reads is an error.
+    """
     if isinstance(model, Graph):
+        graph = model
+    elif isinstance(model, str | os.PathLike):
+        graph = read_file(ModelFiles(model))
+    else:
+        graph = _read_model(_parse(model, "The model"), "The model", None)
+    if strict:
+        check_inputs_are_used(graph)
+    return graph
+
+
+def read_file(files: ModelFiles) -> Graph:
+    graph = _read_model(_parse(files.read(), files.label), files.label, files)
+    ORIGINS[graph] = files.path, files.stamps
+    return graph
+
+
+def _parse(model: Any, source: str) -> Any:
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    if isinstance(model, onnx.ModelProto):
         return model
-    proto, source = _parse(model)
+    if not isinstance(model, bytes | bytearray | memoryview):
+        raise ArgumentError(
+            f"A model is a path, bytes, a ModelProto or a Graph, not a {type(model).__name__}."
+        )
+    if (data := bytes(model)).startswith(b"version https://git-lfs"):
+        raise ModelError(f"{source} is a Git LFS pointer. Fetch the model with `git lfs pull`.")
+    try:
+        return onnx.ModelProto.FromString(data)
+    except DecodeError as error:
+        raise ModelError(f"{source} is cut short, or is not an ONNX model.") from error
+
+
+def _read_model(proto: Any, source: str, files: ModelFiles | None) -> Graph:
     if not proto.HasField("graph"):
         raise ModelError(f"{source} holds no graph. It is empty, or not an ONNX model.")
     try:
         opsets = read_opsets(proto.opset_import)
-        graph = read_graph(proto.graph, opsets, _Library(proto.functions, opsets))
+        graph = read_graph(proto.graph, opsets, _Library(proto.functions, opsets, files))
     except OpdockError:
         raise
     except (ValueError, TypeError, KeyError, IndexError) as error:
         raise ModelError(f"{source} is damaged ({error}). Export or download it again.") from error
     check_closed(graph)
-    return attrs.evolve(graph, metadata={entry.key: entry.value for entry in proto.metadata_props})
-
-
-def _parse(model: Any) -> tuple[Any, str]:
-    import onnx
-    from google.protobuf.message import DecodeError
-
-    if isinstance(model, onnx.ModelProto):
-        return model, "The model"
-    if isinstance(model, bytes | bytearray | memoryview):
-        source, data, folder = "The model", bytes(model), None
-    elif isinstance(model, str | os.PathLike):
-        source, folder = os.fspath(model), Path(model).parent
-        try:
-            data = Path(model).read_bytes()
-        except OSError as error:
-            raise ModelError(f"Cannot read {source}: {error.strerror}. Check the path.") from error
-    else:
-        raise ArgumentError(
-            f"A model is a path, bytes, a ModelProto or a Graph, not a {type(model).__name__}."
-        )
-    if data.startswith(b"version https://git-lfs"):
-        raise ModelError(f"{source} is a Git LFS pointer. Fetch the model with `git lfs pull`.")
-    try:
-        proto = onnx.ModelProto.FromString(data)
-    except DecodeError as error:
-        raise ModelError(f"{source} is cut short, or is not an ONNX model.") from error
-    if folder is not None:
-        try:
-            onnx.load_external_data_for_model(proto, str(folder))
-        except (OSError, ValueError, onnx.checker.ValidationError) as error:
-            raise ModelError(f"Cannot read the weight files of {source}: {error}") from error
-    return proto, source
+    fields = {name: getattr(proto, name) for name in attrs.fields_dict(Header) if name != "opsets"}
+    weights = {tensor.name for tensor in proto.graph.initializer}
+    # Before IR version 4 every weight had to be listed as an input, so that says nothing.
+    listed = proto.graph.input if proto.ir_version >= 4 else ()
+    return attrs.evolve(
+        graph,
+        metadata={entry.key: entry.value for entry in proto.metadata_props},
+        header=Header(**fields, opsets=opsets),
+        overridable=[_read_value(info) for info in listed if info.name in weights],
+    )
 
 
 def read_opsets(entries: Any) -> dict[str, int]:
@@ -80,9 +108,12 @@ def _domain(name: str) -> str:
 
 
 class _Library:
-    """A model's functions. Each is read when a node first calls it."""
+    """A model's weight files, and its functions, each of which is read when it is first called."""
 
-    def __init__(self, protos: Iterable[Any], opsets: Mapping[str, int]) -> None:
+    def __init__(
+        self, protos: Iterable[Any], opsets: Mapping[str, int], files: ModelFiles | None
+    ) -> None:
+        self.files = files
         self._protos = {(_op_name(f.domain, f.name), f.overload): f for f in protos}
         self._opsets = opsets
         self._read: dict[tuple[str, str], Function] = {}
@@ -119,7 +150,11 @@ def read_function(
 ) -> Function:
     opsets = {**(outer or {}), **read_opsets(proto.opset_import)}
     nodes = [read_node(each, opsets, library) for each in proto.node]
-    graph = Graph(nodes, map(Value, proto.input), map(Value, proto.output), name=proto.name)
+    inputs, outputs = map(Value, proto.input), map(Value, proto.output)
+    header = Header(opsets={d: opsets[d] for d in read_opsets(proto.opset_import)})
+    graph = Graph(
+        nodes, inputs, outputs, name=proto.name, doc_string=proto.doc_string, header=header
+    )
     graph = lift_constants(sort_nodes(graph))
     attributes = dict.fromkeys(proto.attribute)
     attributes |= {a.name: _read_attribute(a, opsets, library) for a in proto.attribute_proto}
@@ -127,12 +162,19 @@ def read_function(
 
 
 def read_graph(proto: Any, opsets: Mapping[str, int], library: _Library | None = None) -> Graph:
-    constants = {tensor.name: read_tensor(tensor) for tensor in proto.initializer}
-    constants |= {sparse.values.name: _read_sparse(sparse) for sparse in proto.sparse_initializer}
-    inputs = [_read_value(info) for info in proto.input if info.name not in constants]
-    nodes = [read_node(each, opsets, library) for each in proto.node]
-    outputs = [_read_value(info) for info in proto.output]
-    return lift_constants(sort_nodes(Graph(nodes, inputs, outputs, constants, name=proto.name)))
+    files = library.files if library else None
+    constants = {tensor.name: read_tensor(tensor, files) for tensor in proto.initializer}
+    constants |= {each.values.name: read_sparse(each, files) for each in proto.sparse_initializer}
+    graph = Graph(
+        [read_node(each, opsets, library) for each in proto.node],
+        [_read_value(info) for info in proto.input if info.name not in constants],
+        map(_read_value, proto.output),
+        constants,
+        name=proto.name,
+        doc_string=proto.doc_string,
+        value_info=map(_read_value, proto.value_info),
+    )
+    return lift_constants(sort_nodes(graph))
 
 
 def read_node(proto: Any, opsets: Mapping[str, int], library: _Library | None = None) -> Node:
@@ -142,69 +184,54 @@ def read_node(proto: Any, opsets: Mapping[str, int], library: _Library | None = 
         raise ModelError(f"The model uses {op} but states no opset. Add one to its opset_import.")
     attributes = {each.name: _read_attribute(each, opsets, library) for each in proto.attribute}
     inputs, outputs = list(proto.input), list(proto.output)
-    return Node(op, inputs, outputs, attributes, proto.name, opsets.get(domain), function)
+    opset = opset_meant(op, opsets.get(domain))
+    return Node(op, inputs, outputs, attributes, proto.name, opset, function)
 
 
 def _read_attribute(proto: Any, opsets: Mapping[str, int], library: _Library | None) -> Any:
     from onnx import helper
+
+    files = library.files if library else None
 
     def convert(item: Any) -> Any:
         if isinstance(item, bytes):
             return item.decode(errors="surrogateescape")
         match type(item).__name__:
             case "TensorProto":
-                return read_tensor(item)
+                return read_tensor(item, files)
             case "SparseTensorProto":
-                return _read_sparse(item)
+                return read_sparse(item, files)
             case "GraphProto":
                 return read_graph(item, opsets, library)
             case "TypeProto":
-                return _type_name(item)
+                name = TypeName(_type_name(item))
+                name.value = _read_type("", item)
+                return name
         return item
 
     if proto.ref_attr_name:
         return AttributeReference(proto.ref_attr_name, proto.type)
     value = helper.get_attribute_value(proto)
+    if isinstance(value, list) and not value:
+        empty = EmptyList()
+        empty.type = proto.type
+        return empty
     return [convert(item) for item in value] if isinstance(value, list) else convert(value)
 
 
-def read_tensor(proto: Any) -> Any:
-    from onnx import numpy_helper
-
-    if proto.data_location == proto.EXTERNAL:
-        raise ModelError(
-            f"The weight {proto.name!r} is in a file beside the model. Pass the model's path."
-        )
-    dtype_from_code(proto.data_type)
-    return _frozen(numpy_helper.to_array(proto))
-
-
-def _read_sparse(proto: Any) -> Any:
-    values, indices = read_tensor(proto.values), read_tensor(proto.indices)
-    dense = np.full(tuple(proto.dims), "" if values.dtype == object else 0, values.dtype)
-    if indices.ndim == 1:
-        dense.reshape(-1)[indices] = values
-    else:
-        dense[tuple(indices.T)] = values
-    return _frozen(dense)
-
-
-def _frozen(array: Any) -> Any:
-    array = array.astype(object) if array.dtype.kind in "UT" else array
-    array.flags.writeable = False
-    return array
-
-
 def _read_value(info: Any) -> Value:
-    declared = info.type
+    return _read_type(info.name, info.type)
+
+
+def _read_type(name: str, declared: Any) -> Value:
     plain = declared.WhichOneof("value") in (None, "tensor_type")
     container = None if plain else _type_name(declared)
     while (kind := declared.WhichOneof("value")) in ("sequence_type", "optional_type"):
         declared = getattr(declared, kind).elem_type
-    tensor = declared.tensor_type
+    tensor = declared.sparse_tensor_type if kind == "sparse_tensor_type" else declared.tensor_type
     dtype = dtype_from_code(tensor.elem_type) if tensor.elem_type else None
     shape = tuple(map(_read_size, tensor.shape.dim)) if tensor.HasField("shape") else None
-    return Value(info.name, dtype, shape, container)
+    return Value(name, dtype, shape, container)
 
 
 def _read_size(dim: Any) -> int | str | None:

@@ -10,12 +10,10 @@ import opdock_core
 from opdock_core import CPU, ArgumentError, DeviceOption, Registry
 from opdock_core.planning import Target, did_you_mean
 from opdock_graph._feeds import read_feeds
-from opdock_graph._graph import Value
-from opdock_graph._lowering import Policy
-from opdock_graph._passes.sort import check_closed, sort_nodes
-from opdock_graph._planner import plan_graph
+from opdock_graph._graph import Value, defined_names
+from opdock_graph._lowering import HOST, Policy
+from opdock_graph._plan_cache import PlanCache, open_model
 from opdock_graph._profile import Profile
-from opdock_graph._reading import load
 from opdock_graph._tasks import Step
 from opdock_graph._timing import time_run
 from opdock_graph._type_names import tensor_type_name
@@ -55,13 +53,14 @@ class Session:
         )
         target.snapshot.device(target.device)
         self._target = attrs.evolve(target, engine_options=_by_engine(engine_options or {}, target))
-        graph = load(model)
-        if graph is model:  # One that was made by hand has not been through the reader's checks.
-            check_closed(graph := sort_nodes(graph))
+        graph, get_graph = open_model(model)
         self._inputs, self._outputs = graph.inputs, graph.outputs
-        self._positions = {value.name: index for index, value in enumerate(graph.outputs)}
-        self._plan = plan_graph(graph, self._target, Policy(fallback=fallback))
-        self._weights = self._plan.weights()
+        self._overridable = graph.overridable
+        self._output_names = [value.name for value in graph.outputs]
+        self._input_names = frozenset(value.name for value in (*graph.inputs, *graph.overridable))
+        self._value_names = frozenset(defined_names(graph))
+        self._plans = PlanCache(graph, get_graph, self._target, Policy(fallback=fallback))
+        self._plan = self._plans.whole.plan
 
     def run(
         self,
@@ -70,38 +69,52 @@ class Session:
         *,
         on_device: bool = False,
     ) -> list[Any]:
-        """Return the named outputs, or all of them for None.
+        """Return the named values, or all the outputs for None.
 
+        Any value of the graph may be named. Only what those need is computed, and need be fed.
         They are NumPy arrays, or with `on_device` the arrays of the session's device.
         """
-        chosen = self._choose(output_names)
-        inputs = read_feeds(self._inputs, input_feed, self._target)
-        results = self._plan(inputs)
-        placed = [self._target.place(results[i], host=not on_device) for i in chosen]
-        return self._target.detach(placed, [*inputs, *self._weights])
+        target, names = self._target, self._choose(output_names)
+        is_dict = isinstance(input_feed, Mapping)
+        variant = self._plans.get(names, input_feed) if is_dict else self._plans.whole
+        inputs = read_feeds(variant.inputs, input_feed, target, self._input_names)
+        results = variant.plan(inputs, target.device if on_device else HOST)
+        placed = {
+            name: target.place(results[variant.positions[name]], host=not on_device)
+            for name in dict.fromkeys(names)
+        }
+        return target.detach([placed[name] for name in names], [*inputs, *variant.weights])
 
-    def _choose(self, names: Sequence[str] | None) -> Sequence[int]:
+    def _choose(self, names: Sequence[str] | None) -> Sequence[str]:
         if isinstance(names, str | Mapping):
             raise ArgumentError("Call run(None, inputs), or run([name, ...], inputs).")
-        for name in names or ():
-            if name not in self._positions:
+        chosen = [] if names is None else list(names)
+        for name in chosen:
+            if not isinstance(name, str) or name not in self._value_names:
                 raise ArgumentError(
-                    f"The model has no output {name!r}.{did_you_mean(str(name), self._positions)} "
-                    f"It has {', '.join(map(repr, self._positions))}."
+                    f"The model has no output {name!r}, and no inner value of that name."
+                    f"{did_you_mean(str(name), self._value_names)} "
+                    f"It has {', '.join(map(repr, self._output_names))}."
                 )
-        return [self._positions[name] for name in names] if names else range(len(self._outputs))
+        return chosen or self._output_names
 
     def profile(self, input_feed: Mapping[str, Any], *, warm_up: bool = True) -> Profile:
         """Time each step of one run. With `warm_up` an untimed run, which may compile, is first."""
         if warm_up:
             self.run(None, input_feed)
-        return time_run(self._plan, lambda: self.run(None, input_feed))
+        fed = input_feed if isinstance(input_feed, Mapping) else {}
+        plan = self._plans.get(self._output_names, fed).plan
+        return time_run(plan, lambda: self.run(None, input_feed))
 
     def get_inputs(self) -> list[Argument]:
         return [_argument(value) for value in self._inputs]
 
     def get_outputs(self) -> list[Argument]:
         return [_argument(value) for value in self._outputs]
+
+    def get_overridable_initializers(self) -> list[Argument]:
+        """Return the weights that double as inputs, for which `run` may be fed other values."""
+        return [_argument(value) for value in self._overridable]
 
     def placement(self) -> list[Step]:
         """Return what runs where, in order. Copies and arithmetic on shapes are not listed.

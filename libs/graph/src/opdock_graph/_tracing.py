@@ -32,7 +32,7 @@ def trace(function: Callable[..., Any], /, **inputs: Any) -> Graph:
         inspect.signature(function).bind(**inputs)
     except TypeError as error:
         raise ArgumentError(f"trace needs a keyword for each parameter: {error}.") from None
-    recorder = _Recorder(registry.target(CPU))
+    recorder = Recorder(registry.target(CPU))
     for value in declared:
         recorder.define_input(value)
     returned = recorder.run(function, **{name: Traced(recorder, name) for name in inputs})
@@ -69,7 +69,7 @@ def _named(returned: Any) -> Mapping[str, Any]:
     return {"output": returned}
 
 
-class _Recorder(Builder):
+class Recorder(Builder):
     def infer(self, call: Call, names: Sequence[str]) -> list[Fact]:
         try:
             return super().infer(call, names)

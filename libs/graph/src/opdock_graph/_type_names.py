@@ -1,9 +1,11 @@
 """Types as ONNX Runtime spells them, and as our messages do."""
 
+import itertools
 from typing import Any
 
 import numpy as np
 
+from opdock_core import ArgumentError, dtype_from_code
 from opdock_graph._graph import Value
 
 _RENAMED = {
@@ -20,6 +22,22 @@ _RENAMED = {
 def tensor_type_name(dtype: np.dtype[Any] | None) -> str:
     name = "undefined" if dtype is None else dtype.name
     return f"tensor({_RENAMED.get(name, name.replace('_', ''))})"
+
+
+def dtype_spelled(element: str) -> np.dtype[Any] | None:
+    """Return the dtype that ONNX spells so, as in "double"; None if there is none."""
+    try:
+        dtypes = map(dtype_from_code, itertools.count(1))
+        return next(dtype for dtype in dtypes if tensor_type_name(dtype) == f"tensor({element})")
+    except ArgumentError:
+        return None
+
+
+def is_typed(value: Value) -> bool:
+    """Whether it states all that ONNX asks of a model's inputs and outputs."""
+    if value.container is not None:
+        return "(" in value.container and "undefined" not in value.container
+    return value.dtype is not None and value.shape is not None
 
 
 def describe(value: Value) -> str:

@@ -3,22 +3,33 @@
 Needs sorted nodes. Leaves the inputs, the outputs and every node with side effects.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
+from typing import Any
 
 import attrs
 
 from opdock_graph._graph import Graph, Node
 
 
-def remove_dead_code(graph: Graph, has_side_effects: Callable[[str], bool]) -> Graph:
+def side_effects_in(snapshot: Any) -> Callable[[str], bool]:
+    return lambda op: any(schema.side_effects for schema in snapshot.versions(op)[-1:])
+
+
+def remove_dead_code(
+    graph: Graph,
+    has_side_effects: Callable[[str], bool],
+    trim: Callable[[Node, Set[str]], Node] = lambda node, needed: node,
+) -> Graph:
+    """`trim` may make a node that stays smaller, given the values that are needed after it."""
     needed = {value.name for value in graph.outputs}
     kept = []
     for node in reversed(graph.nodes):
         if not needed.isdisjoint(node.outputs) or acts(node, has_side_effects):
-            kept.append(node)
-            needed.update(node.reads())
+            kept.append(trim(node, needed))
+            needed.update(kept[-1].reads())
     constants = {name: value for name, value in graph.constants.items() if name in needed}
-    return attrs.evolve(graph, nodes=kept[::-1], constants=constants)
+    overridable = [value for value in graph.overridable if value.name in constants]
+    return attrs.evolve(graph, nodes=kept[::-1], constants=constants, overridable=overridable)
 
 
 def acts(node: Node, has_side_effects: Callable[[str], bool]) -> bool:

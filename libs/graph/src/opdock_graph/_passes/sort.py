@@ -9,7 +9,7 @@ from collections import defaultdict
 import attrs
 
 from opdock_graph._errors import ModelError
-from opdock_graph._graph import Graph, Node
+from opdock_graph._graph import Graph, Node, needed_names
 
 
 def sort_nodes(graph: Graph) -> Graph:
@@ -41,6 +41,21 @@ def check_closed(graph: Graph) -> None:
         raise ModelError(
             f"{reader or 'The graph returns'} {name!r}, which is not an input, a weight or the "
             "output of a node. The model is damaged: export it again."
+        )
+
+
+def checked(graph: Graph) -> Graph:
+    """Sort an outermost graph, and refuse it if it is not closed."""
+    check_closed(graph := sort_nodes(graph))
+    return graph
+
+
+def check_inputs_are_used(graph: Graph) -> None:
+    needed = needed_names(graph)
+    if unused := [repr(value.name) for value in graph.inputs if value.name not in needed]:
+        raise ModelError(
+            f"Nothing reads the input {', '.join(unused)}, which strict mode refuses. "
+            "Drop it with graph.prune(), or do without strict."
         )
 
 

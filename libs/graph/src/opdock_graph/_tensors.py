@@ -1,0 +1,58 @@
+"""Read ONNX's tensors as read-only NumPy arrays."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from opdock_core import dtype_from_code
+from opdock_graph._errors import ModelError
+from opdock_graph._model_files import ModelFiles
+
+# NumPy gives each of these a byte, where a file packs them.
+_PACKED_BITS = {
+    **dict.fromkeys(["int2", "uint2"], 2),
+    **dict.fromkeys(["int4", "uint4", "float4_e2m1fn"], 4),
+    **dict.fromkeys(["float6_e2m3fn", "float6_e3m2fn"], 6),
+}
+
+
+def is_packed(dtype: np.dtype[Any]) -> bool:
+    return dtype.name in _PACKED_BITS
+
+
+def read_tensor(proto: Any, files: ModelFiles | None) -> Any:
+    from onnx import numpy_helper
+
+    dtype = dtype_from_code(proto.data_type)
+    if proto.data_location != proto.EXTERNAL:
+        return _frozen(numpy_helper.to_array(proto))
+    if files is None:
+        raise ModelError(
+            f"The weight {proto.name!r} is in a file beside the model. Pass the model's path."
+        )
+    entries = {entry.key: entry.value for entry in proto.external_data}
+    nbytes = -(-math.prod(proto.dims) * _PACKED_BITS.get(dtype.name, 8 * dtype.itemsize) // 8)
+    if int(entries.get("length", nbytes)) not in (0, nbytes):
+        raise ValueError(f"the weight {proto.name!r} needs {nbytes} bytes, not {entries['length']}")
+    data = files.weight(proto.name, entries["location"], int(entries.get("offset", 0)), nbytes)
+    if is_packed(dtype):
+        inline = type(proto)(dims=proto.dims, data_type=proto.data_type, raw_data=bytes(data))
+        return read_tensor(inline, None)
+    return np.frombuffer(data, dtype).reshape(tuple(proto.dims))
+
+
+def read_sparse(proto: Any, files: ModelFiles | None) -> Any:
+    values, indices = read_tensor(proto.values, files), read_tensor(proto.indices, files)
+    dense = np.full(tuple(proto.dims), "" if values.dtype == object else 0, values.dtype)
+    if indices.ndim == 1:
+        dense.reshape(-1)[indices] = values
+    else:
+        dense[tuple(indices.T)] = values
+    return _frozen(dense)
+
+
+def _frozen(array: Any) -> Any:
+    array = array.astype(object) if array.dtype.kind in "UT" else array
+    array.flags.writeable = False
+    return array
