@@ -38,7 +38,9 @@ def shell_lines():
 class _Checker(doctest.OutputChecker):
     def check_output(self, want, got, optionflags):
         # The pages name an error without the private module that defines it.
-        return super().check_output(want, re.sub(r"^opdock\w*(\._\w+)*\.", "", got), optionflags)
+        return super().check_output(
+            want, re.sub(r"^opdock\w*(\.ort)?(\._\w+)*\.", "", got), optionflags
+        )
 
 
 def _run_session(page, block, scope):

@@ -73,6 +73,8 @@ class _Sketch:
     tasks: list[Task]
     outputs: list[str]
     output_facts: list[Fact]
+    #: Copies between devices are not surveyed.
+    input_places: tuple[()] = ()
 
 
 def _sketch(graph: Graph, target: Target, policy: Policy, given: Mapping[str, Fact]) -> _Sketch:
