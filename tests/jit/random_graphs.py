@@ -27,7 +27,7 @@ class RandomGraph:
         self._nodes, self._inputs, self._constants = [], [], {}
         #: Each value's array, for each set of inputs.
         self.values = {}
-        self._floats = []
+        self._floats, self._weights = [], []
         self._fixes = self.chance.random() < 0.8
         among = [0] * (self.chance.random() < 0.25) + [1, 1, 2, 2, 3, 4, 5, 6, 9, 17]
         sizes = [self.chance.choices(among, k=count) for _ in range(3)]
@@ -65,7 +65,8 @@ class RandomGraph:
     def fresh(self, shapes, constant=True, scale=1.0):
         arrays = [np.asarray(self._numbers.normal(0, scale, s), np.float32) for s in shapes]
         if constant and len(set(map(tuple, shapes))) == 1 and self.chance.random() < 0.7:
-            return self.constant(arrays[0])
+            self._weights.append(self.constant(arrays[0]))
+            return self._weights[-1]
         return self.given(arrays)
 
     def indices(self, limits, shape):
@@ -74,7 +75,7 @@ class RandomGraph:
         return self.given([np.asarray(self._numbers.integers(-n, n, shape)) for n in limits])
 
     def any(self):
-        return self.chance.choice(self._floats)
+        return self.chance.choice(self._floats * 2 + self._weights[-3:])
 
     def shapes(self, x):
         return [array.shape for array in self.values[x]]
@@ -230,6 +231,16 @@ def _slice(g, x):
         for n in usual
     ]
     return g.add("Slice", x, ends[0](), ends[1](), [g.axis(x)], [step])
+
+
+@proposal(2)
+def _cut_to_size(g, x):
+    """Cut a table to the input's size, as a model does with its positions or its mask."""
+    table = g.fresh([(20, 20)] * len(g.values[x]), scale=0.4)
+    ends = g.add("Concat", g.size(x, -1), g.size(x, -min(g.rank(x), 2)), axis=0)
+    if g.chance.random() < 0.5:
+        return g.add("MatMul", x, g.add("Slice", table, [0, 0], ends))
+    return g.add("Add", x, g.add("Slice", table, [0, 0], ends, [1, 0]))
 
 
 @proposal(1)

@@ -16,7 +16,8 @@ def spoiled(inputs, chance):
     position = chance.choice([i for i, x in enumerate(inputs) if x is not None])
     x = inputs[position].copy()
     if x.dtype.kind == "i" and x.size and chance.random() < 0.7:
-        x.flat[chance.randrange(x.size)] += chance.choice([-70, -3, -1, 1, 2, 70])
+        at, change = chance.randrange(x.size), chance.choice([-70, -3, -1, 1, 2, 70])
+        x.reshape(-1)[at : at + 1] += change
     elif x.ndim:
         shape, axis = list(x.shape), chance.randrange(x.ndim)
         shape[axis] = chance.choice([0, 1, shape[axis] + 1, max(shape[axis] - 1, 0)])
@@ -31,7 +32,6 @@ def outcome(function, *arguments):
         return error
 
 
-@pytest.mark.filterwarnings("ignore:overflow encountered in scalar")
 @pytest.mark.parametrize("seed", seeds())
 @pytest.mark.parametrize("op", sorted(CASES))
 def test_what_numpy_refuses_is_refused_and_the_session_goes_on(op, seed):
@@ -41,6 +41,9 @@ def test_what_numpy_refuses_is_refused_and_the_session_goes_on(op, seed):
         return
     session = opdock.Session(graph, engine="JIT")
     for valid in calls:
+        wanted = call(op, valid, attributes, "NUMPY")
+        if any(y.size > 20_000 for y in wanted):
+            continue  # One changed size could make it broadcast to gigabytes.
         inputs = spoiled(valid, chance)
         expected = outcome(call, op, inputs, attributes, "NUMPY")
         actual = outcome(session.run, None, feeds_of(graph, inputs))
@@ -51,7 +54,6 @@ def test_what_numpy_refuses_is_refused_and_the_session_goes_on(op, seed):
             assert not any(y.size for y in actual), f"{expected}: {shown}"
         else:
             assert isinstance(actual, ValueError | IndexError), f"{actual}: {shown}"
-        wanted = call(op, valid, attributes, "NUMPY")
         assert_close(session.run(None, feeds_of(graph, valid)), wanted, 50)
 
 

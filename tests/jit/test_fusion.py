@@ -80,6 +80,11 @@ def test_an_infinity_reaches_only_what_a_transposed_convolution_spreads_it_over(
     check(lambda x: F.ConvTranspose(x, w, normal(3), strides=[stride] * 2), x)
 
 
+def test_the_average_of_a_window_that_lies_wholly_in_the_padding_is_zero():
+    y = F.AveragePool(normal(1, 1, 1), kernel_shape=[2], dilations=[2], pads=[1, 1], engine="JIT")
+    assert y.tolist() == [[[0]]]
+
+
 @pytest.mark.parametrize("seed", seeds(3))
 def test_wide_convolutions_agree_at_sizes_that_change_the_method(seed):
     generator = np.random.default_rng(seed)
