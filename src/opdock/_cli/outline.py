@@ -13,6 +13,8 @@ from opdock import Node
 from opdock_graph.inspecting import Part, Survey, SurveyedStep
 
 _MOST_BOXES = 48
+# This bounds the depth of the recursion, whatever the names are.
+_LONGEST_SCOPE = 256
 
 
 class Box(NamedTuple):
@@ -57,7 +59,7 @@ def _boxes(
 
 
 def _scopes(node: Node) -> list[str]:
-    return re.findall(r"/*[^/]+/", node.label)
+    return re.findall(r"/*[^/]+/", node.label[:_LONGEST_SCOPE])
 
 
 def _cut(nodes: Sequence[Node], depth: int, limit: int) -> Iterator[Sequence[Node]]:
