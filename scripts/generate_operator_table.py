@@ -16,10 +16,10 @@ HEAD = """\
 <!-- Written by scripts/generate_operator_table.py. Run `make generate` to change it. -->
 
 Of the {total} operators that opdock declares, `cpu` runs {cpu}, `cuda` {cuda} and `hip` {hip}.
-`opdock ops` lists those of your own installation, and `opdock ops NAME` gives a signature and dtypes.
+`opdock ops` lists those of your own installation, and `opdock ops NAME` describes one.
 
-**Versions** are the opsets at which an operator changed. Each device's column has the engines with a
-kernel for it, highest priority first; an engine may [decline a call](dispatch.md). *body* means
+**Versions** are the opsets at which an operator changed. Each device's column has the engines with
+a kernel for it, highest priority first; an engine may [decline a call](dispatch.md). *body* means
 that it runs as the operators that it is made of, and a dash that nothing runs it.
 """
 

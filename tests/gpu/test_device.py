@@ -109,6 +109,12 @@ def test_a_large_upload_has_finished_with_the_callers_memory(stand_in_gpu):
     assert stand_in_gpu.machine.log[-1] == ("synchronize stream", stream.ptr)
 
 
+def test_a_sessions_weights_are_ready_for_a_run_on_any_stream(stand_in_gpu):
+    graph = opdock.trace(lambda x: opdock.Functional.Add(x, f32([1, 2])), x=("float32", [2]))
+    stand_in_gpu.session(graph, engine="CUPY")
+    assert stand_in_gpu.machine.log[-1] == ("synchronize", 0)
+
+
 def test_a_dlpack_producer_is_read_in_place_and_told_the_stream(gpu):
     x = gpu.to_device(f32([1, 2]))
     seen, foreign = [], Foreign(x)

@@ -70,7 +70,7 @@ def test_every_listed_operator_runs_and_agrees_with_the_cpu(gpu):
 @pytest.mark.parametrize(
     ("op", "inputs", "attributes", "lacking"),
     [
-        ("Identity", [np.array(["a"], object)], {}, "strings"),
+        ("Transpose", [np.array([["a", "b"]], object)], {}, "strings"),
         ("Cast", [f32([1])], {"to": dtype_code("string")}, "strings"),
         ("Cast", [f32([1])], {"to": dtype_code(FLOAT8)}, FLOAT8.name),
         ("QuantizeLinear", [f32([1]), f32(2), np.zeros((), FLOAT8)], {}, FLOAT8.name),
