@@ -2,6 +2,7 @@ import importlib.util
 from pathlib import Path
 
 import opdock
+import opdock.testing
 import opdock_core
 import opdock_graph
 
@@ -16,14 +17,24 @@ CORE = {
 }
 GRAPH = {
     *("CompileOptions", "Graph", "ModelError", "Node", "Session", "Value"),
-    *("add_compiler", "load", "trace"),
+    *("add_compiler", "load", "trace", "PRIMITIVES"),
 }
 
 
 def test_the_public_names_are_these():
     assert set(opdock_core.__all__) == CORE
     assert set(opdock_graph.__all__) == GRAPH
-    assert set(opdock.__all__) == CORE | GRAPH | {"backend"}
+    assert set(opdock.__all__) == CORE | GRAPH | {"backend", "ort"}
+    assert {name for name in dir(opdock.ort) if not name.startswith("_")} == {
+        *("InferenceSession", "SessionOptions", "RunOptions", "ExecutionMode", "capi", "install"),
+        *("GraphOptimizationLevel", "get_available_providers", "get_device"),
+        "set_default_logger_severity",
+    }
+
+
+def test_the_kit_has_these_names_and_is_imported_only_on_request(run_python):
+    assert set(opdock.testing.__all__) == {"Report", "assert_conforms", "check"}
+    assert run_python("import sys, opdock; print('opdock.testing' in sys.modules)") == "False\n"
 
 
 def test_the_front_door_offers_the_same_objects():

@@ -26,6 +26,10 @@ FROM_WHEELS = "pip install dist/*.whl"
 PLUGIN = "pip install ./examples/plugin"
 INSTALLED_HERE = {FROM_GIT, FROM_WHEELS, PLUGIN, "pip install .", "pip install ./core"}
 INSTALLED_HERE |= {f"pip install ./plugins/{name}" for name in GPU_PLUGINS}
+NEW_PLUGIN = "pip install ./acme"
+INSTALLED_HERE |= {NEW_PLUGIN}
+# The tests of the example plugins run these.
+INSTALLED_HERE |= {f"pip install {x}" for x in ("./examples/opencl", "torch==2.13.0", "onnxscript")}
 
 
 def run(*command, cwd, **options):
@@ -82,6 +86,33 @@ def test_a_checkout_installs_and_then_takes_a_plugin(venv, checkout):
     assert venv.classifies_digits()
     swish = json.loads(venv.run("opdock", "ops", "acme.Swish", "--json"))
     assert (swish["plugin"], swish["devices"]) == ("acme-swish", {"cpu": ["ACME"]})
+
+
+LIST_ALL = """
+import json
+from opdock import registry
+devices, plugins = registry.list_devices(), registry.list_plugins()
+print(json.dumps(registry.list_ops() + [each.name for each in (*devices, *plugins)]))
+"""
+
+
+def test_a_new_plugin_installs_passes_its_check_and_leaves_no_trace(venv, checkout):
+    def state():
+        files = {path for path in venv.bin.parent.rglob("*") if "acme" in path.name}
+        return set(json.loads(venv.run("python", "-c", LIST_ALL))), files
+
+    venv.install("pip install .", checkout)
+    before = state()
+    for kind, added in (("op", {"acme", "acme.SoftClip"}), ("device", {"acme"})):
+        venv.run("opdock", "new", kind, "acme")
+        venv.install(NEW_PLUGIN, venv.folder)
+        report = json.loads(venv.run("opdock", "check", "acme", "--json"))
+        assert {result["status"] for result in report["results"]} == {"passed"}
+        assert ("suite" in [result["kind"] for result in report["results"]]) == (kind == "device")
+        assert state()[0] - before[0] == added
+        venv.run("pip", "uninstall", "--yes", "acme")
+        assert state() == before
+        shutil.rmtree(venv.folder / "acme")
 
 
 def test_wheels_from_the_sdists_install_without_the_checkout(venv, checkout, tmp_path):

@@ -140,8 +140,9 @@ def install(registry):
     @kernel("Reshape")
     def reshape(x, shape):
         assert isinstance(shape, np.ndarray), "A shape must stay on the host."
-        rest = math.prod(x.shape) // abs(math.prod(shape.tolist()))
-        sizes = tuple(rest if size == -1 else size for size in shape.tolist())
+        asked = [size or x.shape[axis] for axis, size in enumerate(shape.tolist())]
+        rest = math.prod(x.shape) // abs(math.prod(asked))
+        sizes = tuple(rest if size == -1 else size for size in asked)
         return ZetaArray(x.buffer, x.offset, sizes, x.dtype)
 
     compiler = functools.partial(_compile, hardware)

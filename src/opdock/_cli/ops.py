@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from opdock import ArgumentError, DeviceOption, registry
+from opdock import CPU, ArgumentError, DeviceOption, registry
 from opdock._cli.engines import Engine, engines_by_device
 from opdock._cli.printing import counted, print_json, print_table
 
@@ -91,6 +91,8 @@ def _description(name: str, engines: dict[str, list[Engine]]) -> dict[str, Any]:
         "signature": str(schema),
         "doc": schema.doc,
         "version": schema.version,
+        "older_versions": _older_versions(name, schema.version),
+        "side_effects": schema.side_effects,
         "plugin": schema.plugin,
         "dtypes": [
             {
@@ -113,9 +115,18 @@ def _description(name: str, engines: dict[str, list[Engine]]) -> dict[str, Any]:
     }
 
 
+def _older_versions(name: str, newest: int) -> list[int]:
+    versions = registry.target(CPU).snapshot.versions(name)
+    return [schema.version for schema in versions if schema.version < newest]
+
+
 def _print_description(op: dict[str, Any]) -> None:
     print(op["signature"])
     print("\n" + f"{op['doc']}\nVersion {op['version']}, from {op['plugin']}.".strip())
+    if op["older_versions"]:
+        print(f"Older versions: {', '.join(map(str, op['older_versions']))}.")
+    if op["side_effects"]:
+        print("It has side effects, so a model neither folds it nor drops it.")
     if op["dtypes"]:
         print("\nDtypes")
         print_table([[", ".join(t["of"]), ", ".join(t["allowed"])] for t in op["dtypes"]], "  ")

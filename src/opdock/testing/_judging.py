@@ -2,7 +2,6 @@
 
 import functools
 import gc
-from collections.abc import Sequence
 from typing import Any
 
 import attrs
@@ -23,6 +22,7 @@ from opdock.testing._report import Fault
 from opdock.testing._trial import LAYOUTS, Trial
 from opdock_core import Call, Kernel, KernelError, OpdockError, Spec, as_dtype
 from opdock_core.planning import Operation, Target, decide, stats_of
+from opdock_graph.suite import stated_outputs
 
 _RANDOM = ("Bernoulli", "Multinomial", "RandomNormal", "RandomUniform")
 _LEAK_ROUNDS = 4
@@ -46,7 +46,7 @@ def judge(subject: Subject, trial: Trial) -> str | None:
     target, schema = subject.target, trial.schema
     call = _accepted(subject, trial)
     try:
-        stated = _inferred(call)
+        stated = stated_outputs(target, call, schema.pad_inputs(trial.inputs))
         answer = ask(subject.references, trial)
     except Exception as error:
         if trial.promised:
@@ -64,7 +64,7 @@ def judge(subject: Subject, trial: Trial) -> str | None:
             raise Fault(
                 "dtype" if "must be" in problem else "error", f"returned {problem}"
             ) from None
-        if answer is None and not trial.promised:
+        if not (trial.promised or (answer is not None and answer.proves_valid)):
             raise Skipped(_brief(error)) from None
         raise Fault("error", f"raised {_brief(error)}") from None
 
@@ -72,13 +72,12 @@ def judge(subject: Subject, trial: Trial) -> str | None:
         name = schema.input(position).name
         _expect("wrote to an input: {}", "written input", name, _fetched(target, base), original)
     names = [schema.output(i).name for i in range(len(outputs))]
-    for name, output, (dtype, shape) in zip(names, outputs, stated, strict=False):
-        _check_rule(name, output, dtype, shape)
-    agree = None if _is_random(trial) else _agreement(trial)
+    for name, output, spec in zip(names, outputs, stated, strict=False):
+        _check_rule(name, output, spec)
+    agree = _agreement(trial, outputs)
     if answer is not None:
         _check_answer(names, outputs, answer, agree)
-    if not schema.side_effects or subject.kernel is not None:
-        _check_second_run(operation, trial, names, results, outputs, agree)
+    _check_second_run(operation, trial, names, results, outputs, agree)
     return answer.source if answer is not None and agree is not None else None
 
 
@@ -101,25 +100,17 @@ def _brief(error: BaseException) -> str:
     return f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
 
 
-def _inferred(call: Call) -> list[tuple[Any, Any]]:
-    if call.schema.infer is None:
-        return []
-    answer = call.schema.infer(*call.inputs, **call.attributes)
-    single = isinstance(answer, Spec) or not isinstance(answer[0], Spec | tuple | list)
-    stated = [answer] if single else answer
-    return [(x.dtype, x.shape) if isinstance(x, Spec) else x for x in stated]
-
-
-def _check_rule(name: str, output: Any, dtype: Any, shape: Sequence[Any] | None) -> None:
+def _check_rule(name: str, output: Any, stated: Spec) -> None:
     if not isinstance(output, np.ndarray):
         return
-    if dtype is not None and as_dtype(dtype) != as_dtype(output.dtype):
-        raise Fault("dtype", f"{name} is {output.dtype}, but infer= says {as_dtype(dtype)}")
+    dtype, shape = stated.dtype, stated.shape
+    if dtype is not None and dtype != as_dtype(output.dtype):
+        raise Fault("dtype", f"{name} is {output.dtype}, but the shape rule says {dtype}")
     if shape is not None and (
         len(shape) != output.ndim
         or any(size not in (None, n) for size, n in zip(shape, output.shape, strict=True))
     ):
-        raise Fault("shape", f"{name} has the shape {output.shape}, but infer= says {tuple(shape)}")
+        raise Fault("shape", f"{name} has the shape {output.shape}, but the rule says {shape}")
 
 
 def _placed(target: Target, trial: Trial) -> tuple[list[Any], list[tuple[Any, Any]]]:
@@ -150,20 +141,22 @@ def _expect(
         raise Fault(fault, message.format(difference.detail)) from None
 
 
-def _is_random(trial: Trial) -> bool:
+def is_random(trial: Trial) -> bool:
     name = trial.schema.name
     trains = name == "Dropout" and len(trial.inputs) > 2 and bool(trial.inputs[2])
     return trial.schema.side_effects or trains or name.removesuffix("Like") in _RANDOM
 
 
-def _agreement(trial: Trial) -> Agreement:
+def _agreement(trial: Trial, outputs: list[Any]) -> Agreement | None:
+    """Return None where the values are not fixed."""
     floats = [x for x in arrays_in(trial.inputs) if is_inexact(x.dtype)]
+    # ONNX fixes neither the place of a NaN in an order, nor its value as an integer.
     has_nan = any(np.isnan(widened(x)).any() for x in floats)
+    if is_random(trial) or (has_nan and any("int" in y.dtype.name for y in arrays_in(outputs))):
+        return None
     agree = functools.partial(close, least=tolerance_of(*floats))
 
     def agreement(actual: Any, expected: Any) -> Any:
-        if has_nan and "int" in expected.dtype.name:
-            return True  # ONNX fixes neither the index of a NaN nor its value as an integer.
         if trial.extreme and is_inexact(expected.dtype):
             return agree(actual, expected) | ~np.isfinite(widened(expected))
         return agree(actual, expected)

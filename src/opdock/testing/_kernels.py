@@ -14,7 +14,7 @@ from opdock.testing._guessing import (
     retyped,
     variants,
 )
-from opdock.testing._judging import Skipped, Subject, check_for_leak, judge
+from opdock.testing._judging import Skipped, Subject, check_for_leak, is_random, judge
 from opdock.testing._references import references_of, with_kernels
 from opdock.testing._report import FAILED, PASSED, UNCOMPARED, UNEXERCISED, Fault, Result, counted
 from opdock.testing._samples import standard_trials
@@ -130,9 +130,11 @@ def _summary(subject: Subject, record: _Record, kind: str, title: str) -> Result
         detail = f"{counted(len(record.worked), 'call')} fit the schema"
         return Result(kind, title, PASSED, detail)
     if not sources:
+        varies = is_random(record.worked[0])
+        why = "they may differ by the call" if varies else "it has no body or other CPU kernel"
         detail = (
-            f"{counted(len(record.worked), 'call')} kept the contract, but their values were not "
-            f"compared: it is random, or has no body or other CPU kernel to judge it{gap}"
+            f"{counted(len(record.worked), 'call')} kept the contract{gap}\n"
+            f"Their values were not compared, since {why}."
         )
         return Result(kind, title, UNCOMPARED, detail)
     rest = len(record.worked) - compared

@@ -15,16 +15,19 @@ from opdock_core.planning import Operation, Target, decide
 class Answer:
     source: str
     outputs: list[Any]
+    #: False for a standard operator's body, which computes some calls that ONNX forbids.
+    proves_valid: bool
 
 
 def plainest(host: Target) -> Target:
-    """Return the CPU with its priorities reversed, and with bodies run call by call."""
+    """Return the CPU with its priorities reversed, and with no engine preferred."""
     kernels = {
         key: tuple(attrs.evolve(kernel, priority=-kernel.priority) for kernel in each)
         for key, each in host.snapshot.kernels.items()
         if key[0] == CPU
     }
-    snapshot = attrs.evolve(host.snapshot, kernels=kernels, settings={})
+    settings = {key: each for key, each in host.snapshot.settings.items() if key[0] != "prefer"}
+    snapshot = attrs.evolve(host.snapshot, kernels=kernels, settings=settings)
     return Target(snapshot, DeviceOption(CPU))
 
 
@@ -69,7 +72,8 @@ def ask(references: list[Target], trial: Trial) -> Answer | None:
             source = f"the CPU's {decision.kernel.engine} kernel"
         else:
             source = "its newest form" if decision.adapts else "its body"
-        return Answer(source, fresh(list(outputs)))
+        proves_valid = decision.kernel is not None or not is_standard(trial.schema)
+        return Answer(source, fresh(list(outputs)), proves_valid)
     return None
 
 

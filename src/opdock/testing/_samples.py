@@ -34,6 +34,7 @@ _SVM = {"coefficients": [2.0, -1.0], "rho": [1.0]}
 #: For the standard operators that ONNX has no case of a single node for.
 _OURS: dict[str, tuple[list[Any], dict[str, Any]]] = {
     "ConcatFromSequence": ([_PARTS], {"axis": 0}),
+    "Constant": ([], {"value": _MATRIX}),
     "MaxRoiPool": ([_MATRIX[None, None], _REGION], {"pooled_shape": [1, 2]}),
     "RandomNormal": ([], {"shape": [2]}),
     "RandomUniform": ([], {"shape": [2]}),
@@ -104,7 +105,7 @@ def standard_trials(schema: Schema, host: Target) -> Iterator[Trial]:
         yield _trial(schema, *_OURS[schema.name], promised=False)
         return
     for case in node_cases():
-        if case.ops == (schema.name,):
+        if case.ops == (schema.name,) and case.graph.nodes:
             (node,), values = case.graph.nodes, {**case.graph.constants, **case.feeds}
             with contextlib.suppress(ArgumentError):
                 inputs = tuple(_on_host(values.get(name), host) for name in node.inputs)

@@ -1,17 +1,23 @@
-"""ONNX's own test cases, for the conformance kit. This module may change in a minor release."""
+"""For the conformance kit: ONNX's own test cases, and the shape rules. It is not stable."""
 
 import functools
 import re
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import attrs
 import numpy as np
 
+from opdock_core import Call, Spec
+from opdock_core.planning import Target
+from opdock_graph._builder import Builder
+from opdock_graph._facts import Fact
 from opdock_graph._graph import Graph
+from opdock_graph._inference import infer
 from opdock_graph._reading import load
 
-__all__ = ["Case", "node_cases"]
+__all__ = ["Case", "node_cases", "stated_outputs"]
 
 _NOT_BINDING = (
     # They expect one draw from NumPy's generator, which the operator does not fix.
@@ -50,6 +56,17 @@ def node_cases() -> tuple[Case, ...]:
         tests: list[Any] = load_model_tests(kind="node")
     left_out = re.compile(f"test_({'|'.join(_NOT_BINDING)})")
     return tuple(_case(test) for test in tests if not left_out.fullmatch(test.name))
+
+
+def stated_outputs(target: Target, call: Call, inputs: Sequence[Any]) -> list[Spec]:
+    """Return what the operator's shape rule says. It raises for a call that is not valid."""
+    is_newest = call.schema is target.snapshot.versions(call.op)[-1]
+    has_rule = is_newest or call.schema.infer is not None
+    if not has_rule or not all(x is None or isinstance(x, np.ndarray) for x in inputs):
+        return []
+    facts = [None if x is None else Fact.of(x) for x in inputs]
+    stated = infer(Builder(target).reasoner, call.schema, facts, call.attributes, len(call.wanted))
+    return [fact.spec for fact in stated]
 
 
 def _case(test: Any) -> Case:

@@ -1,0 +1,11 @@
+import pytest
+
+from opdock.testing import check
+
+pytestmark = pytest.mark.slow
+
+
+def test_the_cpu_plugin_passes():
+    report = check("opdock-cpu")
+    assert report.verdict == "passed", str(report)
+    assert {r.kind for r in report.results} == {"import", "allocator", "device", "kernel", "suite"}
