@@ -1,14 +1,17 @@
 """From a graph, or a body, to a plan."""
 
+import functools
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence, Set
-from typing import Any
+from typing import Any, cast
 
 import attrs
+import numpy as np
 
 from opdock_core import CPU, Call, NoKernelError, Schema
-from opdock_core.planning import Body, BodyPlan, Target, run_stepwise
+from opdock_core.planning import Body, BodyPlan, Target, kernel_error, run_stepwise
 from opdock_graph import _control_flow
+from opdock_graph._bodies import BODIES
 from opdock_graph._builder import fact_of
 from opdock_graph._facts import Fact
 from opdock_graph._graph import Graph
@@ -18,7 +21,10 @@ from opdock_graph._passes.gradients import expand_gradients
 from opdock_graph._plan import Plan
 from opdock_graph._regions import compile_regions
 from opdock_graph._runners import compute_sizes
+from opdock_graph._sizes import Symbol
 from opdock_graph._tasks import Task
+
+_MOST_PLANS = 32
 
 
 def plan_graph(graph: Graph, target: Target, policy: Policy) -> Plan:
@@ -39,15 +45,45 @@ def plan_subgraph(graph: Graph, target: Target, policy: Policy, given: Mapping[s
 
 def plan_body(target: Target, body: Body, call: Call, expanding: Set[Schema]) -> BodyPlan:
     """Plan an eager call of a body, so that its nodes can be fused."""
+    if (plan := _plan_body(target, body, call, expanding, {})) is not None:
+        return plan
+    stepwise = run_stepwise(target, body, call, expanding)
+    steering = {i: x for i, x in enumerate(call.inputs) if x and call.schema.input(i).host}
+    if not steering or any(x.dtype is None or x.dtype.hasobject for x in steering.values()):
+        return stepwise
+
+    @functools.lru_cache(maxsize=_MOST_PLANS)
+    def steered(*contents: bytes) -> BodyPlan:
+        """A body that depends on axes or the like gets them as constants."""
+        constants = {
+            position: np.frombuffer(content, spec.dtype).reshape(cast(Any, spec.shape))
+            for (position, spec), content in zip(steering.items(), contents, strict=True)
+        }
+        return _plan_body(target, body, call, expanding, constants) or stepwise
+
+    return lambda inputs: steered(*(inputs[position].tobytes() for position in steering))(inputs)
+
+
+def _plan_body(
+    target: Target, body: Body, call: Call, expanding: Set[Schema], constants: Mapping[int, Any]
+) -> BodyPlan | None:
     lowering = _lowering(target, Policy(origin="body"))
     lowering.expanding = frozenset(expanding)
     names = [f"input_{index}" for index in range(len(call.inputs))]
     for name, spec in zip(names, call.inputs, strict=True):
         lowering.define(name, Fact() if spec is None else fact_of(spec))
     present = [name if spec else "" for name, spec in zip(names, call.inputs, strict=True)]
+    for position, array in constants.items():
+        present[position] = lowering.name_of(array)
+    if body.function is BODIES.get(call.op):
+        # In a model, the shape rule has refused such a call before its body is reached.
+        try:
+            lowering.infer(call, present)
+        except ValueError as error:
+            raise kernel_error(str(call), error) from None
     results = lowering.try_body(body, call, present)
     if results is None:
-        return run_stepwise(target, body, call, expanding)
+        return None
     plan = _finish(lowering, names, [name for name in results if name])
     weights = plan.weights()
 
@@ -57,6 +93,28 @@ def plan_body(target: Target, body: Body, call: Call, expanding: Set[Schema]) ->
         return [values.pop(0) if name else None for name in results]
 
     return run
+
+
+def infer_outputs(
+    graph: Graph, target: Target
+) -> tuple[list[Fact], Mapping[Symbol, tuple[str, int]]]:
+    """Return what planning would know of the outputs, and the axis that each symbol stands for."""
+    lowering = _lowering(target, Policy(origin="body", lenient=True))
+    for value in graph.inputs:
+        lowering.define_input(value)
+    _, outputs = _add(lowering, graph, [value.name for value in graph.inputs])
+    return [lowering.facts[name] for name in outputs], lowering.sources
+
+
+def live_tasks(
+    graph: Graph, target: Target, policy: Policy, given: Mapping[str, Fact], plan_inner: Any
+) -> tuple[list[Task], list[str], Mapping[str, Fact]]:
+    """Stop short of a plan: return its tasks, missing ones too, its outputs and all facts."""
+    lowering = Lowering(target, policy, _control_flow.Planner(plan_inner).add)
+    for name, fact in given.items():
+        lowering.define(name, fact)
+    tasks, outputs = _with_sizes(lowering, _add(lowering, graph, list(given))[1])
+    return _live(tasks, outputs), outputs, lowering.facts
 
 
 def _lowering(target: Target, policy: Policy) -> Lowering:
