@@ -95,6 +95,17 @@ def test_wide_convolutions_agree_at_sizes_that_change_the_method(seed):
     check(lambda x: F.Relu(F.Conv(x, w, bias, pads=pads)), *images, seed=seed, scale=2)
 
 
+@pytest.mark.parametrize("seed", seeds(3))
+def test_wide_convolutions_of_one_axis_agree_at_sizes_that_change_the_method(seed):
+    generator = np.random.default_rng(seed)
+    (outputs, inputs), pads = generator.integers(32, 140, 2), generator.integers(0, 9, 2).tolist()
+    taps, dilation = generator.choice([3, 5, 7, 11]), int(generator.choice([1, 1, 2, 3, 12]))
+    w = normal(outputs, inputs, taps) / 24
+    lengths = generator.permutation([1, 7, 50, 257, 1030]) + (taps - 1) * dilation
+    signals = [normal(1 + length % 2, inputs, length) for length in lengths]
+    check(lambda x: F.Conv(x, w, pads=pads, dilations=[dilation]), *signals, seed=seed, scale=2)
+
+
 def test_a_weight_that_is_packed_can_still_be_read_in_other_ways():
     w = normal(21, 19)
     nodes = [
