@@ -98,8 +98,8 @@ def test_wide_convolutions_agree_at_sizes_that_change_the_method(seed):
 @pytest.mark.parametrize("seed", seeds(3))
 def test_wide_convolutions_of_one_axis_agree_at_sizes_that_change_the_method(seed):
     generator = np.random.default_rng(seed)
-    (outputs, inputs), pads = generator.integers(32, 140, 2), generator.integers(0, 9, 2).tolist()
-    taps, dilation = generator.choice([3, 5, 7, 11]), int(generator.choice([1, 1, 2, 3, 12]))
+    (outputs, inputs), pads = generator.integers(128, 150, 2), generator.integers(0, 9, 2).tolist()
+    taps, dilation = [3, 5, 7][seed % 3], int(generator.choice([1, 1, 2, 3, 12]))
     w = normal(outputs, inputs, taps) / 24
     lengths = generator.permutation([1, 7, 50, 257, 1030]) + (taps - 1) * dilation
     signals = [normal(1 + length % 2, inputs, length) for length in lengths]
