@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import opdock
+from onnx_suite import parse
 from opdock import Functional, Session, to_device, to_numpy
 from small_models import assert_close, model, node, ramp, steps
 from standins.zeta import ZETA, ZetaArray, install
@@ -143,3 +144,40 @@ def test_a_run_keeps_no_memory_and_a_session_frees_its_weights(registry):
     assert len(pool.live) == 1
     del session
     assert not pool.live
+
+
+def test_the_message_gives_each_missing_operators_dtype_count_and_an_example():
+    nodes = [node("Cos", "x", "a"), node("Cos", "a", "y"), node("Add", "i i", "z")]
+    with pytest.raises(opdock.NoKernelError) as caught:
+        Session(model(nodes, DYNAMIC | {"i": ("int32", [2])}, "y z"), ZETA)
+    assert "Cos on float32 (2 nodes, such as 'a')" in str(caught.value)
+    assert "Add on int32 (1 node, 'z')" in str(caught.value)
+
+
+@pytest.mark.parametrize("on_device", [False, True])
+def test_a_value_goes_to_each_device_once_however_many_read_or_return_it(zeta, on_device):
+    nodes = [
+        node("Relu", "x", "a"),
+        node("Cos", "a", "b"),
+        node("Sin", "a", "c"),
+        node("Add", "b x", "d"),
+        node("Sub", "d b", "e"),
+        node("Mul", "e c", "y"),
+    ]
+    session = Session(model(nodes, DYNAMIC, "y a b y"), ZETA, fallback=True)
+    y, a, b, again = session.run(None, {"x": X}, on_device=on_device)
+    assert (zeta.uploads, zeta.downloads) == (len("xbc"), len("a" if on_device else "ay"))
+    for found, expected in ((a, np.maximum(X, 0)), (b, np.cos(np.maximum(X, 0))), (again, y)):
+        assert_close(to_numpy(found), to_numpy(expected))
+    assert_close(to_numpy(y), X * np.sin(np.maximum(X, 0)))
+
+
+def test_a_value_that_a_loop_captures_goes_over_once_and_not_in_each_turn(zeta):
+    proto = parse("""g (int64 turns, float[2, 3] x) => (float[2, 3] y) {
+        start = Relu(x)
+        y = Loop (turns, , start) <body = body (int64 i, bool go, float[2, 3] sum)
+            => (bool go, float[2, 3] next) { next = Add(sum, x) }>
+    }""")
+    (y,) = Session(proto, ZETA).run(None, {"turns": 5, "x": X})
+    assert_close(y, np.maximum(X, 0) + 5 * X)
+    assert (zeta.uploads, zeta.downloads) == (1, 1)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
 
@@ -121,3 +122,47 @@ def test_a_model_without_an_opset_is_refused():
     del model.opset_import[:]
     with pytest.raises(ModelError, match="states no opset"):
         opdock.load(model)
+
+
+def test_layer_normalization_is_read_where_onnx_runtime_writes_it_before_opset_17(tmp_path):
+    model = parse(
+        """g (float[n, 2] x) => (float[n, 2] y)
+            <float two = {2}, float tiny = {1e-5}, float[2] gain = {2, 3}, float[2] bias = {1, 0}> {
+            mean = ReduceMean <axes = [-1]> (x)  centred = Sub(x, mean)  square = Pow(centred, two)
+            variance = ReduceMean <axes = [-1]> (square)  safe = Add(variance, tiny)
+            deviation = Sqrt(safe)  unit = Div(centred, deviation)  scaled = Mul(unit, gain)
+            y = Add(scaled, bias)
+        }""",
+        opset=12,
+    )
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(path := tmp_path / "optimised.onnx")
+    feeds = {"x": floats([1, -2], [3, 7])}
+    (expected,) = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+    graph = opdock.load(path)
+    assert ([node.op for node in graph.nodes], graph.header.opsets[""]) == (
+        ["LayerNormalization"],
+        12,
+    )
+    assert_same(run(graph, **feeds)[0], expected)
+    graph.prune().save(path)
+    assert_same(onnxruntime.InferenceSession(path).run(None, feeds)[0], expected)
+
+
+@pytest.mark.parametrize(
+    ("declared", "dtype", "value"),
+    [("double", "float64", 0.1), ("float", "float32", 3), ("int64", "int64", np.int8(3))],
+)
+@pytest.mark.parametrize("is_empty", [False, True])
+def test_a_maps_values_take_the_declared_type(declared, dtype, value, is_empty):
+    model = parse(
+        f"""g (map(string, {declared}[]) x) => ({declared}[1, 2] y) {{
+            y = ai.onnx.ml.DictVectorizer <string_vocabulary = ["a", "b"]> (x)
+        }}""",
+        **{"ai.onnx.ml": 3},
+    )
+    (y,) = run(model, x={} if is_empty else {"b": value})
+    np.testing.assert_array_equal(y, np.array([[0, 0 if is_empty else value]], dtype), strict=True)
+    with pytest.raises(opdock.ArgumentError, match="has 'text' for the key 'a'"):
+        run(model, x={"a": "text"})

@@ -71,3 +71,25 @@ def test_a_third_partys_softmax_is_called_and_the_answer_stays_right(path, peer)
     assert_agree(session, peer, tokens(2, 24))
     assert [shape[-1] for shape in shapes] == [24] * LAYERS
     assert [s.engine for s in session.placement() if "Softmax" in s.ops] == ["ACME"] * LAYERS
+
+
+def test_cut_after_its_third_layer_and_chained_it_equals_the_whole(path, peer, tmp_path):
+    import onnx
+    import onnxruntime
+
+    cut, graph = "/encoder/layer.2/output/LayerNorm/Add_1_output_0", opdock.load(path)
+    parts = {"head.onnx": graph.prune(outputs=[cut]), "tail.onnx": graph.prune(inputs=[cut])}
+    for name, part in parts.items():
+        part.save(tmp_path / name)
+        onnx.checker.check_model(tmp_path / name, full_check=True)
+        assert sum(node.op == "Softmax" for node in part.nodes) == LAYERS // 2
+    assert sum((tmp_path / name).stat().st_size for name in parts) < 1.01 * os.path.getsize(path)
+    assert [value.name for value in parts["tail.onnx"].inputs] == [cut, "attention_mask"]
+    feeds, whole = tokens(3, 17), opdock.Session(path)
+    for make, reference in ((opdock.Session, whole), (onnxruntime.InferenceSession, peer)):
+        head, tail = (make(tmp_path / name) for name in parts)
+        (middle,) = head.run(None, feeds)
+        (found,) = tail.run(None, {cut: middle, "attention_mask": feeds["attention_mask"]})
+        (expected,) = reference.run(None, feeds)
+        np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-5, strict=True)
+        np.testing.assert_allclose(whole.run([cut], feeds)[0], middle, rtol=1e-4, atol=1e-4)

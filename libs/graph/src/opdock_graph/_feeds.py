@@ -12,6 +12,12 @@ from opdock_graph._graph import Value
 from opdock_graph._type_names import describe, dtype_spelled
 
 
+class _TypedMap(dict[Any, Any]):
+    """Tells a kernel the dtype of its values, even if it has none."""
+
+    dtype: np.dtype[Any]
+
+
 def read_feeds(
     inputs: Sequence[Value],
     feeds: Mapping[str, Any],
@@ -67,9 +73,9 @@ def _map(value: Value, given: Any) -> dict[Any, Any]:
         found = np.asarray(item).dtype.kind
         if found not in {"O": "UO", "f": "biuf"}.get(dtype.kind, "biu"):
             raise ArgumentError(f"{kind}, but has {item!r} for the key {key!r}. Convert it.")
-    if dtype.hasobject:
-        return dict(given)
-    return {key: np.asarray(item).astype(dtype)[()] for key, item in given.items()}
+    typed = _TypedMap({key: np.asarray(item).astype(dtype)[()] for key, item in given.items()})
+    typed.dtype = dtype
+    return typed
 
 
 def _tensor(value: Value, given: Any, target: Target) -> Any:

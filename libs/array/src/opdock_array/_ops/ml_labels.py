@@ -164,7 +164,9 @@ def dict_vectorizer(
     known = string_vocabulary or int64_vocabulary or []
     keys = np.array(list(x), object if string_vocabulary else np.int64)
     places = _find(xp, keys, known, "a vocabulary")
-    return _scatter(_map_values(list(x.values()))[places >= 0], places[places >= 0], len(known))
+    # A model's input states the dtype, which an empty map cannot show.
+    values = _map_values(list(x.values())) if x else np.empty(0, getattr(x, "dtype", np.float32))
+    return _scatter(values[places >= 0], places[places >= 0], len(known))
 
 
 @kernel("ai.onnx.ml.CastMap", host_only=True)

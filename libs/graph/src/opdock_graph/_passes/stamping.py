@@ -57,8 +57,9 @@ def stamp_opsets(graph: Graph, calls: Calls, target: Target, *, must: bool = Fal
     opsets = dict(stated)
     for domain, nodes in by_domain.items():
         newest = newest_opset(domain) or max(node.opset or _newest(node, target) for node in nodes)
-        order = [*([stated[domain]] if domain in stated else [])]
-        order += [*range(_OLDEST, newest + 1), *range(_OLDEST - 1, 0, -1)] if not domain else []
+        order = [stated[domain]] if domain in stated else []
+        # ONNX Runtime reads nothing before opset 7.
+        order += [*range(_OLDEST, newest + 1), *range(7, _OLDEST)] if not domain else []
         order += range(1, newest + 1) if newest_opset(domain) else [newest]
         fitting = (n for n in order if all(_fits(node, n, calls, target) for node in nodes))
         if (opset := next(fitting, None)) is not None:

@@ -1,0 +1,191 @@
+"""Weights in files beside the model, and saving that loses nothing."""
+
+import mmap
+import os
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+import opdock
+from onnx_suite import assert_all_same
+from opdock import ArgumentError, Graph, ModelError, Node, Session, Value
+from small_models import ramp
+
+X, W = ramp(512), ramp(512) ** 2
+
+
+def layer(w=W):
+    inputs = [Value("x", X.dtype, X.shape)]
+    return Graph(
+        [Node("Neg", ["x"], ["a"]), Node("Add", ["a", "w"], ["y"])], inputs, [Value("y")], {"w": w}
+    )
+
+
+def assert_computes(model, w=W):
+    assert_all_same(Session(model, engine="NUMPY").run(None, {"x": X}), [w - X])
+
+
+def listing(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+def is_mapped(array):
+    while isinstance(array, np.ndarray):
+        array = array.base
+    return isinstance(array, memoryview) and isinstance(array.obj, mmap.mmap)
+
+
+@pytest.fixture
+def path(tmp_path):
+    (tmp_path / "model").mkdir()
+    layer().save(path := tmp_path / "model" / "model.onnx", external_data=True)
+    return path
+
+
+def point_to(path, **entries):
+    proto = onnx.load(path, load_external_data=False)
+    for entry in proto.graph.initializer[0].external_data:
+        entry.value = str(entries.get(entry.key, entry.value))
+    path.write_bytes(proto.SerializeToString())
+
+
+def test_a_weight_file_is_mapped_read_only_and_onnx_runtime_reads_it(path):
+    w = opdock.load(path).constants["w"]
+    assert (is_mapped(w), w.flags.writeable) == (True, False)
+    assert listing(path.parent) == ["model.onnx", "model.onnx.data"]
+    assert_all_same(onnxruntime.InferenceSession(path).run(None, {"x": X}), [W - X])
+
+
+def test_weights_may_lie_in_a_folder_below_at_any_offset(path):
+    (path.parent / "weights").mkdir()
+    (path.parent / "weights/w.bin").write_bytes(b"\0" + W.tobytes())
+    point_to(path, location="weights/w.bin", offset=1)
+    assert_all_same(Session(path).run(None, {"x": X}), [W - X])
+
+
+def test_a_file_for_each_weight_does_not_use_up_the_file_descriptors(tmp_path):
+    weights = {f"w{i}": np.float32([i]) for i in range(300)}
+    Graph([], [], map(Value, weights), weights).save(path := tmp_path / "model.onnx")
+    apart = {"save_as_external_data": True, "all_tensors_to_one_file": False, "size_threshold": 0}
+    onnx.save(onnx.load(path), path, **apart)
+    found = opdock.load(path).constants
+    assert [w.item() for w in found.values()] == list(range(300))
+    assert 0 < sum(map(is_mapped, found.values())) <= 128
+
+
+@pytest.mark.parametrize("how", ["up", "absolute", "link", "linked folder"])
+def test_a_weight_path_cannot_leave_the_models_folder(path, tmp_path, how):
+    (outside := tmp_path / "outside.bin").write_bytes(W.tobytes())
+    (path.parent / "link.bin").symlink_to(outside)
+    (path.parent / "folder").symlink_to(tmp_path)
+    ways = {"up": "../outside.bin", "absolute": outside, "link": "link.bin"}
+    point_to(path, location=ways.get(how, "folder/outside.bin"))
+    with pytest.raises(ModelError, match="leads out of the model's folder"):
+        opdock.load(path)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_the_links_of_a_hugging_face_cache_are_followed(path, tmp_path, shared):
+    repository = tmp_path / "hub/models--acme--layer"
+    blobs, snapshot = repository / "blobs", repository / "snapshots/abc/onnx"
+    for folder in (blobs, snapshot, tmp_path / "hub/blobs/12"):
+        folder.mkdir(parents=True)
+    for name, blob in (("model.onnx", "1111"), ("model.onnx.data", "2222")):
+        (path.parent / name).rename(blobs / blob)
+        (snapshot / name).symlink_to(f"../../../blobs/{blob}")
+    if shared:
+        (blobs / "2222").rename(tmp_path / "hub/blobs/12/1234")
+        (blobs / "2222").symlink_to("../../blobs/12/1234")
+    assert_computes(snapshot / "model.onnx")
+    before = (blobs / "1111").read_bytes()
+    layer(-W).save(snapshot / "model.onnx")
+    assert (blobs / "1111").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("entries", "problem"),
+    [
+        ({"offset": 8}, "'w' takes the bytes 8 to 2,056 of model.onnx.data, which has 2,048"),
+        ({"offset": -8}, "takes the bytes -8"),
+        ({"length": 8}, "'w' needs 2048 bytes, not 8"),
+        ({"offset": "eight"}, "damaged"),
+        ({"location": "."}, "Not a plain file"),
+        ({"location": "gone.bin"}, "gone.bin: No such file"),
+    ],
+)
+def test_a_damaged_weight_file_is_explained(path, entries, problem):
+    point_to(path, **entries)
+    with pytest.raises(ModelError, match=problem):
+        opdock.load(path)
+
+
+def test_a_further_plan_is_refused_if_a_weight_file_has_changed(path):
+    session = Session(path)
+    os.utime(path.with_name("model.onnx.data"), (0, 0))
+    with pytest.raises(ModelError, match=r"model\.onnx\.data has changed"):
+        session.run(["a"], {"x": X})
+
+
+@pytest.mark.parametrize("external_data", [False, True])
+def test_saving_over_the_file_that_a_graph_came_from_loses_nothing(path, external_data):
+    path.chmod(0o640)
+    graph = opdock.load(path)
+    for _ in range(3):
+        opdock.load(path).save(path, external_data=external_data)
+        assert len(listing(path.parent)) == 1 + external_data
+        assert_computes(path)
+    layer(-W).save(path, external_data=external_data)
+    assert_computes(graph)
+    assert_computes(path, -W)
+    assert {each.stat().st_mode & 0o777 for each in path.parent.iterdir()} == {0o640}
+
+
+def test_saving_leaves_a_weight_file_that_another_model_needs(path):
+    (backup := path.with_name("backup.onnx")).write_bytes(path.read_bytes())
+    layer(-W).save(path, external_data=True)
+    assert_computes(backup)
+    assert_computes(path, -W)
+
+
+@pytest.mark.parametrize("failing_call", [1, 2])
+def test_a_save_that_fails_leaves_what_was_there(path, monkeypatch, failing_call):
+    calls = []
+
+    def fsync(descriptor):
+        calls.append(descriptor)
+        if len(calls) == failing_call:
+            raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    with pytest.raises(ArgumentError, match="No space left on device"):
+        layer(-W).save(path, external_data=True)
+    assert listing(path.parent) == ["model.onnx", "model.onnx.data"]
+    assert_computes(path)
+
+
+def test_a_wrong_destination_is_explained(tmp_path):
+    for where, problem in ((tmp_path, "plain file"), (tmp_path / "a/b", "no folder"), (3, "path")):
+        with pytest.raises(ArgumentError, match=problem):
+            layer().save(where)
+
+
+@pytest.mark.slow
+def test_a_model_of_over_2_gb_is_saved_loaded_and_run(tmp_path):
+    table = np.zeros((2**19 + 1, 1024), np.float32)
+    table[-1], path = 7, tmp_path / "large.onnx"
+    nodes = [Node("Gather", ["table", "row"], ["found"]), Node("Add", ["found", "w"], ["y"])]
+    inputs, w = [Value("row", np.dtype("int64"), ())], ramp(1024)
+    graph = Graph(nodes, inputs, [Value("y")], {"table": table, "w": w})
+    with pytest.raises(ArgumentError, match="external_data=True"):
+        graph.save(path, external_data=False)
+    try:
+        graph.save(path)
+        assert path.with_name("large.onnx.data").stat().st_size > 2**31
+        onnx.checker.check_model(path, full_check=True)
+        assert is_mapped(opdock.load(path).constants["table"])
+        for make in (Session, onnxruntime.InferenceSession):
+            assert_all_same(make(path).run(None, {"row": np.array(2**19)}), [w + 7])
+    finally:
+        path.with_name("large.onnx.data").unlink(missing_ok=True)
