@@ -16,4 +16,4 @@ def sibling(folder: str) -> str:
 
 # All four, even those not imported here: pip must learn of each folder before it meets a range.
 SIBLINGS = ["core", "libs/array", "libs/graph", "plugins/cpu"]
-setup(install_requires=[*map(sibling, SIBLINGS), "numpy>=2.0"])
+setup(install_requires=[*map(sibling, SIBLINGS), "attrs>=23.2", "numpy>=2.0"])

@@ -1,6 +1,6 @@
 """Run tensor operators, and ONNX models made of them, on any hardware that has a plugin."""
 
-from opdock import backend
+from opdock import backend, ort
 from opdock_core import (
     CPU,
     CUDA,
@@ -38,6 +38,7 @@ from opdock_core import (
     to_numpy,
 )
 from opdock_graph import (
+    PRIMITIVES,
     CompileOptions,
     Graph,
     ModelError,
@@ -56,6 +57,7 @@ __all__ = [
     "CUDA",
     "HIP",
     "OPDOCK_API",
+    "PRIMITIVES",
     "Allocator",
     "AmbiguousKernelError",
     "ArgumentError",
@@ -91,6 +93,7 @@ __all__ = [
     "hookimpl",
     "load",
     "memory_stats",
+    "ort",
     "registry",
     "synchronize",
     "to_device",
