@@ -36,18 +36,18 @@ def sweeps_of(
     pads = pads if pads and auto_pad in ("NOTSET", "") else [0] * 2 * rank
     columns = kernel_shape, strides or [1] * rank, dilations or [1] * rank, pads[:rank], pads[rank:]
     rounds_up = bool(ceil_mode) and auto_pad != "VALID"
-    return [_sweep(*row, auto_pad, rounds_up) for row in zip(x.shape[2:], *columns, strict=True)]
+    return [_sweep(auto_pad, rounds_up, *row) for row in zip(x.shape[2:], *columns, strict=True)]
 
 
 def _sweep(
+    auto_pad: str,
+    rounds_up: bool,
     size: Length,
     taps: int,
     stride: int,
     dilation: int,
     before: int,
     after: int,
-    auto_pad: str,
-    rounds_up: bool,
 ) -> Sweep:
     width = (taps - 1) * dilation + 1
     if auto_pad.startswith("SAME"):
