@@ -56,7 +56,7 @@ class _CupyDevice(Device):
     def locate(self, x: Any) -> int | None:
         # Every device is asked about every value, and none of them is CuPy's until it is imported.
         module: Any = sys.modules.get("cupy")
-        if not isinstance(x, getattr(module, "ndarray", ())):
+        if not hasattr(module, "ndarray") or not isinstance(x, module.ndarray):
             return None
         return int(x.data.device_id) if module.cuda.runtime.is_hip == self._is_hip else None
 
