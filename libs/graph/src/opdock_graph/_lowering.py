@@ -36,8 +36,8 @@ _RANDOM = {
     *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
 }
 _ARITHMETIC = {*CONTENTS, "Ceil", "Floor", "Not", "Pow", "Reciprocal", "Sqrt"} - {"Expand"}
-# Folding may make a constant larger than its inputs, but only up to this many elements.
-_MOST_FOLDED = 1 << 20
+# Folding may make up to this many elements, or as many as unpacking 2-bit weights makes of bytes.
+_MOST_FOLDED, _MOST_GROWTH = 1 << 20, 4
 
 
 @attrs.frozen
@@ -189,7 +189,7 @@ class Lowering(Builder):
         if not self._has_cpu or node.op in _RANDOM or schema.side_effects or opaque or self._acting:
             return None
         given = sum(x.size for x in inputs if x is not None)
-        if sum(fact.count or 0 for fact in facts) > max(_MOST_FOLDED, given):
+        if sum(fact.count or 0 for fact in facts) > max(_MOST_FOLDED, _MOST_GROWTH * given):
             return None
         operation = Operation(
             self.host,
