@@ -126,6 +126,13 @@ def test_with_no_reference_the_rest_of_the_contract_is_still_held(plant, name):
     assert only_failure(__name__).fault == fault
 
 
+def test_with_no_reference_the_guesses_that_raise_are_counted(plant):
+    plant(lambda x, y, *, a: a * x + y + x.max(), body=False)
+    kernel = results(__name__)[1]["kernel"]
+    assert kernel.status == "not compared"
+    assert "that may not be valid" in kernel.detail
+
+
 def test_a_body_that_contradicts_its_shape_rule_fails(registry):
     registry.op("kit.Flat", infer=lambda x: (x.dtype, x.shape))(lambda x: Functional.ReduceSum(x))
     failure = only_failure(__name__)

@@ -6,6 +6,7 @@ pytestmark = pytest.mark.slow
 
 
 def test_the_cpu_plugin_passes():
-    report = check("opdock-cpu")
+    # tests/conformance runs ONNX's suite.
+    report = check("opdock-cpu", suite=False)
     assert report.verdict == "passed", str(report)
-    assert {r.kind for r in report.results} == {"import", "allocator", "device", "kernel", "suite"}
+    assert {r.kind for r in report.results} == {"import", "allocator", "device", "kernel"}

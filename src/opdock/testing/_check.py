@@ -62,8 +62,8 @@ def check(
     with np.errstate(all="ignore"):
         found = list(_parts(plugin, registry, bench, ops, suite))
     if not found:
-        which = "nothing" if ops is None else f"nothing for {', '.join(ops)}"
-        detail = f"it has registered {which} on the installed types of device"
+        which = "" if ops is None else f" for {', '.join(ops)}"
+        detail = f"it has no body, device or allocator, and no kernel{which} on a device here"
         found = [Result("loading", "loading", UNEXERCISED, detail)]
     return Report(plugin, (*results, *found))
 
@@ -75,7 +75,7 @@ def _canonical(name: str) -> str:
 def _owners(host: Target) -> set[str]:
     state = host.snapshot
     tables = (state.kernels, state.declared, state.allocators, state.wrappers)
-    several = {item.plugin for table in tables for items in table.values() for item in items}  # type: ignore[attr-defined]
+    several = {item.plugin for table in tables for items in table.values() for item in items}
     return several | {entry.plugin for entry in state.devices.values()}
 
 

@@ -32,6 +32,10 @@ class Skipped(Exception):
     """The call is not one that this kernel must serve."""
 
 
+class Raised(Skipped):
+    """The kernel raised, and nothing can tell whether the call was valid."""
+
+
 @attrs.frozen
 class Subject:
     """A kernel, or with none a body, on a target where nothing else can serve its operator."""
@@ -65,7 +69,7 @@ def judge(subject: Subject, trial: Trial) -> str | None:
                 "dtype" if "must be" in problem else "error", f"returned {problem}"
             ) from None
         if not (trial.promised or (answer is not None and answer.proves_valid)):
-            raise Skipped(_brief(error)) from None
+            raise Raised(_brief(error)) from None
         raise Fault("error", f"raised {_brief(error)}") from None
 
     for position, (base, original) in enumerate(bases):

@@ -14,7 +14,7 @@ from opdock.testing._guessing import (
     retyped,
     variants,
 )
-from opdock.testing._judging import Skipped, Subject, check_for_leak, is_random, judge
+from opdock.testing._judging import Raised, Skipped, Subject, check_for_leak, is_random, judge
 from opdock.testing._references import references_of, with_kernels
 from opdock.testing._report import FAILED, PASSED, UNCOMPARED, UNEXERCISED, Fault, Result, counted
 from opdock.testing._samples import standard_trials
@@ -41,6 +41,7 @@ class _Record:
     #: What each of those agreed with.
     sources: list[str | None] = attrs.Factory(list)
     first_refusal: str | None = None
+    raised: int = 0
 
 
 def check_kernel(bench: Bench, kernel: Kernel) -> Result:
@@ -75,6 +76,7 @@ def _exercise(
                 check_for_leak(subject, trial)
             record.worked.append(trial)
         except Skipped as reason:
+            record.raised += isinstance(reason, Raised)
             record.first_refusal = record.first_refusal or str(reason)
         except Fault as found:
             trial, fault = shrink(subject, trial, found)
@@ -90,7 +92,7 @@ def _exercise(
 def _trials(bench: Bench, subject: Subject, schema: Schema, record: _Record) -> Iterator[Trial]:
     """Yield calls. `record` shows which of the earlier ones worked, and those are varied."""
     start = len(record.worked)
-    dtypes = dtypes_to_try(schema, subject.kernel and subject.kernel.dtypes)
+    dtypes = dtypes_to_try(schema, subject.kernel.dtypes if subject.kernel else None)
     for sample in bench.samples.get(schema.name, ()):
         yield attrs.evolve(sample, schema=schema, promised=sample.schema is schema)
     bases = record.worked[start:]
@@ -126,8 +128,10 @@ def _summary(subject: Subject, record: _Record, kind: str, title: str) -> Result
     declared = (subject.kernel and subject.kernel.dtypes) or frozenset()
     untried = declared - {first_dtype(trial) for trial in record.worked}
     gap = f"; no call in {', '.join(sorted(untried))}" if untried else ""
+    if record.raised:
+        gap += f"; it raised on {record.raised} that may not be valid"
     if kind == "body":
-        detail = f"{counted(len(record.worked), 'call')} fit the schema"
+        detail = f"{counted(len(record.worked), 'call')} fit the schema{gap}"
         return Result(kind, title, PASSED, detail)
     if not sources:
         varies = is_random(record.worked[0])

@@ -7,7 +7,7 @@ import attrs
 
 from opdock.testing._guessing import is_standard
 from opdock.testing._trial import Trial
-from opdock_core import CPU, DeviceOption, Kernel, NoKernelError
+from opdock_core import CPU, ArgumentError, DeviceOption, Kernel, NoKernelError
 from opdock_core.planning import Operation, Target, decide
 
 
@@ -64,10 +64,13 @@ def ask(references: list[Target], trial: Trial) -> Answer | None:
         call = trial.call(target.device)
         inputs = [fresh(x) for x in trial.schema.pad_inputs(trial.inputs)]
         try:
+            decision = decide(target, call)
+        except ArgumentError:
+            continue  # It is an old form that the newest cannot stand in for.
+        try:
             outputs = Operation(target, call.schema, call.attributes, call.wanted)(inputs)
         except NoKernelError:
             continue
-        decision = decide(target, call)
         if decision.kernel is not None:
             source = f"the CPU's {decision.kernel.engine} kernel"
         else:

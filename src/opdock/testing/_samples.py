@@ -31,7 +31,7 @@ _LEAVES = {"treeids": [0, 0], "nodeids": [1, 2], "ids": [0, 0], "weights": [0.25
 _LEAVES_OF_CLASSES = {f"class_{key}": value for key, value in _LEAVES.items()}
 _LABELS = {"classlabels_ints": [0, 1], "num_outputs": 2}
 _SVM = {"coefficients": [2.0, -1.0], "rho": [1.0]}
-#: For the standard operators that ONNX has no case of a single node for.
+#: For the standard operators, and old forms, that ONNX has no case of a single node for.
 _OURS: dict[str, tuple[list[Any], dict[str, Any]]] = {
     "ConcatFromSequence": ([_PARTS], {"axis": 0}),
     "Constant": ([], {"value": _MATRIX}),
@@ -46,6 +46,7 @@ _OURS: dict[str, tuple[list[Any], dict[str, Any]]] = {
     _ML + "DictVectorizer": ([{"a": 0.5}], {"string_vocabulary": ["b", "a"]}),
     _ML + "FeatureVectorizer": (_PARTS, {"inputdimensions": [1, 3]}),
     _ML + "Imputer": ([_MATRIX], {"imputed_value_floats": [0.0], "replaced_value_float": 3.0}),
+    _ML + "LabelEncoder": ([np.array([1, 7])], {"classes_strings": ["a", "b"]}),
     _ML + "LinearClassifier": ([_MATRIX], {"coefficients": [1.0, 2.0, -1.0, 0.5], **_LABELS}),
     _ML + "LinearRegressor": ([_MATRIX], {"coefficients": [1.0, 2.0], "intercepts": [3.0]}),
     _ML + "OneHotEncoder": ([np.array([1, 7])], {"cats_int64s": [7, 1]}),
@@ -103,7 +104,6 @@ def standard_trials(schema: Schema, host: Target) -> Iterator[Trial]:
     """Yield the known calls of a standard operator, whichever version each was written for."""
     if schema.name in _OURS:
         yield _trial(schema, *_OURS[schema.name], promised=False)
-        return
     for case in node_cases():
         if case.ops == (schema.name,) and case.graph.nodes:
             (node,), values = case.graph.nodes, {**case.graph.constants, **case.feeds}
