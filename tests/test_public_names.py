@@ -51,6 +51,20 @@ def test_the_registry_has_these_methods():
     }
 
 
+def test_a_graph_has_these_fields_and_methods():
+    def public(cls):
+        return {name for name in dir(cls) if not name.startswith("_")}
+
+    assert public(opdock.Graph) == {
+        *("nodes", "inputs", "outputs", "constants", "overridable", "value_info"),
+        *("name", "doc_string", "metadata", "header", "captures", "functions", "prune", "save"),
+    }
+    assert public(opdock.Graph([], [], []).header) == {
+        *("producer_name", "producer_version", "domain", "model_version", "doc_string"),
+        *("ir_version", "opsets"),
+    }
+
+
 def test_every_error_is_ours_and_a_fitting_built_in():
     for name in (name for name in CORE | GRAPH if name.endswith("Error") and name != "OpdockError"):
         error = getattr(opdock, name)

@@ -74,7 +74,8 @@ def test_an_unused_input_is_allowed_but_not_in_strict_mode():
 
 def test_strict_mode_counts_an_input_that_is_returned_or_captured_as_used():
     proto = parse("""g (bool c, float[2] x, float[2] same) => (float[2] y, float[2] same) {
-        y = If (c) <then_branch = t () => (a) { a = Neg(x) }, else_branch = e () => (b) { b = Abs(x) }>
+        y = If (c) <then_branch = t () => (a) { a = Neg(x) },
+                    else_branch = e () => (b) { b = Abs(x) }>
     }""")
     assert boundary(opdock.load(proto, strict=True))[0] == ["c", "x", "same"]
 
@@ -113,6 +114,12 @@ def test_a_weight_that_doubles_as_an_input_can_be_overridden_as_in_onnx_runtime(
             assert_all_same(session.run(None, feeds), [X * root])
     with pytest.raises(ArgumentError, match=r"'w' must be float32\[n\]"):
         ours.run(None, {"x": X, "w": np.int64([1])})
+
+
+def test_a_cut_takes_no_size_from_a_weight_that_can_be_overridden():
+    graph = opdock.load(overridable())
+    head, tail = graph.prune(["root"]), graph.prune(inputs=["root"])
+    assert (head.outputs[0].shape, len(head.overridable), tail.overridable) == (("n",), 1, ())
 
 
 def test_before_ir_version_4_a_listed_weight_is_a_constant():

@@ -60,8 +60,9 @@ def test_functions_overloads_references_and_subgraphs_are_written_as_they_were_r
     Leaky <alpha> (x) => (y) { y = LeakyRelu <alpha: float = @alpha> (x) }
     <domain: "local", opset_import: ["": 21, "local": 1]>
     Outer <slope> (x, c) => (y) {
-        y = If (c) <then_branch = t () => (float[2, 2] a) { a = local.Leaky <alpha: float = @slope> (x) },
-                    else_branch = e () => (float[2, 2] b) { b = Neg(x) }>
+        y = If (c) <then_branch = t () => (float[2, 2] a) {
+                        a = local.Leaky <alpha: float = @slope> (x)
+                    }, else_branch = e () => (float[2, 2] b) { b = Neg(x) }>
     }
     <domain: "local", overload: "twice", opset_import: ["": 21]>
     Leaky <alpha: float = 2.0> (x) => (y) { y = LeakyRelu <alpha: float = @alpha> (x) }

@@ -1,10 +1,8 @@
 """Walk a graph once: check each node, fold what is constant, and choose what runs the rest."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import attrs
-import numpy as np
 
 from opdock_core import (
     CPU,
@@ -16,12 +14,13 @@ from opdock_core import (
     NoKernelError,
     UnknownOperatorError,
 )
-from opdock_core.planning import Body, Decision, Operation, Target, decide, newest_opset
+from opdock_core.planning import Body, Decision, Target, decide
 from opdock_graph import _runners
 from opdock_graph._builder import Builder, padded
 from opdock_graph._compilers import OneNodeKernel
 from opdock_graph._errors import ModelError, UnknownError
 from opdock_graph._facts import MOST_ELEMENTS, Fact
+from opdock_graph._folding import fold
 from opdock_graph._functions import add_function_call
 from opdock_graph._graph import Graph, Node
 from opdock_graph._inference import typed_outputs
@@ -31,13 +30,7 @@ from opdock_graph._rules import CONTENTS
 from opdock_graph._tasks import Step, Task
 
 HOST = DeviceOption(CPU)
-_RANDOM = {
-    *("Bernoulli", "Dropout", "Multinomial"),
-    *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
-}
 _ARITHMETIC = {*CONTENTS, "Ceil", "Floor", "Not", "Pow", "Reciprocal", "Sqrt"} - {"Expand"}
-# Folding may make up to this many elements, or as many as unpacking 2-bit weights makes of bytes.
-_MOST_FOLDED, _MOST_GROWTH = 1 << 20, 4
 
 
 @attrs.frozen
@@ -114,7 +107,8 @@ class Lowering(Builder):
         facts, valid = self._facts_of(node, decision.call)
         if valid and all(f.constant is not None or f.symbolic is not None for f in facts):
             return self.define_outputs(node, facts)
-        if valid and (folded := self._fold(node, call, facts)) is not None:
+        may_fold = valid and self._has_cpu and not self._acting
+        if may_fold and (folded := fold(self, node, call, facts)) is not None:
             return self.define_outputs(node, folded)
         if node.op in ("Shape", "Size"):
             self.tasks.append(_runners.measure(node, decision.call.attributes))
@@ -177,44 +171,6 @@ class Lowering(Builder):
 
     def define_outputs(self, node: Node, facts: Sequence[Fact]) -> Sequence[str]:
         return [name and self.define(name, f) for name, f in zip(node.outputs, facts, strict=True)]
-
-    def _fold(self, node: Node, call: Call, facts: list[Fact]) -> list[Fact] | None:
-        """Run a node of constants now, where that gives the same result for less work."""
-        inputs = [self.facts[name].constant if name else None for name in padded(node.inputs, call)]
-        if any(name and x is None for name, x in zip(node.inputs, inputs, strict=False)):
-            return None
-        schema = call.schema
-        # A third party's body may hide a random operator. Its own nodes are folded in their turn.
-        opaque = newest_opset(schema.domain) is None and self._body_of(call) is not None
-        if not self._has_cpu or node.op in _RANDOM or schema.side_effects or opaque or self._acting:
-            return None
-        given = sum(x.size for x in inputs if x is not None)
-        if sum(fact.count or 0 for fact in facts) > max(_MOST_FOLDED, _MOST_GROWTH * given):
-            return None
-        operation = Operation(
-            self.host,
-            schema,
-            call.attributes,
-            call.wanted,
-            node=node.label,
-            expanding=self.expanding,
-        )
-        try:
-            results = operation(inputs)
-        except NoKernelError:
-            return None
-        except KernelError:
-            if self.policy.lenient:
-                return None
-            raise
-        if not all(
-            isinstance(x, np.ndarray) for x, w in zip(results, call.wanted, strict=True) if w
-        ):
-            return None
-        return [Fact() if x is None else Fact.of(_read_only(x)) for x in results]
-
-    def _body_of(self, call: Call) -> Body | None:
-        return self.target.snapshot.bodies.get((call.op, call.schema.version))
 
     def try_body(self, body: Body | None, call: Call, names: Sequence[str]) -> list[str] | None:
         """Expand a body here, unless it needs to know what only a run will tell."""
@@ -297,9 +253,3 @@ class Lowering(Builder):
 
     def acts(self, node: Node) -> bool:
         return self._acting or acts(node, self.has_side_effects)
-
-
-def _read_only(array: Any) -> Any:
-    view = array.view()
-    view.flags.writeable = False
-    return view

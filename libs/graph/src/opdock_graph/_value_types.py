@@ -16,6 +16,20 @@ def infer_values(graph: Graph, names: Sequence[str], target: Target) -> dict[str
     """Our own inference comes first, since what files state is often left over from an export."""
     if not names:
         return {}
+    if not graph.overridable:
+        return _inferred(graph, names, target)
+    # The default of a weight that can be overridden may tell a dtype and a rank, but no size.
+    loose = {
+        name: attrs.evolve(value, shape=value.shape and (None,) * len(value.shape))
+        for name, value in _inferred(graph, names, target).items()
+    }
+    fed = {value.name for value in graph.overridable}
+    constants = {name: array for name, array in graph.constants.items() if name not in fed}
+    general = attrs.evolve(graph, inputs=[*graph.inputs, *graph.overridable], constants=constants)
+    return {name: _merged(v, loose[name]) for name, v in _inferred(general, names, target).items()}
+
+
+def _inferred(graph: Graph, names: Sequence[str], target: Target) -> dict[str, Value]:
     facts, sources = infer_outputs(attrs.evolve(graph, outputs=map(Value, names)), target)
     shapes = {value.name: value.shape for value in graph.inputs}
     labels = {

@@ -172,7 +172,7 @@ class _Restamper:
             new = self._snapshot.schema(node.op, opset).attributes
             attributes = {
                 key: value
-                for key, value in attributes.items()
+                for key, value in {**self._calls[node][0].attributes, **attributes}.items()
                 if key in new and (new[key].required or _differs(own, new, key, value))
             }
             while inputs and not inputs[-1] and not own.inputs[-1].variadic:
