@@ -8,6 +8,7 @@ import pytest
 from kernel_checks import assert_same, f32, i64
 from opdock import Functional
 from opdock_array._bounds import raise_deferred_errors
+from opdock_array._table import ENTRIES
 from opdock_core import NoKernelError
 from operator_cases import MATRIX, cases
 from standins.strict_device import STRICT, strict_registry
@@ -50,6 +51,12 @@ def test_kernels_give_what_numpy_gives_without_waiting(op):
         except Exception as error:
             error.add_note(f"in the case {name}")
             raise
+
+
+def test_one_call_gives_a_device_every_operator_that_is_not_for_the_host_alone():
+    on_cpu = strict_registry().list_ops(device="cpu", engine="NUMPY")
+    assert set(on_cpu) - set(PORTABLE) <= {entry.op for entry in ENTRIES if entry.host_only}
+    assert len(PORTABLE) > 200
 
 
 def test_a_device_declines_to_make_strings():

@@ -219,6 +219,13 @@ def test_a_call_that_the_kernel_refuses_is_refused(op, inputs, keywords):
         call(op, *inputs, **keywords)
 
 
+def test_a_split_that_does_not_add_up_is_refused_at_the_run():
+    model, feeds = model_of("Split", normal(4), np.int64([1, 3]), num_outputs=2)
+    session = primitive_session(opened(model, feeds)[0])
+    with pytest.raises(ValueError, match=r"node 'y0'.*cannot become \[4\]"):
+        session.run(None, {"x0": normal(5)})
+
+
 def test_an_index_that_would_land_in_the_next_row_is_reported():
     for op, indices in [("GatherElements", [[3]]), ("GatherND", [[0, 3]])]:
         call(op, normal(2, 3), indices, **({"axis": 1} if op == "GatherElements" else {}))

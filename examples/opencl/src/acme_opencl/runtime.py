@@ -59,7 +59,8 @@ class Queue:
         """Queue the kernel `run` of `source` on at least `count` work-items."""
         with self._launching:
             if source not in self._kernels:
-                self._kernels[source] = self._cl.Program(self._context, source).build().run
+                # One text serves all dtypes, and its test for NaN draws a warning for integers.
+                self._kernels[source] = self._cl.Program(self._context, source).build(["-w"]).run
             items = -(-count // _GROUP) * _GROUP
             self._kernels[source](self._queue, (items,), (_GROUP,), *arguments)
 

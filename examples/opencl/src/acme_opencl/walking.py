@@ -106,7 +106,7 @@ def kernel(
         for spec in filter(None, call.inputs):
             if spec.type_name not in C_TYPES:
                 return f"has no arithmetic on {spec.type_name}"
-            if spec.ndim > _MOST_AXES:
+            if len(spec.shape or ()) > _MOST_AXES:
                 return f"takes up to {_MOST_AXES} axes"
         return check(call)
 

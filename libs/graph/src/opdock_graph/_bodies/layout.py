@@ -75,8 +75,11 @@ def unsqueeze(x: Value, axes: Value) -> Value:
 
 @BODIES.add("Split")
 def split(x: Value, sizes: Value = None, *, axis: int, num_outputs: int | None, ctx: Any) -> Value:
-    count = len(ctx.wanted)
+    count, axis = len(ctx.wanted), axis_of(axis, x.ndim)
     lengths = [(x.shape[axis] + count - 1) // count] * count if sizes is None else steering(sizes)
+    if sizes is not None:
+        # Slice would pass over lengths that do not add up to a size which only a run tells.
+        x = reshaped(x, [*x.shape[:axis], sum(lengths), *x.shape[axis + 1 :]])
     bounds = itertools.pairwise(itertools.accumulate(lengths, initial=0))
     return tuple(Functional.Slice(x, [start], [end], [axis]) for start, end in bounds)
 
