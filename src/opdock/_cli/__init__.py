@@ -7,10 +7,17 @@ import sys
 from collections.abc import Sequence
 
 import opdock
-from opdock._cli import bench, check, doctor, inspect, new, ops, run
+from opdock._cli import bench, check, doctor, inspect, new, ops, prune, run
 from opdock._cli.printing import printable_lines
 
-_COMMANDS = {"ops": ops, "doctor": doctor, "run": run, "inspect": inspect, "bench": bench}
+_COMMANDS = {
+    "ops": ops,
+    "doctor": doctor,
+    "run": run,
+    "prune": prune,
+    "inspect": inspect,
+    "bench": bench,
+}
 _COMMANDS |= {"new": new, "check": check}
 # What a shell reports for a program that SIGINT or SIGPIPE ended.
 _INTERRUPTED = 130

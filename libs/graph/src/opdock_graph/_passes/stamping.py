@@ -108,6 +108,8 @@ def _fits(node: Node, opset: int, calls: Calls, target: Target) -> bool:
         return False
     if own is other or not is_standard(own):
         return own is other
+    if (node.op, own.version) == ("Scan", 8):  # It has a batch axis, and no adapter.
+        return False
     if adapter_for(own) is not adapter_for(other) and not _same_adapter(own, other):
         if node.op not in _SAME_MEANING or (own.version < other.version and node.op != "Gemm"):
             return False
