@@ -38,7 +38,7 @@ test-installs: dev ## Install into new venvs, in each way that the docs give
 	$(PYTEST) -m installs
 
 test-downloads: dev ## Run real models from the Hugging Face hub
-	$(PYTEST) -m downloads
+	$(PYTEST) -m "downloads and not installs"
 
 test-gpu-toolchains: dev $(TOOLCHAINS)/.nvidia $(TOOLCHAINS)/.amd ## Check the GPU code against the vendors' compilers and libraries
 	ROCM_PATH=$(abspath $(TOOLCHAINS)/rocm) $(TOOLCHAIN_PYTHON) -m pytest -q -m "toolchains and not gpu" tests/gpu $(ARGS)
@@ -53,8 +53,9 @@ format: dev ## Sort imports and format the code
 	$(BIN)/ruff check --select I --fix .
 	$(BIN)/ruff format .
 
-generate: dev ## Write the table of schemas and the table of operators again
+generate: dev ## Write the tables of schemas, function bodies and operators again
 	$(BIN)/python scripts/generate_schemas.py
+	$(BIN)/python scripts/generate_function_table.py
 	$(BIN)/python scripts/generate_operator_table.py
 
 clean: ## Remove what builds and tools leave behind, but not the venv

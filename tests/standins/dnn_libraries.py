@@ -28,10 +28,13 @@ class StandIn:
 
     @property
     def calls(self):
-        """How often each function was called, by its full name."""
+        """How often each function was called, by its full name.
+
+        Those that destroy are left out, since the garbage collector calls them for earlier tests.
+        """
         names = itertools.takewhile(bool, map(self._binary.standin_name, itertools.count()))
         counts = {name.decode(): self._binary.standin_calls(i) for i, name in enumerate(names)}
-        return collections.Counter(counts)
+        return collections.Counter({k: n for k, n in counts.items() if "Destroy" not in k})
 
     @property
     def live(self):

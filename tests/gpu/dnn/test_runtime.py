@@ -98,7 +98,7 @@ def test_threads_can_share_a_card_while_plans_are_being_dropped(gpu, library, mo
 def test_a_failure_of_any_function_is_raised_and_leaks_nothing(gpu, library, monkeypatch):
     run_each_kind(gpu)
     # These are in the order of their first calls, so each round gets further than the last.
-    names = [name for name in library.calls if "Destroy" not in name]
+    names = list(library.calls)
     assert len(names) > 15
     baseline, status = library.live, {"cudnn": 4000, "miopen": 7}[library.prefix]
     monkeypatch.setattr(runtime, "MOST_PLANS", 1)
