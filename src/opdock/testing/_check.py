@@ -116,10 +116,8 @@ def _parts(
         if not (kernels or allocators or wraps or entry.plugin == plugin):
             continue
         if not entry.available:
-            lost = counted(len(kernels), "kernel")
-            detail = (
-                f"the hardware is absent, so its memory and {lost} were not run\n{entry.reason}"
-            )
+            lost = counted(len(kernels), "kernel") if kernels else "its memory"
+            detail = f"the hardware is absent, so {lost} could not be tried\n{entry.reason}"
             yield Result("device", f"device {name}", UNEXERCISED, detail)
             continue
         try:

@@ -36,6 +36,10 @@ class Raised(Skipped):
     """The kernel raised, and nothing can tell whether the call was valid."""
 
 
+class Disclaimed(Skipped):
+    """The kernel runs only by name, and says that NaN is the reason."""
+
+
 @attrs.frozen
 class Subject:
     """A kernel, or with none a body, on a target where nothing else can serve its operator."""
@@ -95,7 +99,14 @@ def _accepted(subject: Subject, trial: Trial) -> Call:
         raise Skipped(_brief(error)) from None
     if decision.kernel is not subject.kernel:
         raise Skipped(f"it {decision.verdicts()[0].partition('): ')[2]}")
+    if subject.kernel and subject.kernel.accepts and _has_nan(trial):
+        if "NaN" in (subject.kernel.accepts(call) or ""):
+            raise Disclaimed("it runs only by name, because of NaN")
     return call
+
+
+def _has_nan(trial: Trial) -> bool:
+    return any(np.isnan(widened(x)).any() for x in arrays_in(trial.inputs) if is_inexact(x.dtype))
 
 
 def _brief(error: BaseException) -> str:
@@ -155,8 +166,8 @@ def _agreement(trial: Trial, outputs: list[Any]) -> Agreement | None:
     """Return None where the values are not fixed."""
     floats = [x for x in arrays_in(trial.inputs) if is_inexact(x.dtype)]
     # ONNX fixes neither the place of a NaN in an order, nor its value as an integer.
-    has_nan = any(np.isnan(widened(x)).any() for x in floats)
-    if is_random(trial) or (has_nan and any("int" in y.dtype.name for y in arrays_in(outputs))):
+    gives_integers = any("int" in y.dtype.name for y in arrays_in(outputs))
+    if is_random(trial) or (gives_integers and _has_nan(trial)):
         return None
     agree = functools.partial(close, least=tolerance_of(*floats))
 
