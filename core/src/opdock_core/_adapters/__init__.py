@@ -24,8 +24,8 @@ def adapter_for(schema: Schema) -> Body | None:
     # Imported late, since the adapters call Functional, which is built on this module.
     for family in ("_layers", "_meanings", "_signatures"):
         importlib.import_module(f"{__name__}.{family}")
-    for before, function in sorted(ADAPTERS.get(schema.name, {}).items()):
-        if schema.version < before:
+    for (before, since), function in sorted(ADAPTERS.get(schema.name, {}).items()):
+        if since <= schema.version < before:
             return Body(schema.name, "opdock-core", function)
     return None
 

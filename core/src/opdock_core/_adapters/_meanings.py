@@ -40,6 +40,24 @@ def _even_of_integers(op: str, x: Any, *others: Any, **attributes: Any) -> Any:
     return F.Cast(real, to=dtype_code(x.dtype))
 
 
+def _infinity_as_nan(x: Any, code: int) -> Any:
+    """The FNUZ types have no infinity. Saturation gives NaN for one, and later their limit."""
+    if code not in map(dtype_code, ("float8_e4m3fnuz", "float8_e5m2fnuz")):
+        return x
+    wide = F.Cast(x, to=dtype_code("float64"))
+    return F.Where(F.IsInf(wide), np.nan, wide)
+
+
+@adapts("Cast", since=19, before=24)
+def _cast(x: Any, *, saturate: int, to: int) -> Any:
+    return F.Cast(_infinity_as_nan(x, to), saturate=saturate, to=to)
+
+
+@adapts("CastLike", since=19, before=24)
+def _cast_like(x: Any, like: Any, *, saturate: int) -> Any:
+    return F.CastLike(_infinity_as_nan(x, dtype_code(like.dtype)), like, saturate=saturate)
+
+
 @adapts("Erf", before=13)
 def _erf(x: Any) -> Any:
     return _even_of_integers("Erf", x)

@@ -12,16 +12,20 @@ from typing import Any, TypeVar
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-#: By operator, and then by the first version that no longer needs the adapter.
-ADAPTERS: dict[str, dict[float, Callable[..., Any]]] = defaultdict(dict)
+#: By operator, and then by the first version that no longer needs the adapter and the first that
+#: does.
+ADAPTERS: dict[str, dict[tuple[float, int], Callable[..., Any]]] = defaultdict(dict)
 
 
-def adapts(ops: str, *, before: float = math.inf) -> Callable[[_Function], _Function]:
+def adapts(
+    ops: str, *, since: int = 1, before: float = math.inf
+) -> Callable[[_Function], _Function]:
     """An adapter of several operators gets the operator's name as its first argument."""
 
     def add(function: _Function) -> _Function:
         for op in ops.split():
-            ADAPTERS[op][before] = functools.partial(function, op) if " " in ops else function
+            adapter = functools.partial(function, op) if " " in ops else function
+            ADAPTERS[op][before, since] = adapter
         return function
 
     return add

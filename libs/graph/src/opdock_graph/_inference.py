@@ -12,7 +12,7 @@ from opdock_graph._facts import MOST_ELEMENTS, Fact
 from opdock_graph._guarded import GuardedSize
 from opdock_graph._reasoning import Reasoner
 from opdock_graph._rules import CONTENTS, DTYPES, SHAPES, Several
-from opdock_graph._sizes import Size
+from opdock_graph._sizes import Size, stays_within
 
 
 def has_rule(schema: Schema) -> bool:
@@ -89,7 +89,11 @@ def _with_content(fact: Fact, content: Any) -> Fact:
         return fact
     elements = np.array(content, object).reshape(fact.spec.shape or ())
     if any(isinstance(item, Size) for item in elements.flat):
-        return fact if fact.dtype == bool else Fact(fact.dtype, fact.shape, symbolic=elements)
+        # Polynomials do not wrap around, so what may overflow is left to the kernels.
+        limit = 1 << (31 if fact.dtype == np.int32 else 63)
+        if fact.dtype == bool or not all(stays_within(item, limit) for item in elements.flat):
+            return fact
+        return Fact(fact.dtype, fact.shape, symbolic=elements)
     try:
         constant = elements.astype(fact.dtype)
     except OverflowError:

@@ -11,6 +11,7 @@ from opdock_core.planning import Target
 from opdock_graph._graph import Graph, Value
 from opdock_graph._plan import Plan
 from opdock_graph._reasoning import axis_of
+from opdock_graph._sizes import Symbol, atom_of, substitute
 
 
 @attrs.frozen
@@ -24,19 +25,40 @@ class Subgraph:
     def __call__(self, *inputs: Any) -> list[Any]:
         return self.plan([*inputs, *self.captured])
 
-    def stacked(self, target: Target, position: int, items: list[Any], axis: int = 0) -> Any:
-        """Stack, on the host, what one output gave in each turn."""
+    def _sizes(self, shapes: Sequence[Any]) -> dict[Symbol, int]:
+        """Return the symbols' values in a turn whose own inputs have `shapes`."""
+        given = [*shapes, *map(_shape_of, self.captured)]
+        return {
+            symbol: size
+            for planned, shape in zip(self.plan.input_shapes, given, strict=True)
+            for symbol, size in zip(map(atom_of, planned or ()), shape, strict=False)
+            if isinstance(symbol, Symbol)
+        }
+
+    def stacked(
+        self, target: Target, position: int, items: list[Any], first: Sequence[Any], axis: int = 0
+    ) -> Any:
+        """Stack, on the host, what one output gave in each turn.
+
+        With no turn, the sizes are those that a first one, on inputs of the shapes `first`, has.
+        """
         if items:
             arrays = [target.place(item, host=True) for item in items]
             return np.stack(arrays, axis_of(axis, arrays[0].ndim + 1))
         declared, inferred = self.graph.outputs[position], self.plan.output_facts[position]
-        known = inferred.shape if inferred.shape is not None else declared.shape or ()
+        sizes, known = self._sizes(first), declared.shape or ()
+        if inferred.shape is not None:
+            known = tuple[Any, ...](substitute(size, sizes) for size in inferred.shape)
         stated = declared.shape if len(declared.shape or ()) == len(known) else None
         pairs = zip(known, stated or known, strict=True)
-        shape = [next((size for size in pair if isinstance(size, int)), 0) for pair in pairs]
+        shape = [next((n for n in pair if isinstance(n, int) and n >= 0), 0) for pair in pairs]
         shape.insert(axis_of(axis, len(shape) + 1), 0)
         dtypes = (inferred.dtype, declared.dtype, np.dtype(np.float32))
         return np.empty(shape, next(dtype for dtype in dtypes if dtype is not None))
+
+
+def _shape_of(value: Any) -> tuple[int, ...]:
+    return tuple(getattr(value, "shape", ()))
 
 
 def _scalar(target: Target, value: Any, what: str) -> Any:
@@ -71,7 +93,8 @@ def _loop(target: Target, limit: Any, cond: Any, *carried: Any, body: Subgraph) 
         carried = tuple(results[:count])
         for scan, result in zip(scans, results[count:], strict=True):
             scan.append(result)
-    return [*carried, *(body.stacked(target, 1 + count + i, s) for i, s in enumerate(scans))]
+    first = [turn_shape, going_shape, *map(_shape_of, carried)]
+    return [*carried, *(body.stacked(target, i, s, first) for i, s in enumerate(scans, 1 + count))]
 
 
 def _scan(
@@ -99,8 +122,9 @@ def _scan(
         for scan, result in zip(scans, results[count:], strict=True):
             scan.append(result)
     axes, ways = (listed(f"scan_output_{key}", len(scans)) for key in ("axes", "directions"))
+    first = [*map(_shape_of, state), *(x.shape[1:] for x in rows)]
     stacks = [
-        body.stacked(target, count + index, scan[:: -1 if backwards else 1], axis)
+        body.stacked(target, count + index, scan[:: -1 if backwards else 1], first, axis)
         for index, (scan, axis, backwards) in enumerate(zip(scans, axes, ways, strict=True))
     ]
     return [*state, *stacks]
@@ -118,7 +142,8 @@ def _batched_scan(
     ):
         raise ValueError(f"each input needs a batch of {batch}, and a length up to {longest}.")
     if not batch:
-        empty = [body.stacked(target, i, []) for i in range(states, len(body.graph.outputs))]
+        first = [x.shape[1 if i < states else 2 :] for i, x in enumerate(arrays)]
+        empty = [body.stacked(target, i, [], first) for i in range(states, len(body.graph.outputs))]
         return [*arrays[:states], *(x.reshape(0, longest, *x.shape[1:]) for x in empty)]
     rows = []
     for entry, length in enumerate(lengths):

@@ -101,8 +101,7 @@ class Lowering(Builder):
             return results
         arithmetic = self._on_host(node, call)
         decision, certain = (arithmetic, False) if arithmetic else self._decide(self.target, call)
-        adapter = decision.body if decision.adapts else None
-        if (results := self.try_body(adapter, decision.call, node.inputs)) is not None:
+        if decision.adapts and (results := self._adapt(node, decision)) is not None:
             return results
         facts, valid = self._facts_of(node, decision.call)
         if valid and all(f.constant is not None or f.symbolic is not None for f in facts):
@@ -121,6 +120,16 @@ class Lowering(Builder):
             return self.define_outputs(node, facts)
         self._from_shapes.update(node.outputs)
         return self.define_outputs(node, facts)
+
+    def _adapt(self, node: Node, decision: Decision) -> Sequence[str] | None:
+        start = len(self.tasks)
+        try:
+            return self.try_body(decision.body, decision.call, node.inputs)
+        except ArgumentError:
+            if not self.policy.lenient:
+                raise
+        del self.tasks[start:]
+        return None
 
     def _on_host(self, node: Node, call: Call) -> Decision | None:
         """Decide for a node that is arithmetic on shapes, if the host can run it."""

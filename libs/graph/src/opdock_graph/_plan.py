@@ -47,6 +47,7 @@ class Plan:
         self.tasks = tasks
         # The plans of bodies are cached, so their constants would count as in use for ever.
         self._owns_host_weights = is_model and CPU in target.snapshot.devices
+        self.input_shapes = [facts[name].shape for name in inputs]
         #: What is known of each output, less its content.
         self.output_facts = [
             Fact(f.dtype, f.shape, f.kind) for f in map(facts.__getitem__, outputs)

@@ -90,7 +90,11 @@ def compute_sizes(name: str, fact: Fact, sources: Mapping[Symbol, tuple[str, int
 
     def run(inputs: list[Any]) -> Sequence[Any]:
         values = evaluate(*[x.shape[axis] for x, axis in zip(inputs, axes, strict=True)])
-        return [np.array(values, dtype).reshape(shape)]
+        try:
+            return [np.array(values, dtype).reshape(shape)]
+        except OverflowError:
+            wrapped = np.array([value % 2**64 for value in values], np.uint64)
+            return [wrapped.astype(dtype).reshape(shape)]
 
     node = Node("Shape", [sources[symbol][0] for symbol in symbols], [name])
     return Task(node, [None] * len(symbols), _HOST, run)

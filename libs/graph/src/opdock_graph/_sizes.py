@@ -66,7 +66,10 @@ FUNCTIONS: dict[str, Callable[..., int]] = {
     "floordiv": lambda a, b: a // b if b else 0,
     "truncdiv": _truncated,
     "broadcast": lambda *sizes: next((size for size in sizes if size != 1), 1),
+    "reshaped": lambda asked, copied, rest: asked if asked > 0 else rest if asked else copied,
 }
+# These give the size of an axis, whatever their arguments are.
+_OF_AXES = ("broadcast", "reshaped")
 
 
 class Size:
@@ -171,7 +174,7 @@ def apply(function: str, *arguments: Dim) -> Dim:
         return FUNCTIONS[function](*arguments)
     if (atom := _APPLIED.get((function, arguments))) is None:
         test, number = any if function == "max" else all, next(_NUMBERS)
-        signed = function != "broadcast" and not test(map(never_negative, arguments))
+        signed = function not in _OF_AXES and not test(map(never_negative, arguments))
         text = f"{function}({', '.join(map(str, arguments))})"
         text = text if len(text) <= _LONGEST_TEXT else f"{function}{number}"
         atom = Applied(function, arguments, signed, tuple(symbols_in(arguments)), text, number)
@@ -207,6 +210,16 @@ def never_negative(size: Dim) -> bool:
     return all(
         factor >= 0 and not any(atom.signed for atom, _ in monomial)
         for monomial, factor in _terms(size).items()
+    )
+
+
+def stays_within(size: Dim, limit: int) -> bool:
+    """Whether a size keeps below `limit` in magnitude, for shapes of any likely extent."""
+    if not isinstance(size, Size):
+        return -limit <= size < limit
+    return all(
+        abs(factor) < (math.isqrt(limit) if monomial else limit // 2)
+        for monomial, factor in size.terms.items()
     )
 
 

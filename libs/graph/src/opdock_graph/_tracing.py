@@ -108,6 +108,11 @@ class Recorder(Builder):
         if size.function == "broadcast":
             nonempty = combine("Min", [*parts, self._compute(1)])
             return combine("Mul", [combine("Max", parts), nonempty])
+        if size.function == "reshaped":
+            asked, copied, rest = parts
+            zero = self._compute(0)
+            literal = self.add_call("Where", [combine("Less", [asked, zero]), rest, asked])
+            return self.add_call("Where", [combine("Equal", [asked, zero]), copied, literal])
         return combine(_OPERATORS[size.function], parts)
 
     def finish(self, inputs: list[Value], results: Mapping[str, Any], title: str) -> Graph:

@@ -10,7 +10,7 @@ from typing import Any
 
 import attrs
 
-from opdock_core import ArgumentError, Call, Schema, Spec, UnknownOperatorError
+from opdock_core import ArgumentError, Call, Schema, Spec, UnknownOperatorError, dtype_code
 from opdock_core.planning import Target, adapter_for, newest_opset
 from opdock_graph._errors import ModelError
 from opdock_graph._graph import Function, Graph, Node
@@ -22,6 +22,7 @@ from opdock_graph._passes.shadowing import remove_shadowing
 _OLDEST = 13
 # Operators whose adapters only restrict or widen the old form, as its schema or `_NEEDS` shows.
 _SAME_MEANING = ("Gemm", "ReduceLogSum", "ReduceLogSumExp")
+_FNUZ = ("float8_e4m3fnuz", "float8_e5m2fnuz")
 _REDUCTIONS = {"max": 18, "min": 18, "mean": 29}
 #: The opset that a call needs for what came with no change of signature.
 _NEEDS: dict[str, Callable[[Mapping[str, Any], Sequence[Any]], int]] = {
@@ -110,13 +111,21 @@ def _fits(node: Node, opset: int, calls: Calls, target: Target) -> bool:
         return own is other
     if (node.op, own.version) == ("Scan", 8):  # It has a batch axis, and no adapter.
         return False
-    if adapter_for(own) is not adapter_for(other) and not _same_adapter(own, other):
+    differs = adapter_for(own) is not adapter_for(other) and not _same_adapter(own, other)
+    if differs and not _is_plain_cast(node, calls):
         if node.op not in _SAME_MEANING or (own.version < other.version and node.op != "Gemm"):
             return False
     if other.version > own.version:
         return node.attributes.keys() <= other.attributes.keys()
     is_checked = node in calls and opset >= (1 if own.domain else _OLDEST)
     return is_checked and _has_older_form(*calls[node], other, opset)
+
+
+def _is_plain_cast(node: Node, calls: Calls) -> bool:
+    """Only casts to the FNUZ types have changed their meaning."""
+    if node.op == "Cast":
+        return node.attributes.get("to") not in [dtype_code(name) for name in _FNUZ]
+    return node.op == "CastLike" and (node not in calls or calls[node][1][0].type_name not in _FNUZ)
 
 
 def _same_adapter(one: Schema, other: Schema) -> bool:
