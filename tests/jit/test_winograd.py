@@ -3,6 +3,7 @@ import pytest
 
 import opdock
 from opdock import Functional
+from opdock_graph.compiling import FusedRegion
 
 
 def by_definition(x, w, bias, pads):
@@ -62,3 +63,16 @@ def test_wide_1d_convolutions_are_right_at_any_length(taps, dilation):
         (got,) = session.run(None, {"x": x})
         assert got.shape == want.shape
         assert np.linalg.norm(got - want) <= 3e-6 * np.linalg.norm(want)
+
+
+def test_one_program_serves_every_remainder_of_the_length(monkeypatch):
+    built, build = [], FusedRegion._build
+    monkeypatch.setattr(FusedRegion, "_build", lambda *given: built.append(1) or build(*given))
+    w = np.ones((128, 128, 5), np.float32)
+    graph = opdock.trace(
+        lambda x: Functional.Conv(x, w, pads=[2, 2]), x=("float32", [1, 128, "length"])
+    )
+    session = opdock.Session(graph, engine="JIT")
+    for length in range(100, 108):
+        session.run(None, {"x": np.ones((1, 128, length), np.float32)})
+    assert len(built) == 1

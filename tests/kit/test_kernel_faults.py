@@ -133,12 +133,9 @@ def test_with_no_reference_the_guesses_that_raise_are_counted(plant):
     assert "that may not be valid" in kernel.detail
 
 
-@pytest.mark.parametrize(("reason", "status"), [("loses NaN", "passed"), ("is slow", "failed")])
-def test_a_kernel_may_lose_nan_only_if_it_runs_by_name_and_says_why(plant, reason, status):
-    plant(FAULTS["a lost NaN"][0], accepts=lambda call: None if call.by_name else reason)
-    kernel = results(__name__)[1]["kernel"]
-    assert kernel.status == status
-    assert ("not tried with NaN" in kernel.detail) == (status == "passed")
+def test_a_kernel_that_runs_only_by_name_is_held_to_the_same_values(plant):
+    plant(FAULTS["a lost NaN"][0], accepts=lambda call: None if call.by_name else "loses NaN")
+    assert results(__name__)[1]["kernel"].status == "failed"
 
 
 def test_a_body_that_contradicts_its_shape_rule_fails(registry):

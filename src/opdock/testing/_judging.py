@@ -36,10 +36,6 @@ class Raised(Skipped):
     """The kernel raised, and nothing can tell whether the call was valid."""
 
 
-class Disclaimed(Skipped):
-    """The kernel runs only by name, and says that NaN is the reason."""
-
-
 @attrs.frozen
 class Subject:
     """A kernel, or with none a body, on a target where nothing else can serve its operator."""
@@ -99,9 +95,6 @@ def _accepted(subject: Subject, trial: Trial) -> Call:
         raise Skipped(_brief(error)) from None
     if decision.kernel is not subject.kernel:
         raise Skipped(f"it {decision.verdicts()[0].partition('): ')[2]}")
-    if subject.kernel and subject.kernel.accepts and _has_nan(trial):
-        if "NaN" in (subject.kernel.accepts(call) or ""):
-            raise Disclaimed("it runs only by name, because of NaN")
     return call
 
 

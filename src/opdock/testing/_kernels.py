@@ -15,7 +15,6 @@ from opdock.testing._guessing import (
     variants,
 )
 from opdock.testing._judging import (
-    Disclaimed,
     Raised,
     Skipped,
     Subject,
@@ -50,7 +49,6 @@ class _Record:
     sources: list[str | None] = attrs.Factory(list)
     first_refusal: str | None = None
     raised: int = 0
-    disclaims_nan: bool = False
 
 
 def check_kernel(bench: Bench, kernel: Kernel) -> Result:
@@ -85,7 +83,6 @@ def _exercise(
                 check_for_leak(subject, trial)
             record.worked.append(trial)
         except Skipped as reason:
-            record.disclaims_nan |= isinstance(reason, Disclaimed)
             record.raised += isinstance(reason, Raised)
             record.first_refusal = record.first_refusal or str(reason)
         except Fault as found:
@@ -138,8 +135,6 @@ def _summary(subject: Subject, record: _Record, kind: str, title: str) -> Result
     declared = (subject.kernel and subject.kernel.dtypes) or frozenset()
     untried = declared - {first_dtype(trial) for trial in record.worked}
     gap = f"; no call in {', '.join(sorted(untried))}" if untried else ""
-    if record.disclaims_nan:
-        gap += "; not tried with NaN, because of which it runs only by name"
     if record.raised:
         gap += f"; it raised on {record.raised} that may not be valid"
     if kind == "body":

@@ -121,6 +121,12 @@ def test_batch_norm_matches_the_cpu(gpu):
             check(gpu, "BatchNormalization", normal(*shape, dtype=dtype), *parameters, epsilon=0.25)
 
 
+def test_max_pooling_keeps_nan_and_minus_infinity(gpu):
+    x = gpu.to_device(np.float32([[[np.nan, 1, 2, 3, -np.inf, -np.inf, -np.inf, 4]]]))
+    pooled = gpu.functional.MaxPool(x, kernel_shape=[2], strides=[2], engine="CUDNN")
+    np.testing.assert_array_equal(gpu.to_numpy(pooled), [[[np.nan, 3, -np.inf, 4]]])
+
+
 def test_an_engine_that_was_not_named_agrees_with_the_others_at_extreme_values(gpu):
     gpu.registry.prefer_engine(gpu.device_type, "CUDNN")
     x = gpu.to_device(np.array([[[np.nan, 1, 2, 3]]], np.float32))

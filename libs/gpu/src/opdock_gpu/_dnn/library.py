@@ -108,3 +108,5 @@ class Library:
     #: Says how its result can differ from the other engines', or None. Such a problem runs here
     #: only if the caller names the engine.
     deviation: Callable[[Problem], str | None] = lambda problem: None
+    #: Its max pooling skips NaN, and starts from the lowest finite value.
+    pools_finite_values: bool = False

@@ -1,8 +1,11 @@
 """MaxPool and AveragePool, and their global forms."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
+from opdock_core import Context
+from opdock_gpu._cupy import cupy
 from opdock_gpu._dnn.operator import Attributes, Operator, UnsupportedError, check_sizes
 from opdock_gpu._dnn.problems import Pooling, Shape
 from opdock_gpu._dnn.windows import spatial_axes, unlifted
@@ -39,3 +42,13 @@ class PoolingOperator(Operator[Pooling]):
 
     def output_shape(self, problem: Pooling, input_shape: Shape) -> Shape:
         return unlifted(problem.y, len(input_shape))
+
+    def compute(self, ctx: Context, problem: Pooling, inputs: Sequence[Any], y: Any) -> None:
+        super().compute(ctx, problem, inputs, y)
+        if problem.mode == "max" and self.runtime.library.pools_finite_values:
+            # A second pool finds the windows that hold a NaN (2), and those of only -inf (0).
+            (x,) = inputs
+            marks = cupy.where(cupy.isnan(x), 2, x > -math.inf).astype(x.dtype)
+            found = cupy.empty_like(y)
+            super().compute(ctx, problem, [marks], found)
+            y[...] = cupy.where(found == 1, y, cupy.where(found == 0, -math.inf, math.nan))

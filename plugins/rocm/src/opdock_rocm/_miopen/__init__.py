@@ -8,8 +8,6 @@ _FLOATS = ("float16", "float32")
 
 def _deviation(problem: object) -> str | None:
     match problem:
-        case Pooling(mode="max"):
-            return "skips NaN in a window"
         case Activation(function="Relu", gradient=True):
             return "makes NaN of an infinite dY"
         case Softmax(log=True):
@@ -37,4 +35,5 @@ LIBRARY = Library(
     },
     pads_unevenly=False,
     deviation=_deviation,
+    pools_finite_values=True,
 )

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from opdock_graph._fusion.ops.products import with_unit_stride
 from opdock_graph._fusion.schedule import Schedule
 from opdock_graph._fusion.tensors import Tensor
+from opdock_graph._reasoning import Reasoner
 from opdock_graph._rules.networks import Window
 from opdock_graph._sizes import Dim
 
@@ -20,12 +21,13 @@ def channels_last(rank: int) -> list[int]:
 def with_border(schedule: Schedule, x: Tensor, windows: Sequence[Window], value: float) -> Tensor:
     """Return `x` stored, padded as far as any window reaches; for products, with channels last."""
     amounts: list[tuple[Dim, Dim]] = [(0, 0), (0, 0)]
+    # How far the last window reaches changes with each remainder of the size, so a guard on it
+    # would soon fail. That is worth risking only where it can save the whole copy.
+    unpadded = all(window.before == window.after == 0 for window in windows)
+    larger = (schedule.reasoner if unpadded else Reasoner()).maximum
     for size, window in zip(x.shape[2:], windows, strict=True):
         reach = (window.count - 1) * window.stride + window.span - window.before - size
-        covered = schedule.reasoner.at_least(window.after, reach)
-        amounts.append(
-            (window.before, schedule.reasoner.maximum(window.after, 0) if covered else reach)
-        )
+        amounts.append((window.before, larger(schedule.reasoner.maximum(window.after, 0), reach)))
     is_bare = all(pair == (0, 0) for pair in amounts)
     if schedule.panel_width is None:
         # With no products to gain from it, moving the channels would only cost two transposes.
