@@ -19,6 +19,23 @@ GRAPH = {
     *("CompileOptions", "Graph", "ModelError", "Node", "Session", "Value"),
     *("add_compiler", "load", "trace", "PRIMITIVES"),
 }
+LIBRARIES = {
+    "opdock_array": ("raise_deferred_errors register_kernels"),
+    "opdock_core.planning": (
+        "Body BodyPlan Decision Interceptor Operation Placeholder Target adapter_for as_array "
+        "attributes_key decide did_you_mean kernel_error newest_opset run_quietly run_stepwise "
+        "spec_of stats_of"
+    ),
+    "opdock_gpu": ("Vendor register_array_kernels register_device"),
+    "opdock_gpu.dnn": (
+        "Activation Api BatchNorm Convolution Library Plan Pooling Softmax register"
+    ),
+    "opdock_gpu.kernels": ("LaunchSettings Toolchain launcher register"),
+    "opdock_graph.compiling": (
+        "Access Address Dim Formula FusedRegion Lookup Loop OPS PRODUCT_OPS Product "
+        "QUANTIZED_OPS Term cached_binary declines maximum minimum"
+    ),
+}
 
 
 def test_the_public_names_are_these():
@@ -30,6 +47,11 @@ def test_the_public_names_are_these():
         *("GraphOptimizationLevel", "get_available_providers", "get_device"),
         "set_default_logger_severity",
     }
+
+
+def test_the_libraries_have_these_names():
+    for module, names in LIBRARIES.items():
+        assert sorted(importlib.import_module(module).__all__) == names.split()
 
 
 def test_the_kit_has_these_names_and_is_imported_only_on_request(run_python):
