@@ -177,9 +177,9 @@ def test_help_shows_the_real_signature():
     assert list(parameters)[:3] == ["X", "W", "B"]
     assert parameters["group"].default == 1
     assert {"device_option", "engine", "num_outputs", "out"} <= set(parameters)
-    assert "Conv(X, W, B=None, *, auto_pad: str = 'NOTSET'" in pydoc.plain(
-        pydoc.render_doc(Functional.Conv)
-    )
+    # From Python 3.13, a long signature has a line for each parameter.
+    shown = "".join(pydoc.plain(pydoc.render_doc(Functional.Conv)).split())
+    assert "Conv(X,W,B=None,*,auto_pad:str='NOTSET'" in shown
     assert {"Conv", "ReluGradient"} <= set(dir(Functional))
 
 
