@@ -60,7 +60,7 @@ generate: dev ## Write the tables of schemas, function bodies and operators agai
 
 clean: ## Remove what builds and tools leave behind, but not the venv
 	rm -rf $(foreach folder,$(STATIC) $(DYNAMIC),$(folder)/build $(folder)/dist)
-	rm -rf .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+	rm -rf .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
 
 # Debian's Python has no ensurepip until python3-venv is installed, so pip can install itself.
 $(BIN)/pip:
