@@ -3,9 +3,10 @@
 import mmap
 import os
 from pathlib import Path, PureWindowsPath
-from typing import IO, TypeAlias
+from typing import IO, Any, TypeAlias
 
 from opdock_graph._errors import ModelError
+from opdock_graph._parsing import parse_model
 
 #: For each file, what changes when it is written or replaced.
 Stamps: TypeAlias = dict[Path, tuple[int, int, int] | None]
@@ -22,10 +23,10 @@ class ModelFiles:
         self.stamps: Stamps = {}
         self._contents: dict[str, memoryview] = {}
 
-    def read(self) -> bytes:
+    def parse(self) -> tuple[Any, dict[int, Any]]:
         try:
             with self._open(self.path) as file:
-                return file.read()
+                return parse_model(file, self.label)
         except OSError as error:
             message = f"Cannot read {self.label}: {error.strerror}. Check the path."
             raise ModelError(message) from error

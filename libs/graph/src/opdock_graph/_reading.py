@@ -1,5 +1,6 @@
 """Read an ONNX model into a `Graph`. The `onnx` package is slow to import, so it comes late."""
 
+import io
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -22,6 +23,7 @@ from opdock_graph._graph import (
 )
 from opdock_graph._model_files import ModelFiles, Stamps
 from opdock_graph._opsets import opset_meant
+from opdock_graph._parsing import parse_model
 from opdock_graph._passes.constants import lift_constants
 from opdock_graph._passes.sort import check_closed, check_inputs_are_used, sort_nodes
 from opdock_graph._tensors import read_sparse, read_tensor
@@ -41,42 +43,38 @@ def load(model: Any, *, strict: bool = False) -> Graph:
     elif isinstance(model, str | os.PathLike):
         graph = read_file(ModelFiles(model))
     else:
-        graph = _read_model(_parse(model, "The model"), "The model", None)
+        graph = _read_model(*_parse(model), "The model", None)
     if strict:
         check_inputs_are_used(graph)
     return graph
 
 
 def read_file(files: ModelFiles) -> Graph:
-    graph = _read_model(_parse(files.read(), files.label), files.label, files)
+    graph = _read_model(*files.parse(), files.label, files)
     ORIGINS[graph] = files.path, files.stamps
     return graph
 
 
-def _parse(model: Any, source: str) -> Any:
+def _parse(model: Any) -> tuple[Any, Mapping[int, Any]]:
     import onnx
-    from google.protobuf.message import DecodeError
 
     if isinstance(model, onnx.ModelProto):
-        return model
+        return model, {}
     if not isinstance(model, bytes | bytearray | memoryview):
         raise ArgumentError(
             f"A model is a path, bytes, a ModelProto or a Graph, not a {type(model).__name__}."
         )
-    if (data := bytes(model)).startswith(b"version https://git-lfs"):
-        raise ModelError(f"{source} is a Git LFS pointer. Fetch the model with `git lfs pull`.")
-    try:
-        return onnx.ModelProto.FromString(data)
-    except DecodeError as error:
-        raise ModelError(f"{source} is cut short, or is not an ONNX model.") from error
+    return parse_model(io.BytesIO(model), "The model")
 
 
-def _read_model(proto: Any, source: str, files: ModelFiles | None) -> Graph:
+def _read_model(
+    proto: Any, contents: Mapping[int, Any], source: str, files: ModelFiles | None
+) -> Graph:
     if not proto.HasField("graph"):
         raise ModelError(f"{source} holds no graph. It is empty, or not an ONNX model.")
     try:
         opsets = read_opsets(proto.opset_import)
-        graph = read_graph(proto.graph, opsets, _Library(proto.functions, opsets, files))
+        graph = read_graph(proto.graph, opsets, _Library(proto.functions, opsets, files), contents)
     except OpdockError:
         raise
     except (ValueError, TypeError, KeyError, IndexError) as error:
@@ -161,9 +159,18 @@ def read_function(
     return Function(_op_name(proto.domain, proto.name), graph, attributes, proto.overload)
 
 
-def read_graph(proto: Any, opsets: Mapping[str, int], library: _Library | None = None) -> Graph:
-    files = library.files if library else None
-    constants = {tensor.name: read_tensor(tensor, files) for tensor in proto.initializer}
+def read_graph(
+    proto: Any,
+    opsets: Mapping[str, int],
+    library: _Library | None = None,
+    contents: Mapping[int, Any] | None = None,
+) -> Graph:
+    """`contents` has the bytes of the initializers that `parse_model` kept apart."""
+    files, contents = library.files if library else None, contents or {}
+    constants = {
+        tensor.name: read_tensor(tensor, files, contents.get(position))
+        for position, tensor in enumerate(proto.initializer)
+    }
     constants |= {each.values.name: read_sparse(each, files) for each in proto.sparse_initializer}
     graph = Graph(
         [read_node(each, opsets, library) for each in proto.node],

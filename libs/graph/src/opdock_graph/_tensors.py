@@ -21,12 +21,24 @@ def is_packed(dtype: np.dtype[Any]) -> bool:
     return dtype.name in _PACKED_BITS
 
 
-def read_tensor(proto: Any, files: ModelFiles | None) -> Any:
+def read_tensor(proto: Any, files: ModelFiles | None, data: Any = None) -> Any:
+    """`data` is the tensor's `raw_data`, where that was read apart from it."""
     from onnx import numpy_helper
 
     dtype = dtype_from_code(proto.data_type)
-    if proto.data_location != proto.EXTERNAL:
+    if min(proto.dims, default=0) < 0:
+        raise ValueError(f"the weight {proto.name!r} has the shape {list(proto.dims)}")
+    if proto.data_location == proto.EXTERNAL:
+        data = _external(proto, files, dtype)
+    if data is None:
         return _frozen(numpy_helper.to_array(proto))
+    if is_packed(dtype):
+        inline = type(proto)(dims=proto.dims, data_type=proto.data_type, raw_data=bytes(data))
+        return read_tensor(inline, None)
+    return np.frombuffer(memoryview(data).toreadonly(), dtype).reshape(tuple(proto.dims))
+
+
+def _external(proto: Any, files: ModelFiles | None, dtype: np.dtype[Any]) -> memoryview:
     if files is None:
         raise ModelError(
             f"The weight {proto.name!r} is in a file beside the model. Pass the model's path."
@@ -35,11 +47,7 @@ def read_tensor(proto: Any, files: ModelFiles | None) -> Any:
     nbytes = -(-math.prod(proto.dims) * _PACKED_BITS.get(dtype.name, 8 * dtype.itemsize) // 8)
     if int(entries.get("length", nbytes)) not in (0, nbytes):
         raise ValueError(f"the weight {proto.name!r} needs {nbytes} bytes, not {entries['length']}")
-    data = files.weight(proto.name, entries["location"], int(entries.get("offset", 0)), nbytes)
-    if is_packed(dtype):
-        inline = type(proto)(dims=proto.dims, data_type=proto.data_type, raw_data=bytes(data))
-        return read_tensor(inline, None)
-    return np.frombuffer(data, dtype).reshape(tuple(proto.dims))
+    return files.weight(proto.name, entries["location"], int(entries.get("offset", 0)), nbytes)
 
 
 def read_sparse(proto: Any, files: ModelFiles | None) -> Any:

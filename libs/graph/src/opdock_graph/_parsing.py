@@ -1,0 +1,102 @@
+"""Parse a model, with its large weights read straight into memory of their own.
+
+Protobuf would copy each weight three times. Parsing the parts of a message one after another gives
+the same as parsing it whole, so we cut the weights out, and protobuf parses all that is around.
+"""
+
+import contextlib
+import io
+import mmap
+from collections.abc import Callable
+from typing import IO, Any
+
+from opdock_graph._errors import ModelError
+
+# The tags of ModelProto.graph, GraphProto.initializer and TensorProto.raw_data.
+_GRAPH, _INITIALIZER, _RAW_DATA = (number << 3 | 2 for number in (7, 5, 9))
+_LARGE, _HUGE = 64 << 10, 8 << 20
+_LFS_POINTER = b"version https://git-lfs"
+
+
+def parse_model(file: IO[bytes], source: str) -> tuple[Any, dict[int, Any]]:
+    """Return a `ModelProto`, and by position the bytes of each initializer that it lacks."""
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    file = file if file.seekable() else io.BytesIO(file.read())
+    if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+        raise ModelError(f"{source} is a Git LFS pointer. Fetch the model with `git lfs pull`.")
+    model, contents = onnx.ModelProto(), {}
+
+    def graph(size: int) -> None:
+        _merge(file, size, model.graph, _INITIALIZER, initializer)
+
+    def initializer(size: int) -> None:
+        _merge(file, size, model.graph.initializer.add(), _RAW_DATA, raw_data)
+
+    def raw_data(size: int) -> None:
+        contents[len(model.graph.initializer) - 1] = memory = _memory(size)
+        if file.readinto(memory) != size:  # type: ignore[attr-defined]
+            raise EOFError
+
+    try:
+        size = file.seek(0, io.SEEK_END)
+        file.seek(0)
+        _merge(file, size, model, _GRAPH, graph)
+    except (DecodeError, EOFError, UnicodeDecodeError) as error:
+        raise ModelError(
+            f"{source} is cut short, or is not an ONNX model. Export or download it again."
+        ) from error
+    return model, contents
+
+
+def _merge(
+    file: IO[bytes], size: int, message: Any, wanted: int, take: Callable[[int], None]
+) -> None:
+    """Parse `size` bytes into `message`, but let `take` read the large fields that are `wanted`."""
+    start = position = file.tell()
+    end = start + size
+    while end - position > _LARGE:
+        tag, length = _varint(file), 0
+        if tag & 7 == 2:
+            length = _varint(file)
+        elif tag & 7 == 0:
+            _varint(file)
+        else:  # A run of numbers may follow, which protobuf passes far more quickly.
+            break
+        content = file.tell()
+        if content + length > end:
+            raise EOFError
+        if tag == wanted and length >= _LARGE:
+            file.seek(start)
+            message.MergeFromString(file.read(position - start))
+            file.seek(content)
+            take(length)
+            start = content + length
+        position = file.seek(content + length)
+    file.seek(start)
+    message.MergeFromString(file.read(end - start))
+
+
+def _varint(file: IO[bytes]) -> int:
+    number = 0
+    for shift in range(0, 70, 7):
+        if not (byte := file.read(1)):
+            break
+        number |= (byte[0] & 0x7F) << shift
+        if byte[0] < 0x80:
+            return number
+    raise EOFError
+
+
+def _memory(size: int) -> Any:
+    """A mapping goes back to the system when its weight is let go, where the heap might keep it."""
+    if not hasattr(mmap, "MADV_HUGEPAGE"):
+        return bytearray(size)
+    try:
+        memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_POPULATE * (size < _HUGE))
+    except OSError as error:
+        raise MemoryError(error) from error
+    with contextlib.suppress(OSError):
+        memory.madvise(mmap.MADV_HUGEPAGE if size >= _HUGE else mmap.MADV_NORMAL)
+    return memory
