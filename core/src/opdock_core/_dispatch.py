@@ -154,7 +154,9 @@ def _refusal(target: Target, kernel: Kernel, call: Call, ask: bool = True) -> st
         return None
     by_name = any(_real_engine(target, engine) == kernel.engine for engine in target.engines)
     try:
-        answer = kernel.accepts(attrs.evolve(call, by_name=by_name))
+        answer = kernel.accepts(
+            call if by_name == call.by_name else attrs.evolve(call, by_name=by_name)
+        )
         if answer is not None and not (isinstance(answer, str) and answer):
             raise TypeError(
                 f"it returned {answer!r}. Return None to accept, or the reason as text."

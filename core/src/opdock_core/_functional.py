@@ -1,7 +1,7 @@
 """`Functional`: every operator as a function."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -65,26 +65,29 @@ class Operators(StandardOperators):
 
 def _function(store: Store, schema: Schema, opset: int | None) -> Callable[..., Any]:
     name, intercepted, ndarray = schema.name, INTERCEPTOR.get, np.ndarray
+    #: The last call of two arrays. To compare with it costs half as much as a look-up.
+    latest: tuple[Any, ...] = (None,) * 6
 
     def call(*inputs: Any, **keywords: Any) -> Any:
+        nonlocal latest
         if (interceptor := intercepted()) is not None:
             current = interceptor.target.snapshot.schema(name, opset)
             return _eager.call_intercepted(interceptor, current, inputs, keywords)
         key: tuple[Any, ...] | None = None
-        if inputs and (not keywords or set(map(type, keywords.values())) <= _SIMPLE):
-            a, b, count = inputs[0], inputs[-1], len(inputs)
-            if type(a) is ndarray:
-                # As text, since 1, 1.0 and True are equal but do not mean the same.
-                spelled = repr(keywords) if keywords else ""
-                if count > 2:
-                    if set(map(type, inputs)) == {ndarray}:
-                        key = call, spelled, *[(x.dtype, x.shape) for x in inputs]
-                elif type(b) is ndarray:
-                    key = call, count, spelled, a.dtype, a.shape, b.dtype, b.shape
-                elif type(b) is float or (type(b) is int and abs(b) < 1 << 53):
-                    key = call, type(b), spelled, a.dtype, a.shape
-                if repeat := store.state.cache.get(key):
-                    return repeat(*inputs)
+        if len(inputs) == 2 and not keywords:
+            a, b = inputs
+            if type(a) is ndarray is type(b):
+                state, left, right, first, second, repeat = latest
+                if a.dtype is left and b.dtype is right and store.state is state:
+                    if a.shape == first and b.shape == second:
+                        return repeat(a, b)
+                state, key = store.state, (call, a.dtype, b.dtype, a.shape, b.shape)
+                if repeat := state.cache.get(key):
+                    latest = state, *key[1:], repeat
+                    return repeat(a, b)
+        if key is None and (key := _key(call, inputs, keywords)):
+            if repeat := store.state.cache.get(key):
+                return repeat(*inputs)
         request, operation, outs = _eager.prepare_call(
             store, store.loaded().schema(name, opset), inputs, keywords
         )
@@ -100,6 +103,26 @@ def _function(store: Store, schema: Schema, opset: int | None) -> Callable[..., 
     call.__signature__ = _signature(schema)  # type: ignore[attr-defined]
     call.__annotations__ = {}
     return call
+
+
+def _key(function: Any, inputs: Sequence[Any], keywords: dict[str, Any]) -> tuple[Any, ...] | None:
+    """Return all that dispatch depends on, for a call of arrays or of an array and a number."""
+    if keywords and not set(map(type, keywords.values())) <= _SIMPLE:
+        return None
+    # As text, since 1, 1.0 and True are equal but do not mean the same.
+    key = [function, repr(keywords) if keywords else ""]
+    for x in inputs:
+        if type(x) is np.ndarray:
+            key += x.dtype, x.shape
+        elif len(inputs) == 2 and len(key) > 2 and _is_number(x):
+            key.append(type(x))
+        else:
+            return None
+    return tuple(key) if inputs else None
+
+
+def _is_number(x: Any) -> bool:
+    return type(x) is float or (type(x) is int and abs(x) < 1 << 53)
 
 
 def _signature(schema: Schema) -> inspect.Signature:

@@ -71,7 +71,8 @@ class _Ledger:
     def add(self, nbytes: int) -> None:
         with self.lock:
             self.in_use += nbytes
-            self.peak = max(self.peak, self.in_use)
+            if self.in_use > self.peak:
+                self.peak = self.in_use
 
 
 _LEDGERS: dict[DeviceOption, _Ledger] = {}
@@ -104,7 +105,7 @@ class Buffer:
 
     def _allocate(self) -> Any:
         # An empty array still has a device, so it still gets a handle.
-        request = max(self.nbytes, 1), self.index
+        request = self.nbytes or 1, self.device.device_id
         try:
             return self.allocator.allocate(*request)
         except MemoryError:

@@ -1,5 +1,6 @@
 """The least that repeats an eager call of NumPy arrays, once it is checked and dispatched."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -33,12 +34,32 @@ def shortcut(
 
     chosen: Callable[..., Any] = repeat
     if isinstance(run, KernelRun) and type(result) is np.ndarray and len(given) == run.arity <= 2:
-        if not run.kernel.takes_context and not run.kernel.contiguous:
+        if (ufunc := _ufunc_in(run.function)) and ufunc.nin == 2 and result.ndim:
+            chosen = _straight_to_ufunc(run, ufunc, result.ndim)
+        elif not run.kernel.takes_context and not run.kernel.contiguous:
             chosen = _straight_to_kernel(run, target, result.dtype)
     if not is_number:
         return chosen
     dtype = last.dtype
     return lambda x, number: chosen(x, QUIET.copy().run(np.array, number, dtype))
+
+
+def _ufunc_in(function: Any) -> Any:
+    is_bare = type(function) is functools.partial and not function.args and not function.keywords
+    return function.func if is_bare and isinstance(function.func, np.ufunc) else None
+
+
+def _straight_to_ufunc(run: KernelRun, ufunc: Any, rank: int) -> Callable[..., Any]:
+    """Its result is always new, and has the dtype that it had the first time."""
+    quiet, function = QUIET.copy, ufunc if rank == 1 else functools.partial(ufunc, order="C")
+
+    def repeat(a: Any, b: Any) -> Any:
+        try:
+            return quiet().run(function, a, b)
+        except Exception as error:
+            raise kernel_error(run.culprit(), error) from error
+
+    return repeat
 
 
 def _straight_to_kernel(run: KernelRun, target: Target, dtype: np.dtype[Any]) -> Callable[..., Any]:

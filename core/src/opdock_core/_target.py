@@ -15,7 +15,7 @@ import numpy as np
 from opdock_core._device import CPU, HOST, Device, DeviceOption
 from opdock_core._dtypes import DType
 from opdock_core._errors import ArgumentError
-from opdock_core._memory import Buffer
+from opdock_core._memory import Allocator, Buffer
 from opdock_core._snapshot import Snapshot
 
 DEFAULT = "DEFAULT"
@@ -48,6 +48,10 @@ class Target:
     def driver(self) -> Device:
         return self.snapshot.device(self.device)
 
+    @functools.cached_property
+    def _allocator(self) -> Allocator:
+        return self.snapshot.allocator(self.device.device_type)
+
     def activated(self) -> AbstractContextManager[Any]:
         """Make the device current, for a `with` block."""
         context = self.driver.activate(self.device.device_id)
@@ -61,9 +65,8 @@ class Target:
             if self.device.device_type != CPU:
                 raise ArgumentError(f"Strings cannot be kept on {self.device}. Use the CPU.")
             return np.full(sizes, "", dtype)
-        allocator = self.snapshot.allocator(self.device.device_type)
         with self.activated():
-            buffer = Buffer(allocator, math.prod(sizes) * dtype.itemsize, self.device)
+            buffer = Buffer(self._allocator, math.prod(sizes) * dtype.itemsize, self.device)
             if _FILL_WITH_JUNK:
                 junk = np.full(buffer.nbytes, 0xFF, np.uint8)
                 driver.copy(junk, driver.view(buffer, 0, junk.shape, junk.dtype))
@@ -118,9 +121,12 @@ class Target:
 
         `others` are the arrays, or lists of them, that a result might be a view of.
         """
-        arrays = list(arrays_in(others))
-        owners = {id(_owner(x)) for x in arrays if type(x) is np.ndarray}
-        neighbours = [x for x in arrays if type(x) is not np.ndarray]
+        arrays, owners, neighbours = list(arrays_in(others)), set(), []
+        for x in arrays:
+            if type(x) is np.ndarray:
+                owners.add(id(_owner(x)))
+            else:
+                neighbours.append(x)
 
         def detached(value: Any) -> Any:
             if value is None or isinstance(value, dict):
@@ -163,9 +169,7 @@ def _owner(array: Any) -> Any:
 
 def _sizes(shape: int | Iterable[int]) -> tuple[int, ...]:
     try:
-        sizes = tuple(
-            map(operator.index, [shape] if isinstance(shape, int | np.integer) else shape)
-        )
+        sizes = tuple(map(operator.index, shape if hasattr(shape, "__iter__") else [shape]))
     except TypeError:
         sizes = (-1,)
     if sizes and min(sizes) < 0:

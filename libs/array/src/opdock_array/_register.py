@@ -3,9 +3,10 @@
 import contextlib
 import functools
 import importlib
+import inspect
 import pkgutil
 from collections.abc import Callable, Collection, Iterator, Set
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -45,7 +46,17 @@ def register_kernels(
                 accepts=entry.accepts if held is None else _within(held, entry),
                 opsets=entry.opsets,
                 contiguous=False,
-            )(functools.partial(entry.function, namespace))
+            )(_bound(entry, namespace))
+
+
+def _bound(entry: Entry, namespace: Namespace) -> Callable[..., Any]:
+    function = functools.partial(entry.function, namespace)
+    if namespace is not np or entry.same_as is None:
+        return function
+    # Core calls a ufunc with fewer checks, which counts for small arrays.
+    bare: Any = functools.partial(getattr(np, entry.same_as))
+    bare.__signature__ = inspect.signature(function)
+    return cast(Callable[..., Any], bare)
 
 
 def _within(held: Set[np.dtype[Any]], entry: Entry) -> Callable[[Call], str | None]:

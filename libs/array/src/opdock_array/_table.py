@@ -23,6 +23,8 @@ class Entry:
     accepts: Callable[[Any], str | None] | None
     opsets: Collection[int] | None
     host_only: bool
+    #: The function of the namespace that it only passes its inputs to.
+    same_as: str | None = None
 
 
 ENTRIES: list[Entry] = []
@@ -43,3 +45,12 @@ def kernel(
         return function
 
     return add
+
+
+def binary(op: str, name: str) -> None:
+    """Add an operator that is just the namespace's function of this name."""
+
+    def apply(xp: Namespace, a: Array, b: Array) -> Array:
+        return getattr(xp, name)(a, b)
+
+    ENTRIES.append(Entry(op, apply, None, None, None, False, name))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from opdock_array._numeric import divide_towards_zero, erf, widen, widening
-from opdock_array._table import Array, Namespace, kernel
+from opdock_array._table import Array, Namespace, binary, kernel
 
 _FUNCTIONS = {
     "Abs": "absolute",
@@ -55,19 +55,9 @@ def error_function(xp: Namespace, x: Array) -> Array:
     return erf(xp, x)
 
 
-@kernel("Add")
-def add(xp: Namespace, a: Array, b: Array) -> Array:
-    return xp.add(a, b)
-
-
-@kernel("Sub")
-def subtract(xp: Namespace, a: Array, b: Array) -> Array:
-    return xp.subtract(a, b)
-
-
-@kernel("Mul")
-def multiply(xp: Namespace, a: Array, b: Array) -> Array:
-    return xp.multiply(a, b)
+binary("Add", "add")
+binary("Sub", "subtract")
+binary("Mul", "multiply")
 
 
 @kernel("Div")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from opdock_array._numeric import widen
-from opdock_array._table import Array, Namespace, kernel
+from opdock_array._table import Array, Namespace, binary, kernel
 
 _UNARY = {"BitwiseNot": "invert", "IsNaN": "isnan", "Not": "logical_not"}
 _BINARY = {
@@ -28,17 +28,10 @@ def _unary(name: str) -> Callable[..., Array]:
     return apply
 
 
-def _binary(name: str) -> Callable[..., Array]:
-    def apply(xp: Namespace, a: Array, b: Array) -> Array:
-        return getattr(xp, name)(a, b)
-
-    return apply
-
-
 for _op, _name in _UNARY.items():
     kernel(_op)(_unary(_name))
 for _op, _name in _BINARY.items():
-    kernel(_op)(_binary(_name))
+    binary(_op, _name)
 
 
 @kernel("IsInf")
