@@ -56,6 +56,7 @@ class Builder(Interceptor):
         self.sources: MutableMapping[Symbol, tuple[str, int]] = {}
         self.nodes: list[Node] = []
         self.reasoner = Reasoner()
+        self._bare = attrs.evolve(target, device=_NOWHERE, engines=None)
         self._taken: set[str] = set()
         self._numbers = itertools.count()
         #: The operators whose bodies are being run.
@@ -75,7 +76,7 @@ class Builder(Interceptor):
         """Record a value. Each size that other values do not fix becomes a symbol of its own."""
         if fact.shape is not None and any(isinstance(size, Size) for size in fact.shape):
             shape = tuple(self._sourced(size, name, axis) for axis, size in enumerate(fact.shape))
-            fact = attrs.evolve(fact, shape=shape)
+            fact = fact if shape == fact.shape else attrs.evolve(fact, shape=shape)
         if fact.symbolic is not None and not self._can_compute(fact.symbolic.flat):
             fact = attrs.evolve(fact, symbolic=None)
         self.facts[name] = fact
@@ -190,8 +191,7 @@ class Builder(Interceptor):
     def infer(self, call: Call, names: Sequence[str]) -> list[Fact]:
         """Infer by the operator's rule, or else by following its body."""
         inputs = [self.facts[name] if name else None for name in padded(names, call)]
-        bare = attrs.evolve(self.target, device=_NOWHERE, engines=None)
-        form = decide(bare, call, self.expanding)
+        form = decide(self._bare, call, self.expanding)
         count, schema = len(call.wanted), form.call.schema
         if form.body is None or (has_rule(schema) and not form.adapts):
             inputs += [None] * (len(form.call.inputs) - len(inputs))

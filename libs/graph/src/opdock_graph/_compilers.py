@@ -1,6 +1,7 @@
 """Compilers: engines that take whole regions of a graph."""
 
 import functools
+import inspect
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -8,6 +9,7 @@ import attrs
 import numpy as np
 
 from opdock_core import (
+    CPU,
     Call,
     Context,
     DeviceOption,
@@ -142,6 +144,9 @@ class OneNodeKernel:
             raise ValueError(f"it returned {len(results)} outputs for {sum(ctx.wanted)}.")
         return tuple(results.pop(0) if flag else None for flag in ctx.wanted)
 
+    # Registering reads this for each operator, and would otherwise work it out each time.
+    __signature__ = inspect.signature(functools.partial(__call__, None))  # type: ignore[arg-type]
+
 
 def _typed(region: Graph, target: Target) -> Graph:
     """Infer a region's outputs from its inputs."""
@@ -158,7 +163,7 @@ def _typed(region: Graph, target: Target) -> Graph:
 def _listed(returned: Any) -> list[Any]:
     if returned is None:
         return []
-    return list(returned) if isinstance(returned, list | tuple) else [returned]
+    return list(returned) if isinstance(returned, (list, tuple)) else [returned]
 
 
 def region_runner(
@@ -192,11 +197,19 @@ def region_runner(
             ]
         )
 
+    checked, on_host = None, target.device.device_type == CPU
+
     def run(inputs: list[Any]) -> Sequence[Any]:
-        results = [
-            np.asarray(x) if isinstance(x, np.generic) else x
-            for x in _listed(guarded(invoke, inputs))
-        ]
+        nonlocal checked
+        results = _listed(guarded(invoke, inputs))
+        found = [(x.dtype, x.shape) if type(x) is np.ndarray else None for x in results]
+        if found == checked:
+            return results
+        results = check([np.asarray(x) if isinstance(x, np.generic) else x for x in results])
+        checked = found if on_host and None not in found else None
+        return results
+
+    def check(results: list[Any]) -> list[Any]:
         if len(results) != len(expected):
             raise KernelError(f"{culprit} returned {len(results)} outputs for {len(expected)}.")
         for result in results:

@@ -14,7 +14,7 @@ from opdock_graph._graph import Node
 if TYPE_CHECKING:
     from opdock_graph._lowering import Lowering
 
-_RANDOM = {
+RANDOM = {
     *("Bernoulli", "Dropout", "Multinomial"),
     *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
 }
@@ -30,7 +30,7 @@ def fold(lowering: "Lowering", node: Node, call: Call, facts: Sequence[Fact]) ->
     schema, bodies = call.schema, lowering.target.snapshot.bodies
     # A third party's body may hide a random operator. Its own nodes are folded in their turn.
     opaque = newest_opset(schema.domain) is None and (call.op, schema.version) in bodies
-    if node.op in _RANDOM or schema.side_effects or opaque:
+    if node.op in RANDOM or schema.side_effects or opaque:
         return None
     given = sum(x.size for x in inputs if x is not None)
     if sum(fact.count or 0 for fact in facts) > max(_MOST_FOLDED, _MOST_GROWTH * given):

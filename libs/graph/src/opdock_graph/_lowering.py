@@ -89,14 +89,15 @@ class Lowering(Builder):
     def add(self, node: Node) -> Sequence[str]:
         if node.function is not None:
             return add_function_call(self, node, node.function)
-        if self._outermost is not None:
+        if self._outermost is not None and node.name != self._outermost.label:
             node = attrs.evolve(node, name=self._outermost.label)
         try:
             check_known(node)
             call = self.describe(node, self.policy.origin)
         except UnknownOperatorError as error:
             return self.add_missing(node, [Fact() for _ in node.outputs], str(error))
-        node = attrs.evolve(node, outputs=node.outputs[: len(call.wanted)])
+        if len(node.outputs) > len(call.wanted):
+            node = attrs.evolve(node, outputs=node.outputs[: len(call.wanted)])
         if (results := self._add_control_flow(self, node, call)) is not None:
             return results
         arithmetic = self._on_host(node, call)
@@ -156,7 +157,7 @@ class Lowering(Builder):
         specs = [spec for spec in call.inputs if spec is not None]
         ranked = all(spec.dtype is not None and spec.shape is not None for spec in specs)
         fixed = ranked and not any(None in (spec.shape or ()) for spec in specs)
-        call = attrs.evolve(call, device=target.device)
+        call = call if call.device == target.device else attrs.evolve(call, device=target.device)
 
         def can_ask(kernel: Kernel) -> bool:
             return fixed or (ranked and isinstance(kernel.function, OneNodeKernel))

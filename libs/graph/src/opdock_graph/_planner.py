@@ -20,6 +20,7 @@ from opdock_graph._passes.dead_code import remove_dead_code
 from opdock_graph._passes.gradients import expand_gradients
 from opdock_graph._plan import Plan
 from opdock_graph._regions import compile_regions
+from opdock_graph._repeats import without_repeats
 from opdock_graph._runners import compute_sizes
 from opdock_graph._sizes import Symbol
 from opdock_graph._tasks import Task
@@ -114,7 +115,7 @@ def live_tasks(
     for name, fact in given.items():
         lowering.define(name, fact)
     tasks, outputs = _with_sizes(lowering, _add(lowering, graph, list(given))[1])
-    return _live(tasks, outputs), outputs, lowering.facts
+    return without_repeats(_live(tasks, outputs), outputs, lowering.facts), outputs, lowering.facts
 
 
 def _lowering(target: Target, policy: Policy) -> Lowering:
@@ -130,6 +131,7 @@ def _finish(lowering: Lowering, inputs: list[str], outputs: list[str]) -> Plan:
     tasks, outputs = _with_sizes(lowering, outputs)
     tasks = _live(tasks, outputs)
     _refuse_missing(tasks, lowering)
+    tasks = without_repeats(tasks, outputs, lowering.facts)
     tasks = compile_regions(tasks, outputs, lowering)
     is_model = lowering.policy.origin == "graph"
     return Plan(lowering.target, tasks, inputs, outputs, lowering.facts, is_model)
@@ -151,7 +153,8 @@ def _with_sizes(lowering: Lowering, outputs: list[str]) -> tuple[list[Task], lis
         return made[key]
 
     for task in lowering.tasks:
-        task.node = attrs.evolve(task.node, inputs=list(map(computed, task.node.inputs)))
+        if (inputs := tuple(map(computed, task.node.inputs))) != task.node.inputs:
+            task.node = attrs.evolve(task.node, inputs=inputs)
         tasks.append(task)
     return tasks, list(map(computed, outputs))
 

@@ -4,16 +4,18 @@ Arithmetic returns a plain `int` wherever the result is constant. `==` compares 
 true only for sizes that are always equal. To order sizes, ask a `Reasoner`.
 """
 
+import functools
 import itertools
 import math
 import weakref
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar, cast
 
 import attrs
 
 Dim: TypeAlias = "int | Size"
 _Monomial: TypeAlias = "frozenset[tuple[Symbol | Applied, int]]"
+_Operation = TypeVar("_Operation", bound=Callable[..., Any])
 _ONE: _Monomial = frozenset()
 _NUMBERS = itertools.count()
 _LONGEST_TEXT = 80
@@ -72,6 +74,11 @@ FUNCTIONS: dict[str, Callable[..., int]] = {
 _OF_AXES = ("broadcast", "reshaped")
 
 
+def _remembered(operation: _Operation) -> _Operation:
+    """The layers of a model repeat the same few sums and products."""
+    return cast(_Operation, functools.lru_cache(1024, typed=True)(operation))
+
+
 class Size:
     """A polynomial that is not constant."""
 
@@ -87,12 +94,17 @@ class Size:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Size) and self._hash == other._hash and self.terms == other.terms
 
+    def __ne__(self, other: object) -> bool:
+        return not (self is other or (isinstance(other, Size) and self == other))
+
+    @_remembered
     def __add__(self, other: Dim) -> Dim:
         total = dict(self.terms)
         for monomial, factor in _terms(other).items():
             total[monomial] = total.get(monomial, 0) + factor
         return _simplest(total)
 
+    @_remembered
     def __mul__(self, other: Dim) -> Dim:
         if not isinstance(other, Size):
             return _simplest({monomial: n * int(other) for monomial, n in self.terms.items()})
@@ -117,6 +129,7 @@ class Size:
     def __rsub__(self, other: Dim) -> Dim:
         return -self + other
 
+    @_remembered
     def __floordiv__(self, other: Dim) -> Dim:
         if (exact := divide_exactly(self, other)) is not None:
             return exact
@@ -207,6 +220,8 @@ def _leading(size: Dim) -> tuple[_Monomial, int]:
 
 def never_negative(size: Dim) -> bool:
     """Whether the form of a size shows that it is 0 or more."""
+    if not isinstance(size, Size):
+        return size >= 0
     return all(
         factor >= 0 and not any(atom.signed for atom, _ in monomial)
         for monomial, factor in _terms(size).items()
@@ -248,6 +263,8 @@ def substitute(
     size: Dim, known: Mapping[Symbol, Dim], memo: "dict[Applied, Dim] | None" = None
 ) -> Dim:
     """Calls that have the same `known` can share a `memo`."""
+    if not isinstance(size, Size):
+        return int(size)
     results = {} if memo is None else memo
 
     def value(atom: Symbol | Applied) -> Dim:
