@@ -1,5 +1,6 @@
 """Check allocators, and the arrays that a device makes on their memory."""
 
+import ctypes
 import gc
 import itertools
 import mmap
@@ -132,8 +133,12 @@ def _check_reuse(target: Target, allocator: Allocator, are_addresses: bool) -> N
 
 
 def _resident_bytes() -> int:
-    statistics = Path("/proc/self/statm")
-    return int(statistics.read_text().split()[1]) * mmap.PAGESIZE if statistics.exists() else 0
+    if not (statistics := Path("/proc/self/statm")).exists():
+        return 0
+    # Memory that is free but still resident would hide a leak, by serving it.
+    gc.collect()
+    getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
+    return int(statistics.read_text().split()[1]) * mmap.PAGESIZE
 
 
 def _check_arrays(target: Target) -> None:
