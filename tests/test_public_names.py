@@ -33,7 +33,7 @@ LIBRARIES = {
     "opdock_gpu.kernels": ("LaunchSettings Toolchain launcher register"),
     "opdock_graph.compiling": (
         "Access Address Dim Formula FusedRegion Lookup Loop OPS PRODUCT_OPS Product "
-        "QUANTIZED_OPS Term cached_binary declines maximum minimum"
+        "QUANTIZED_OPS Relay Term cached_binary declines maximum minimum"
     ),
 }
 

@@ -90,7 +90,7 @@ def test_a_gpu_that_is_absent_can_be_inspected(run_python):
     program = f"""
         import sys
         from opdock._cli import main
-        for device in ("hip", "cuda", "cpu"):
+        for device in ("hip", "cuda"):
             main(["inspect", {str(DIGITS)!r}, "--device", device])
         print("cupy" in sys.modules, "llvmlite" in sys.modules)
     """

@@ -92,3 +92,23 @@ def test_an_engine_that_is_switched_off_is_shown_so(process):
     assert [engine["name"] for engine in cpu["engines"] if engine["switched_off"]] == ["NUMPY"]
     assert "switched off" in process("ops", "Det", **off).stdout
     assert "switched off" in process("ops", "--engine=NUMPY", **off).stderr
+
+
+@pytest.mark.parametrize(
+    ("plugin", "cause"),
+    [
+        ("import sys; sys.modules['llvmlite.binding'] = None", "llvmlite does not load"),
+        (
+            "import threading\ndef refuse(thread): raise RuntimeError('no new thread')\n"
+            "import os; os.sched_getaffinity = lambda pid: {0, 1}\n"
+            "threading.Thread.start = refuse",
+            "runs on 1 of 2 threads",
+        ),
+    ],
+)
+def test_doctor_says_what_keeps_the_jit_from_working(process, tmp_path, plugin, cause):
+    fresh = {"OPDOCK_CACHE_DIR": str(tmp_path / "cache")}
+    assert "trial call" not in process("doctor", OPDOCK_CACHE_DIR=str(tmp_path)).stdout
+    done = process("doctor", plugin=plugin, **fresh)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert cause in done.stdout

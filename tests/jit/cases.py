@@ -455,4 +455,12 @@ def _integer_matmul(d):
         _codes(d, d.kind.choice([[], [1], [size]]), dtype) if d.flip(0.8) else None
         for size, dtype in ((rows, left), (columns, right))
     ]
+    if d.flip():  # Weights of 7 bits are multiplied in another way.
+        b, zeros[1] = (x if x is None else np.asarray(x // 4) for x in (b, zeros[1]))
     return [a, b, *zeros], {}
+
+
+@case("ConstantOfShape")
+def _filled(d):
+    value = {"value": np.float32([d.kind.choice([1.5, -np.inf])])} if d.flip() else {}
+    return [i64(d.shape())], value

@@ -1,5 +1,6 @@
 import os
 import sys
+import weakref
 
 import attrs
 import numpy as np
@@ -10,14 +11,16 @@ from jit.comparing import assert_close, engines
 from jit.processes import run_python
 from one_node import normal
 from opdock import Functional as F
-from opdock_cpu._jit import native, pool
+from opdock_cpu._jit import llvm, native, pool
 from opdock_cpu._jit.codegen import runner
+from opdock_cpu._jit.codegen.gemm import Tile, tile_kernel
+from opdock_cpu._jit.executable import Function
 from opdock_cpu._jit.machine import Machine, native_lanes
 
 COUNTING = """
-    from opdock_cpu._jit import native
-    compiled, optimised = [], native.optimised
-    native.optimised = lambda *arguments: compiled.append(1) or optimised(*arguments)
+    from opdock_cpu._jit import llvm
+    compiled, optimised = [], llvm.optimised
+    llvm.optimised = lambda *arguments: compiled.append(1) or optimised(*arguments)
     x = np.arange(6, dtype=np.float32).reshape(2, 3)
     assert F.Mul(x, x, engine="JIT").tolist() == [[0, 1, 4], [9, 16, 25]]
     print(len(compiled))
@@ -73,7 +76,7 @@ def test_a_second_process_compiles_only_what_is_damaged(tmp_path):
     count = compiled_in_new_process(tmp_path)
     assert count >= 2
     assert compiled_in_new_process(tmp_path) == 0
-    first, second, *_ = (tmp_path / "jit").iterdir()
+    first, second = sorted((tmp_path / "jit").iterdir(), key=os.path.getmtime)[-2:]
     # One is cut short, and the other is sound code for another kernel.
     second.write_bytes(code := first.read_bytes())
     first.write_bytes(code[:-40])
@@ -121,6 +124,36 @@ def test_a_small_eager_call_imports_no_llvm():
     assert run_python(script).split() == ["False", "True"]
 
 
+@pytest.mark.skipif((sys.platform, native.host().architecture) != ("linux", "x86_64"), reason="ELF")
+def test_a_process_that_finds_its_code_in_the_cache_loads_no_llvm(tmp_path):
+    script = """
+        x = np.linspace(-3, 3, 40, dtype=np.float32)
+        np.testing.assert_allclose(F.Tanh(x, engine="JIT"), np.tanh(x), 1e-6)
+        print("llvmlite.binding" in sys.modules)
+    """
+    assert [run_python(script, OPDOCK_CACHE_DIR=str(tmp_path)) for _ in "12"] == ["True", "False"]
+
+
+def test_code_from_another_processor_is_not_taken(tmp_path):
+    count = compiled_in_new_process(tmp_path)
+    elsewhere = """
+    from opdock_cpu._jit import llvm, native
+    import attrs
+    machine = attrs.evolve(llvm.host(), cpu="generic", features="", lanes=4)
+    native._processor, llvm.host = lambda: "another", lambda: machine
+    """
+    assert int(run_python(elsewhere + COUNTING, OPDOCK_CACHE_DIR=str(tmp_path))) == count
+    assert compiled_in_new_process(tmp_path) == 0
+
+
+def test_code_that_no_program_uses_is_unmapped():
+    function = native.load(native.host(), tile_kernel, Tile(1, 1, 4))
+    mapping = function.owner and weakref.ref(function.owner)
+    del function
+    native.load.cache_clear()
+    assert not mapping or mapping() is None
+
+
 def test_a_composite_operator_is_one_kernel_when_called_eagerly():
     script = """
         import ctypes
@@ -157,10 +190,10 @@ def test_a_model_of_supported_operators_is_one_native_call(launches):
 )
 def test_the_kernels_compile_for_other_processors(triple, cpu, features, sign, monkeypatch):
     machine, sources = Machine(triple, cpu, features, native_lanes(features)), {}
-    target = native.target_machine(machine)
+    target = llvm.target_machine(machine)
 
     def record(_, generate, *parameters):
-        return sources.setdefault(generate(*parameters), 0)
+        return sources.setdefault(generate(*parameters), Function(0))
 
     monkeypatch.setattr(native, "host", lambda: machine)
     monkeypatch.setattr(native, "load", record)
@@ -169,9 +202,9 @@ def test_the_kernels_compile_for_other_processors(triple, cpu, features, sign, m
     for generate in (runner.run_steps, runner.help_team):
         record(machine, generate, machine.architecture)
     for source in sources:
-        assert target.emit_object(native.optimised(target, source)).startswith(b"\x7fELF")
+        assert target.emit_object(llvm.optimised(target, source)).startswith(b"\x7fELF")
     fused = next(source for source in sources if "fmuladd" in source)
-    assert sign in target.emit_assembly(native.optimised(target, fused))
+    assert sign in target.emit_assembly(llvm.optimised(target, fused))
 
 
 @pytest.mark.skipif(native.host().architecture != "x86_64", reason="runs x86 code")
@@ -184,3 +217,17 @@ def test_a_processor_with_only_sse2_gets_the_same_answers(monkeypatch):
     old = attrs.evolve(native.host(), cpu="x86-64", features="", lanes=4)
     monkeypatch.setattr(native, "host", lambda: old)
     assert_close(opdock.Session(graph, engine="JIT").run(None, {"x": x}), expected)
+
+
+def test_without_llvm_a_model_runs_on_numpy_with_one_warning(tmp_path):
+    script = """
+        import warnings
+        sys.modules["llvmlite.binding"] = None
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            session = opdock.Session(opdock.trace(lambda x: F.Abs(F.Neg(x)), x=("float32", [1])))
+        print(len(caught), {step.engine for step in session.placement()})
+        print(session.run(None, {"x": np.float32([2])})[0], caught[0].message)
+    """
+    printed = run_python(script, OPDOCK_CACHE_DIR=str(tmp_path))
+    assert printed.startswith("1 {'NUMPY'}\n[2.] Engine JIT cannot work here")

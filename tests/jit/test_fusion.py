@@ -146,3 +146,71 @@ def test_a_product_can_be_written_over_its_input():
 def test_more_kinds_of_shape_than_a_region_keeps_programs_for():
     shapes = [[1 + (kind >> axis & 1) for axis in range(5)] for kind in range(20)]
     check(lambda x: F.Add(x, normal(2, 2, 2, 2, 2)), *(normal(*shape) for shape in shapes * 2))
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("axes", [1, 2])
+def test_convolutions_with_different_borders_share_an_input(axes, seed):
+    def model(x):
+        shared = F.LeakyRelu(x)
+        results = [
+            F.Conv(shared, normal(outputs, 9, *[3] * axes), pads=[before] * axes + [after] * axes)
+            for outputs, before, after in [(5, 1, 1), (1, 3, 0), (1, 0, 0), (4, 0, 2)]
+        ]
+        pooled = F.MaxPool(shared, kernel_shape=[2] * axes, pads=[1] * 2 * axes)
+        return *results, pooled, F.Flatten(shared), F.Softmax(shared)
+
+    graph = opdock.trace(model, x=("float32", ["n", 9, *"hw"[:axes]]))
+    session, plain = session_of(graph, seed, engine="JIT"), opdock.Session(graph, engine="NUMPY")
+    for batch, size in [(1, 7), (2, 12), (1, 3)]:
+        feeds = {"x": normal(batch, 9, *[size] * axes)}
+        assert_close(session.run(None, feeds), plain.run(None, feeds))
+
+
+def _attention(q, k, v, mask, kind):
+    scores = F.MatMul(q, F.Transpose(k, perm=[0, 1, 3, 2]))
+    if kind == "folded":
+        flat = F.Softmax(F.Reshape(F.Add(scores, mask), [-1, q.shape[2], k.shape[2]]))
+        return F.MatMul(flat, F.Reshape(v, [-1, v.shape[2], 20]))
+    shares = F.Softmax(F.Add(F.Div(scores, 3.0), mask), axis=-2 if kind == "across" else -1)
+    result = F.Transpose(F.MatMul(shares, v), perm=[0, 2, 1, 3])
+    return (result, shares) if kind == "shown" else result
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("kind", ["plain", "folded", "across", "shown", "one head of keys"])
+def test_attention_is_right_for_any_lengths(kind, seed):
+    heads = 1 if kind == "one head of keys" else 3
+    shapes = {"q": ["n", 3, "a", 8], "k": ["n", heads, "b", 8], "v": ["n", heads, "b", 20]}
+    shapes["mask"] = ["n", 1, 1, "b"]
+    graph = opdock.trace(
+        lambda q, k, v, mask: _attention(q, k, v, mask, kind),
+        **{name: ("float32", shape) for name, shape in shapes.items()},
+    )
+    session, plain = session_of(graph, seed), opdock.Session(graph, engine="NUMPY")
+    empty = [] if kind == "folded" else [(2, 0, 5), (2, 5, 0), (0, 4, 5)]
+    for n, a, b in [(2, 7, 9), (2, 203, 1100), (2, 1, 33), (1, 97, 2), (2, 5, 1), *empty]:
+        sizes = {"n": n, "a": a, "b": b}
+        feeds = {name: normal(*(sizes.get(x, x) for x in shapes[name])) for name in shapes}
+        assert_close(session.run(None, feeds), plain.run(None, feeds))
+
+
+def test_attention_never_holds_all_its_scores():
+    registry, asked = opdock.Registry(plugins=True), []
+
+    class Watching(opdock.Allocator):
+        def __init__(self, inner):
+            self.inner = inner
+
+        def allocate(self, nbytes, index):
+            asked.append(nbytes)
+            return self.inner.allocate(nbytes, index)
+
+        def free(self, handle, index):
+            self.inner.free(handle, index)
+
+    registry.wrap_allocator("cpu", Watching)
+    x, mask = normal(1, 1, 2000, 20), normal(2000)
+    graph = opdock.trace(lambda x: _attention(x, x, x, mask, "plain"), x=x)
+    opdock.Session(graph, threads=1, registry=registry).run(None, {"x": x})
+    assert 0 < max(asked) < 2000 * 2000 * 4 / 10

@@ -174,4 +174,7 @@ def test_a_run_needs_no_thread_that_the_system_refuses(monkeypatch):
     monkeypatch.setattr(pool, "_POOL", pool._Pool())
     monkeypatch.setattr("opdock_cpu._jit.program._LONG_RUN", 0)
     x = normal(500, 200)
-    assert_close(product_session().run(None, {"x": x}), [np.maximum(x @ normal(200, 90), 0)], 10)
+    monkeypatch.setattr("opdock_cpu._jit.program.usable_cores", lambda: 2)
+    with pytest.warns(UserWarning, match="runs on 1 of 2 threads"):
+        results = product_session().run(None, {"x": x})
+    assert_close(results, [np.maximum(x @ normal(200, 90), 0)], 10)

@@ -2,6 +2,7 @@ import gc
 import weakref
 
 import numpy as np
+import pytest
 
 import opdock
 from opdock import Graph, Node, Value
@@ -27,3 +28,27 @@ def test_a_weight_that_was_packed_can_still_be_read_as_it_was():
     inputs = [Value("x", w.dtype, (21, 21))]
     session = opdock.Session(Graph(nodes, inputs, [Value("y")], {"w": w}), engine="JIT")
     np.testing.assert_array_equal(session.run(None, {"x": np.eye(21, dtype=np.float32)})[0], w * w)
+
+
+@pytest.mark.parametrize(
+    ("op", "w", "shape"),
+    [
+        ("Conv", np.ones((128, 128, 3), np.float32), (None, 128, None)),
+        ("Conv", np.ones((48, 48, 3, 3), np.float32), (None, 48, 14, 14)),
+        ("MatMulInteger", np.ones((14, 9), np.int8), (None, None, 14)),
+        ("MatMulInteger", np.full((14, 9), 200, np.uint8), (None, None, 14)),
+    ],
+)
+def test_a_transformed_weight_is_let_go_and_later_programs_do_without(op, w, shape, tmp_path):
+    value = Value("x", w.dtype, shape)
+    graph = Graph([Node(op, ["x", "w"], ["y"])], [value], [Value("y")], {"w": w})
+    graph.save(tmp_path / "model.onnx")
+    session = opdock.Session(graph := opdock.load(tmp_path / "model.onnx"), engine="JIT")
+    original = weakref.ref(graph.constants["w"])
+    del graph
+    for batch, size in [(2, 60), (1, 3), (0, 7), (3, 3)]:
+        x = np.ones([batch, *(size if n is None else n for n in shape[1:])], w.dtype)
+        (y,) = session.run(None, {"x": x})
+        np.testing.assert_allclose(y, opdock.Functional[op](x, w, engine="NUMPY"), 1e-5)
+        gc.collect()
+        assert original() is None

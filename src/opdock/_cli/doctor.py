@@ -2,13 +2,20 @@
 
 import argparse
 import platform
+import re
 import sys
+import warnings
 from typing import Any
+
+import numpy as np
 
 import opdock
 from opdock import registry
-from opdock._cli.engines import engines_by_device
+from opdock._cli.engines import Engine, engines_by_device
 from opdock._cli.printing import counted, print_json, print_table
+
+#: Operators to try an engine on, with the number of their inputs.
+_TRIALS = {"Relu": 1, "Add": 2}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -55,6 +62,7 @@ def _examine() -> dict[str, Any]:
                         "plugins": engine.plugins,
                         "operators": len(engine.ops),
                         "switched_off": engine.switched_off,
+                        "trouble": _trouble(device.name, engine) if device.available else None,
                     }
                     for engine in engines[device.name]
                 ],
@@ -63,6 +71,24 @@ def _examine() -> dict[str, Any]:
         ],
         "problems": problems,
     }
+
+
+def _trouble(device: str, engine: Engine) -> str | None:
+    """Give an engine one call, large enough to use its threads, and say what went wrong."""
+    op = next((op for op in _TRIALS if op in engine.ops), None)
+    if op is None or engine.switched_off:
+        return None
+    inputs = [np.ones(1 << 20, np.float32)] * _TRIALS[op]
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        try:
+            opdock.to_numpy(
+                opdock.Functional[op](*inputs, device_option=device, engine=engine.name)
+            )
+        except opdock.OpdockError as error:
+            own = re.search(rf"^ +{re.escape(engine.name)} +\(.*?\): (.*)", str(error), re.M)
+            return own[1] if own else f"fails: {str(error).splitlines()[0]}"
+    return str(caught[0].message) if caught else None
 
 
 def _print_report(report: dict[str, Any]) -> None:
@@ -92,4 +118,5 @@ def _device_state(device: dict[str, Any]) -> str:
 def _engine_state(engine: dict[str, Any]) -> str:
     if engine["switched_off"]:
         return "switched off by OPDOCK_DISABLE_ENGINES"
-    return counted(engine["operators"], "operator")
+    count = counted(engine["operators"], "operator")
+    return f"{count}; on a trial call: {engine['trouble']}" if engine["trouble"] else count

@@ -6,7 +6,7 @@ symbolic. Sizes are integers, or support `+`, `-`, `*`, `//` and `%`.
 """
 
 from opdock_graph._disk_cache import cached_binary
-from opdock_graph._fusion.loops import Access, Address, Formula, Lookup, Loop, Product, Term
+from opdock_graph._fusion.loops import Access, Address, Formula, Lookup, Loop, Product, Relay, Term
 from opdock_graph._fusion.ops import OPS, PRODUCT_OPS, QUANTIZED_OPS, declines
 from opdock_graph._fusion.region import FusedRegion
 from opdock_graph._reasoning import Reasoner as _Reasoner
@@ -24,6 +24,7 @@ __all__ = [
     "Lookup",
     "Loop",
     "Product",
+    "Relay",
     "Term",
     "cached_binary",
     "declines",

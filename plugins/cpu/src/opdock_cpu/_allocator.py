@@ -1,6 +1,7 @@
 """A caching allocator of aligned host memory."""
 
 import contextlib
+import functools
 import mmap
 import os
 import threading
@@ -16,6 +17,7 @@ HUGE_PAGE = 2 << 20
 _MOST_CACHED_BYTES = 256 << 20
 
 
+@functools.lru_cache(1024)
 def _size_class(nbytes: int) -> int:
     """Round up by at most an eighth, so that inputs of changing sizes reuse each other's blocks."""
     step = max(ALIGNMENT, 1 << max(0, nbytes.bit_length() - 4))

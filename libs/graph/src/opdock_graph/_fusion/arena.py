@@ -3,25 +3,26 @@
 from collections.abc import Sequence
 
 from opdock_graph._fusion.nests import Estimate
-from opdock_graph._fusion.tensors import Buffer, Tensor, View
+from opdock_graph._fusion.relays import Stage
+from opdock_graph._fusion.tensors import Buffer
 from opdock_graph._reasoning import Reasoner
 from opdock_graph._sizes import Dim
 
 _ALIGNMENT = 64
 
 
-def lay_out(
-    stores: Sequence[tuple[Tensor, View]], estimate: Estimate
-) -> tuple[dict[Buffer, Dim], Dim]:
+def _buffers(stage: Stage) -> list[Buffer]:
+    views = (view for x, target in stage.stores for view in (target, *x.expr.all_views()))
+    touched, passed = dict.fromkeys(view.buffer for view in views), stage.passed
+    return [b for b in touched if b.position is None and not b.is_constant and b not in passed]
+
+
+def lay_out(stages: Sequence[Stage], estimate: Estimate) -> tuple[dict[Buffer, Dim], Dim]:
     """Return each buffer's offset, and the size of the whole.
 
     Buffers take turns in slots. A slot is as large as its largest buffer, whatever the sizes are.
     """
-    touched = ([view.buffer for view in (target, *x.expr.all_views())] for x, target in stores)
-    used = [
-        dict.fromkeys(b for b in buffers if b.position is None and not b.is_constant)
-        for buffers in touched
-    ]
+    used = list(map(_buffers, stages))
     last = {buffer: index for index, buffers in enumerate(used) for buffer in buffers}
     slot_of: dict[Buffer, int] = {}
     sizes: list[dict[Dim, None]] = []

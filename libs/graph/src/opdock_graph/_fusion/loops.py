@@ -74,6 +74,8 @@ class Address:
     position: int | None
     offset: Dim
     constant: Any = None
+    #: In place of all those: 0 or 1, for what that loop of a `Relay` passes to the next.
+    passed: int | None = None
 
 
 @attrs.frozen
@@ -93,12 +95,26 @@ class Product:
     of `width` columns, each of which holds all its `len(taps) * run` rows.
 
     If A is int16, each float's place holds two of those, as does each of B's ("pair" makes such a
-    word), and the sums are int32.
+    word), and the sums are int32. If A is uint8, each holds four, and B's hold four int8. A term
+    "to_int" then makes an int32 of a float, for the arithmetic on those sums.
     """
 
     taps: tuple[Dim, ...]
     run: Dim
     width: int
+
+
+@attrs.frozen(eq=False)
+class Relay:
+    """Shared by three loops in a row: a product, a loop that reduces, and another product.
+
+    They count their rows alike, and each needs only the same row of the one before. What they pass
+    on has no place in the arena. Its strides are as if it lay whole, row after row.
+    """
+
+    #: B stays the same for this many rows, in both products.
+    rows: Dim
+    row_bytes: Dim
 
 
 @attrs.frozen(eq=False)
@@ -118,3 +134,4 @@ class Loop:
     #: For each "gather" term.
     lookups: tuple[Lookup, ...]
     product: Product | None
+    relay: Relay | None = None

@@ -1,10 +1,11 @@
 """Walk a region's nodes, and fuse them into loops."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 from opdock_graph._facts import Fact
 from opdock_graph._fusion.ops.table import LOWERINGS, Site
+from opdock_graph._fusion.ops.windows import channels_last
 from opdock_graph._fusion.schedule import Schedule
 from opdock_graph._fusion.tensors import Buffer, Tensor, View, dense_strides
 from opdock_graph._graph import Graph, Node
@@ -18,6 +19,11 @@ def lower(region: Graph, facts: Mapping[str, Fact], schedule: Schedule) -> None:
         places[value.name] = Tensor.of(View(buffer, 0, dense_strides(fact.dims)), fact.dims)
     tensors = {value.name: places[value.name] for value in region.inputs}
     shared, reduced = _sharing(region)
+    uses = Counter(name for node in region.nodes for name in node.inputs)
+    unshared = {
+        name for name, count in uses.items() if count == 1 and schedule.weights.tensor(name)
+    }
+    borders = _borders(region) if schedule.panel_width else {}
 
     def tensor(name: str) -> Tensor | None:
         return (
@@ -28,7 +34,7 @@ def lower(region: Graph, facts: Mapping[str, Fact], schedule: Schedule) -> None:
 
     for node in region.nodes:
         given = [facts[name] if name else None for name in node.inputs]
-        site = Site(schedule, node, given, [facts[name].dims for name in node.outputs])
+        site = Site(schedule, node, given, [facts[name].dims for name in node.outputs], unshared)
         results = LOWERINGS[node.op].function(site, *map(tensor, node.inputs))
         for name, result in zip(
             node.outputs, results if isinstance(results, list) else [results], strict=False
@@ -38,11 +44,26 @@ def lower(region: Graph, facts: Mapping[str, Fact], schedule: Schedule) -> None:
             if name in places:
                 schedule.store(result, places[name])
                 result = places[name]
+            elif name in shared and name in borders and not result.is_leaf:
+                result = schedule.bordered(result, borders[name], channels_last(len(result.shape)))
             elif not result.is_leaf and (
                 name in shared or (name in reduced and result.has_product)
             ):
                 result = schedule.stored(result)
             tensors[name] = result
+
+
+def _borders(region: Graph) -> dict[str, list[tuple[int, int]]]:
+    """Return for each input of padded convolutions a border that serves them all."""
+    widest: dict[str, list[int]] = {}
+    for node in region.nodes:
+        if node.op == "Conv" and node.attributes["auto_pad"] == "NOTSET":
+            if any(pads := node.attributes["pads"] or []):
+                widest[node.inputs[0]] = list(map(max, pads, widest.get(node.inputs[0], pads)))
+    return {
+        name: [(0, 0), (0, 0), *zip(pads, pads[len(pads) // 2 :], strict=False)]
+        for name, pads in widest.items()
+    }
 
 
 def _sharing(region: Graph) -> tuple[set[str], set[str]]:

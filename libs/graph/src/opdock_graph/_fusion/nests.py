@@ -23,8 +23,13 @@ class _Axis:
 
 
 def make_loop(
-    source: Tensor, target: View, estimate: Estimate, locate: Callable[[View], Address]
+    source: Tensor,
+    target: View,
+    estimate: Estimate,
+    locate: Callable[[View], Address],
+    guide: View | None = None,
 ) -> Loop:
+    """With a `guide`, rows are taken in the order in which they lie in that view."""
     parts = list(source.expr.walk())
     product = next((part for part in parts if part.op == "product"), None)
     read = dict.fromkeys(view for part in parts if part.op != "product" for view in part.views)
@@ -34,12 +39,13 @@ def make_loop(
         strides = tuple(view.strides[index] for view in views)
         return _Axis(source.shape[index] if size is None else size, strides)
 
-    def place(axis: _Axis) -> tuple[bool, int]:
+    def place(index: int) -> tuple[bool, int]:
         # A product's batch axes, along which B moves, go outside its rows.
-        return bool(product) and axis.strides[-1] == 0, -abs(estimate(axis.strides[0]))
+        is_row = bool(product) and not guide and views[-1].strides[index] == 0
+        return is_row, -abs(estimate((guide or target).strides[index]))
 
-    others = [axis(i) for i, size in enumerate(source.shape) if size != 1 and i != source.axis]
-    outer = _merged(sorted(others, key=place))
+    others = [i for i, size in enumerate(source.shape) if size != 1 and i != source.axis]
+    outer = _merged([axis(index) for index in sorted(others, key=place)])
     if source.axis is not None:
         inner = axis(source.axis, source.extent)
     elif outer:

@@ -1,5 +1,6 @@
 """A fused region: it finds or makes the program for each call's shapes, and runs it."""
 
+import itertools
 import os
 import threading
 from collections.abc import Callable, Hashable, Sequence
@@ -14,6 +15,7 @@ from opdock_graph._fusion.arena import lay_out
 from opdock_graph._fusion.loops import Address, Loop
 from opdock_graph._fusion.lowering import lower
 from opdock_graph._fusion.nests import make_loop
+from opdock_graph._fusion.relays import Stage, with_relays
 from opdock_graph._fusion.schedule import Schedule
 from opdock_graph._fusion.tensors import View
 from opdock_graph._fusion.weights import Weights
@@ -57,18 +59,34 @@ class _Program:
     """Serves all inputs that are like its example in which sizes are equal, and which are 1."""
 
     def __init__(
-        self, sizes: Specialisation, schedule: Schedule, region: Graph, generate: Generate
+        self,
+        sizes: Specialisation,
+        schedule: Schedule,
+        region: Graph,
+        generate: Generate,
+        relays: bool,
     ) -> None:
         lower(region, sizes.facts, schedule)
-        offsets, arena_bytes = lay_out(schedule.stores, sizes.estimate)
+        stages = [Stage([store]) for store in schedule.stores]
+        stages = with_relays(schedule.stores, sizes.estimate) if relays else stages
+        offsets, arena_bytes = lay_out(stages, sizes.estimate)
+        passed = {buffer: i for stage in stages for i, buffer in enumerate(stage.passed)}
 
         def locate(view: View) -> Address:
             buffer, offset = view.buffer, view.offset * view.buffer.dtype.itemsize
             if buffer.is_constant:
                 return Address(None, offset, schedule.weights.placed(buffer))
+            if buffer in passed:
+                return Address(None, 0, passed=passed[buffer])
             return Address(buffer.position or 0, offsets.get(buffer, 0) + offset)
 
-        loops = [make_loop(*store, sizes.estimate, locate) for store in schedule.stores]
+        loops = [
+            attrs.evolve(
+                make_loop(source, target, sizes.estimate, locate, guide), relay=stage.relay
+            )
+            for stage in stages
+            for (source, target), guide in itertools.zip_longest(stage.stores, stage.guides)
+        ]
         wanted, self._bind = generate(loops)
         self.signature = sizes.signature
         self._outputs = [sizes.facts[value.name] for value in region.outputs]
@@ -99,6 +117,9 @@ class FusedRegion:
     loops and calls `generate(loops)`. For each new set of sizes it then calls the function that
     `generate` returned. To take products and convolutions, pass `panel_width`: a function from
     the number of columns (None if that is not fixed) to the width that B is to be packed in.
+    If the generator also multiplies bytes (see `Product`), `byte_pair_limit` is the most that two
+    neighbours in B may add up to in magnitude for its sums to be exact; 256 allows any.
+    With `relays`, loops may come in threes that share a `Relay`.
     """
 
     def __init__(
@@ -108,11 +129,14 @@ class FusedRegion:
         generate: Generate,
         *,
         panel_width: Callable[[int | None], int] | None = None,
+        byte_pair_limit: int = 0,
+        relays: bool = False,
     ) -> None:
         self._region = attrs.evolve(region, nodes=map(_all_named, region.nodes), constants={})
         self._target = options._target
         self._generate = generate
-        self._panel_width = panel_width
+        self._relays = relays
+        self._products = panel_width, byte_pair_limit
         self._weights = Weights(region.constants, self._target)
         self._programs: list[_Program] = []
         self._bound: dict[Hashable, _Bound] = {}
@@ -123,7 +147,7 @@ class FusedRegion:
         bound = bound or self._prepare(inputs)
         outputs = [empty(shape, dtype) for shape, dtype in bound.outputs]
         arena = empty(bound.arena_bytes, _BYTE) if bound.arena_bytes else None
-        aligned = (x.copy() if type(x) is np.ndarray and not x.flags.aligned else x for x in inputs)
+        aligned = [x.copy() if type(x) is np.ndarray and not x.flags.aligned else x for x in inputs]
         bound.launch([arena, *aligned, *outputs])
         return outputs
 
@@ -141,8 +165,8 @@ class FusedRegion:
 
     def _build(self, inputs: Sequence[Any]) -> _Bound:
         sizes = Specialisation(self._region, self._weights.facts, inputs)
-        schedule = Schedule(sizes, self._weights, self._panel_width)
-        program = _Program(sizes, schedule, self._region, self._generate)
+        schedule = Schedule(sizes, self._weights, *self._products)
+        program = _Program(sizes, schedule, self._region, self._generate, self._relays)
         if (bound := program.bind(inputs)) is None:
             raise RuntimeError("A program refuses the inputs that it was made for.")
         self._programs = [*self._programs[1 - _MOST_PROGRAMS :], program]

@@ -8,7 +8,7 @@ import numpy as np
 
 from opdock_graph._fusion.tensors import FLOAT, Buffer, Expr, Tensor, View, constant, dense_strides
 from opdock_graph._fusion.weights import Weights
-from opdock_graph._sizes import Dim
+from opdock_graph._sizes import Dim, never_negative
 from opdock_graph._specialising import Specialisation
 
 #: A longer formula is cut in two, to bound the time of compiling it.
@@ -24,14 +24,18 @@ class Schedule:
         sizes: Specialisation,
         weights: Weights,
         panel_width: Callable[[int | None], int] | None,
+        byte_pair_limit: int,
     ) -> None:
         self.reasoner = sizes.reasoner
         self.estimate = sizes.estimate
         self.weights = weights
         self.panel_width = panel_width
+        self.byte_pair_limit = byte_pair_limit
         #: What is to be computed, in order, and where it goes.
         self.stores: list[tuple[Tensor, View]] = []
         self._stored: dict[Tensor, Tensor] = {}
+        #: For a tensor that lies inside zeros: the whole, and the amounts on each side.
+        self._borders: dict[Tensor, tuple[Tensor, Sequence[tuple[int, int]]]] = {}
 
     def allocate(
         self, shape: Sequence[Dim], order: Sequence[int] | None = None, dtype: np.dtype[Any] = FLOAT
@@ -153,6 +157,27 @@ class Schedule:
             self.fill(inside.sliced(axis, before + tensor.shape[axis], after), value)
             inside = inside.sliced(axis, before, tensor.shape[axis])
         self.store(tensor, inside)
+        return whole
+
+    def bordered(
+        self, tensor: Tensor, amounts: Sequence[tuple[int, int]], order: Sequence[int]
+    ) -> Tensor:
+        """Store a tensor inside zeros, for `with_zeros` to find."""
+        whole = inside = self.padded(tensor, amounts, 0.0, order)
+        for axis, (before, _) in enumerate(amounts):
+            inside = inside.sliced(axis, before, tensor.shape[axis])
+        self._stored[tensor], self._borders[inside] = inside, (whole, amounts)
+        return inside
+
+    def with_zeros(self, tensor: Tensor, amounts: Sequence[tuple[Dim, Dim]]) -> Tensor | None:
+        """Return a tensor inside this many zeros, if it is stored so already."""
+        if tensor not in self._borders:
+            return None
+        whole, spare = self._borders[tensor]
+        for axis, ((before, after), (left, right)) in enumerate(zip(amounts, spare, strict=True)):
+            if not (never_negative(left - before) and never_negative(right - after)):
+                return None
+            whole = whole.sliced(axis, left - before, before + tensor.shape[axis] + after)
         return whole
 
 

@@ -145,15 +145,14 @@ class Tensor:
     def _restrided(
         self, shape: Sequence[Dim], axis: int | None, change: Callable[[View], View]
     ) -> "Tensor":
-        return attrs.evolve(self, expr=self.expr.with_views(change), shape=tuple(shape), axis=axis)
+        return Tensor(self.expr.with_views(change), tuple(shape), self.dtype, axis, self.extent)
 
     def arranged(self, axes: Sequence[int | None]) -> "Tensor":
         """Reorder the axes. None is a new one of size 1; one that is left out must have size 1."""
 
         def change(view: View) -> View:
-            return attrs.evolve(
-                view, strides=tuple(0 if a is None else view.strides[a] for a in axes)
-            )
+            strides = tuple(0 if a is None else view.strides[a] for a in axes)
+            return View(view.buffer, view.offset, strides)
 
         if list(axes) == list(range(len(self.shape))):
             return self
@@ -167,7 +166,7 @@ class Tensor:
             # Sizes of different forms can be equal, so only the reasoner can tell what repeats.
             if old not in (1, new) and (new == 1 or not reasoner.equal(old, new)):
                 wide = wide.sliced(axis, 0, 1)
-        return attrs.evolve(wide, shape=tuple(shape))
+        return Tensor(wide.expr, tuple(shape), wide.dtype, wide.axis, wide.extent)
 
     def with_rank(self, rank: int) -> "Tensor":
         return self.arranged([*[None] * (rank - len(self.shape)), *range(len(self.shape))])
@@ -207,7 +206,7 @@ class Tensor:
                 step = view.strides[old[-1]] if old else 0
                 for position in reversed(new):
                     strides[position], step = step, step * shape[position]
-            return attrs.evolve(view, strides=tuple(strides))
+            return View(view.buffer, view.offset, tuple(strides))
 
         return self._restrided(shape, axis, change)
 

@@ -11,6 +11,7 @@ from opdock_core import CPU
 from opdock_core.planning import Target
 from opdock_graph._facts import MOST_ELEMENTS, Fact
 from opdock_graph._fusion.tensors import FLOAT, Buffer, Tensor, View, constant, dense_strides
+from opdock_graph._graph import Node
 
 _ALIGNMENT = 64
 # On the host, weights share large blocks, which get huge pages where each alone would not.
@@ -21,7 +22,8 @@ class Weights:
     """Shared by all the programs of a region, so that each form is made once.
 
     A weight is also held once: as soon as a form has all of it, the original is let go. Should a
-    later program want another form, the original is recovered from that one.
+    later program want another form, the original is recovered from that one. A form that is
+    computed cannot be undone, so there the operator says when no other will be wanted.
     """
 
     def __init__(self, constants: Mapping[str, Any], target: Target) -> None:
@@ -31,6 +33,9 @@ class Weights:
         self._contents: dict[Buffer, Callable[[], Any]] = {}
         self._forms: dict[Hashable, Buffer] = {}
         self._placed: dict[Buffer, Any] = {}
+        self._computed_from: dict[Buffer, list[tuple[Buffer, Callable[[], Any]]]] = {}
+        #: What a node has settled about its weight, for all later programs.
+        self.choices: dict[Node, Any] = {}
         self._free = np.empty(0, np.uint8)
         self._expected = sum(array.nbytes + _ALIGNMENT for array in constants.values())
         #: What the shape rules may know. Only a small constant or a list can steer a node.
@@ -67,6 +72,17 @@ class Weights:
             self._forms[key] = self._adopt(array).view.buffer
         return Tensor.of(View(self._forms[key], 0, dense_strides(array.shape)), array.shape)
 
+    def array(self, source: Tensor) -> Any:
+        """Return the elements of a fixed view, on the host."""
+        return _strided(self._contents[source.view.buffer](), source)
+
+    def let_go(self, source: Tensor) -> None:
+        """Drop a weight, since no program will want a form of it that has not been asked for."""
+        for buffer, content in self._computed_from.pop(source.view.buffer, ()):
+            if self._contents[buffer] is content:
+                self.placed(buffer)
+        self._contents.pop(source.view.buffer, None)
+
     def computed(
         self,
         sources: Sequence[Tensor],
@@ -80,10 +96,12 @@ class Weights:
         if key not in self._forms:
 
             def content() -> Any:
-                arrays = (_strided(self._contents[x.view.buffer](), x) for x in sources)
-                return np.ascontiguousarray(compute(*arrays), dtype).ravel()
+                return np.ascontiguousarray(compute(*map(self.array, sources)), dtype).ravel()
 
             self._forms[key] = self._buffer(dtype, math.prod(shape), content)
+            for source in sources:
+                waiting = self._computed_from.setdefault(source.view.buffer, [])
+                waiting.append((self._forms[key], content))
         return Tensor.of(View(self._forms[key], 0, dense_strides(shape)), shape)
 
     def rearranged(
@@ -93,7 +111,7 @@ class Weights:
         key, original = (source.view, source.shape, form), source.view.buffer
         if key not in self._forms:
             made = self._host_array(math.prod(shape), original.dtype)
-            fill(_strided(self._contents[original](), source), made.reshape(shape))
+            fill(self.array(source), made.reshape(shape))
             self._forms[key] = buffer = self._buffer(original.dtype, made.size, lambda: made)
             self._keep(buffer, made)
             if original not in self._placed and _covers(source):

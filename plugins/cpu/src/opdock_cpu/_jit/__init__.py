@@ -1,6 +1,8 @@
 """Engine JIT: generated vector code and threads. LLVM is imported only to compile a region."""
 
+import functools
 import math
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -26,9 +28,12 @@ def register(registry: Registry) -> None:
 
 
 def _accepts(call: Call) -> str | None:
-    reason = compiling.declines(call)
-    if reason or call.by_name or call.origin == "graph":
-        return reason
+    return compiling.declines(call) or _too_small(call) or _obstacle()
+
+
+def _too_small(call: Call) -> str | None:
+    if call.by_name or call.origin == "graph":
+        return None
     least = _LEAST_IN_BODY if call.origin == "body" else _LEAST_ELEMENTS.get(call.op)
     if least is None:
         return "gains nothing on this operator alone, and was not asked for by name"
@@ -38,12 +43,24 @@ def _accepts(call: Call) -> str | None:
     return None
 
 
-def _compile(region: Graph, options: CompileOptions) -> Callable[..., Any]:
+@functools.cache
+def _obstacle() -> str | None:
+    """Say why no generated code can run in this process. The user is told once."""
     try:
-        from opdock_cpu._jit.program import compile_region
-    except (ImportError, OSError) as error:
-        raise DeviceUnavailableError(
-            f"Engine JIT cannot load llvmlite: {error}. Install it again with pip, or set "
-            "OPDOCK_DISABLE_ENGINES=JIT to run on engine NUMPY."
-        ) from error
+        from opdock_cpu._jit import pool
+
+        pool.check()
+    except (ImportError, OSError, RuntimeError, DeviceUnavailableError) as error:
+        warnings.warn(
+            f"Engine JIT cannot work here, so slower engines take its place: {error}\n"
+            "Set OPDOCK_DISABLE_ENGINES=JIT to do without it quietly.",
+            stacklevel=1,
+        )
+        return f"cannot work here: {error}"
+    return None
+
+
+def _compile(region: Graph, options: CompileOptions) -> Callable[..., Any]:
+    from opdock_cpu._jit.program import compile_region
+
     return compile_region(region, options)

@@ -7,6 +7,7 @@ from pathlib import Path
 import attrs
 
 from opdock_cpu._jit.codegen.gemm import Tile
+from opdock_cpu._jit.codegen.multiplying import SATURATING_PAIR_LIMIT
 
 
 @attrs.frozen(cache_hash=True)
@@ -32,6 +33,32 @@ class Machine:
         roomy = self.lanes == 16 or self.architecture == "aarch64"
         shapes = [(6, 4), (8, 2), (8, 1)] if roomy else [(6, 2), (8, 1)]
         return [Tile(rows, vectors, self.lanes) for rows, vectors in shapes]
+
+    @property
+    def byte_method(self) -> str | None:
+        """How it multiplies bytes, if that is quicker than widening them."""
+        present = self.features.split(",")
+        if {16: "+avx512vnni", 8: "+avxvnni"}.get(self.lanes) in present:
+            return "vnni"
+        return (
+            "bytes" if {16: "+avx512bw", 8: "+avx2", 4: "+ssse3"}[self.lanes] in present else None
+        )
+
+    @property
+    def byte_pair_limit(self) -> int:
+        return {"vnni": 256, "bytes": SATURATING_PAIR_LIMIT, None: 0}[self.byte_method]
+
+    def tile(self, columns: int, dtype: str) -> Tile:
+        """Return the tile for panels of this width, and an A of this dtype."""
+        tile = next(tile for tile in self.tiles if tile.columns == columns)
+        method = {"int16": "halves", "uint8": self.byte_method}.get(dtype) or "float"
+        # That method needs two more registers.
+        return Tile(
+            tile.rows - 2 * (method == "bytes"),
+            tile.vectors,
+            tile.lanes,
+            method,
+        )
 
     def panel_width(self, columns: int | None) -> int:
         """Return the width of the widest tile, unless a narrower one wastes much less."""

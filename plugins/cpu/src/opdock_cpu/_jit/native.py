@@ -1,24 +1,32 @@
-"""Turn IR into machine code in this process. Only this module touches LLVM."""
+"""Machine code for a generator's parameters: from memory, from the disk cache, or from LLVM.
 
-import ctypes
+A process that finds all its code in the cache does not load LLVM.
+"""
+
 import functools
 import hashlib
+import inspect
+import json
 import os
+import platform
 import threading
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from pathlib import Path
+from types import ModuleType
 
-import llvmlite
-import llvmlite.binding as llvm
+import attrs
+import numpy as np
 
+from opdock_core import DeviceUnavailableError
 from opdock_cpu._jit.codegen.ir import ENTRY
-from opdock_cpu._jit.machine import Machine, native_lanes
-from opdock_graph.compiling import cached_binary
+from opdock_cpu._jit.executable import Function, flatten, map_image
+from opdock_cpu._jit.machine import Machine
+from opdock_graph.compiling import Formula, cached_binary
 
-_Object = TypeVar("_Object")
+#: Programs also hold the functions that they use.
+_MOST_KEPT = 1024
+_IMAGE, _OBJECT = b"I", b"O"
 _LOCK = threading.RLock()
-_ADDRESSES: dict[Hashable, int] = {}
-_LINKED: dict[str, int] = {}
 if hasattr(os, "register_at_fork"):
     # A child must not inherit LLVM half way through a change.
     os.register_at_fork(
@@ -26,75 +34,66 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def immortal(value: _Object) -> _Object:
-    """Keep an object past the interpreter's end, when a helper thread may still be using it."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
-    return value
+def _llvm() -> ModuleType:
+    try:
+        from opdock_cpu._jit import llvm
+    except (ImportError, OSError) as error:
+        raise DeviceUnavailableError(
+            f"llvmlite does not load ({error}). Install it again with pip."
+        ) from error
+    return llvm
+
+
+@functools.cache
+def _toolchain() -> str:
+    """Return a digest of the code that decides what a generator's parameters compile to."""
+    import llvmlite
+
+    digest = hashlib.sha256(llvmlite.__version__.encode())
+    for path in [*sorted(Path(__file__).parent.rglob("*.py")), Path(inspect.getfile(Formula))]:
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def _processor() -> str | None:
+    """Tell this processor from any that differs, or return None where only LLVM can."""
+    try:
+        with open("/proc/cpuinfo") as file:
+            lines = file.read(1 << 13).partition("\n\n")[0].splitlines()
+    except OSError:
+        return None
+    names = ("vendor_id", "cpu family", "model", "flags", "Features", "CPU")
+    stated = [line for line in lines if line.startswith(names)]
+    # An emulator may offer less than the kernel states, so NumPy's own probe counts too.
+    probed = np.show_config(mode="dicts").get("SIMD Extensions")
+    return f"{platform.machine()} {stated} {probed}" if stated else None
 
 
 @functools.cache
 def host() -> Machine:
-    with _LOCK:
-        try:
-            features = llvm.get_host_cpu_features().flatten()
-        except RuntimeError:  # LLVM cannot list them on every system; the CPU's name implies them.
-            features = ""
-        return Machine(
-            llvm.get_process_triple(), llvm.get_host_cpu_name(), features, native_lanes(features)
-        )
-
-
-def load(machine: Machine, generate: Callable[..., str], *parameters: Hashable) -> int:
-    """Return the address of the function that `generate(*parameters)` writes."""
-    key = machine, generate, parameters
-    if key not in _ADDRESSES:
-        source = generate(*parameters)
-        text = f"{llvmlite.__version__} {machine.triple} {machine.cpu} {machine.features}\n{source}"
-        name = "k" + hashlib.sha256(text.encode()).hexdigest()[:40]
+    def describe() -> bytes:
         with _LOCK:
-            if name not in _LINKED:
-                _LINKED[name] = _link(name, _object_code(machine, name, source))
-            _ADDRESSES[key] = _LINKED[name]
-    return _ADDRESSES[key]
+            return json.dumps(attrs.astuple(_llvm().host())).encode()
+
+    processor = _processor()
+    text = cached_binary(f"{_toolchain()} {processor}", describe) if processor else describe()
+    return Machine(*json.loads(text))
 
 
-def _object_code(machine: Machine, name: str, source: str) -> bytes:
+@functools.lru_cache(_MOST_KEPT)
+def load(machine: Machine, generate: Callable[..., str], *parameters: Hashable) -> Function:
+    """Return the function that `generate(*parameters)` writes."""
+    key = f"{_toolchain()} {machine} {generate.__module__}.{generate.__name__} {parameters}"
+    name = "k" + hashlib.sha256(key.encode()).hexdigest()[:40]
+
     def build() -> bytes:
-        target = target_machine(machine)
-        code: bytes = target.emit_object(optimised(target, source.replace(ENTRY, f"@{name}")))
-        return code
+        source = generate(*parameters).replace(ENTRY, f"@{name}")
+        with _LOCK:
+            code: bytes = _llvm().object_code(machine, source)
+        return _IMAGE + image if (image := flatten(code)) else _OBJECT + code
 
-    return cached_binary(name, build)
-
-
-def _link(name: str, code: bytes) -> int:
-    library = (
-        llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(name)
-    )
-    address: int = immortal(library.link(_linker(), name))[name]
-    return address
-
-
-@functools.cache
-def _linker() -> Any:
-    return immortal(llvm.create_lljit_compiler(target_machine(host()), suppress_errors=True))
-
-
-@functools.cache
-def target_machine(machine: Machine) -> Any:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    target = llvm.Target.from_triple(machine.triple)
-    return immortal(target.create_target_machine(machine.cpu, machine.features, 2, "pic", "small"))
-
-
-def optimised(target: Any, source: str) -> Any:
-    """The generators write what they mean, so the two passes that tidy it up are enough."""
-    module = llvm.parse_assembly(source, llvm.create_context())
-    module.triple, module.data_layout = target.triple, str(target.target_data)
-    module.verify()
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.add_simplify_cfg_pass()
-    passes.run(module, llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options()))
-    return module
+    kept = cached_binary(name, build)
+    if kept.startswith(_IMAGE):
+        return map_image(kept[1:])
+    with _LOCK:
+        return Function(_llvm().link(name, kept[1:]))

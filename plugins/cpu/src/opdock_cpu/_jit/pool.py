@@ -6,6 +6,7 @@ import functools
 import os
 import sys
 import threading
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -13,16 +14,22 @@ import numpy as np
 
 from opdock_cpu._jit import native
 from opdock_cpu._jit.codegen import runner
+from opdock_cpu._jit.executable import immortal
 from opdock_cpu._jit.machine import usable_cores
 
-_NEVER = native.immortal(ctypes.c_int64(0))
+_NEVER = immortal(ctypes.c_int64(0))
 
 
 @functools.cache
 def _entry(generate: Callable[[str], str], arity: int) -> Callable[..., int]:
     """ctypes lets go of the GIL for the length of the call."""
-    address = native.load(native.host(), generate, native.host().architecture)
-    return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * arity)(address)
+    function = immortal(native.load(native.host(), generate, native.host().architecture))
+    return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * arity)(function.address)
+
+
+def check() -> None:
+    """Run a program of no steps, to learn whether generated code can run here."""
+    _entry(runner.run_steps, 4)(ctypes.addressof(_NEVER), None, None, None)
 
 
 def _yield_address() -> int:
@@ -35,7 +42,7 @@ class _Team:
     """Helpers that serve one caller at a time. Between runs they spin briefly, and then sleep."""
 
     def __init__(self, size: int) -> None:
-        self._words = native.immortal(np.zeros(runner.RANGES + size * runner.RANGE_WORDS, np.int64))
+        self._words = immortal(np.zeros(runner.RANGES + size * runner.RANGE_WORDS, np.int64))
         self._words[[runner.SIZE, runner.YIELD]] = size, _yield_address()
         self.address: int = self._words.ctypes.data
         self._bells = [threading.Lock() for _ in range(size - 1)]
@@ -45,10 +52,13 @@ class _Team:
             while self._bells[member - 1].acquire():
                 help_out(self.address, member)
 
-        # A team works without the members that the system refuses to start.
-        with contextlib.suppress(RuntimeError):
-            for member in range(1, size):
+        for member in range(1, size):
+            try:
                 threading.Thread(None, serve, "opdock-jit", (member,), daemon=True).start()
+            except RuntimeError as error:
+                message = f"Engine JIT runs on {member} of {size} threads: {error}."
+                warnings.warn(f"{message} Raise the limit on processes.", stacklevel=1)
+                break
 
     def wake(self) -> None:
         self._words[runner.ACTIVE] = 1

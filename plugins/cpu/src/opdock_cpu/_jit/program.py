@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import struct
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,10 +11,12 @@ import numpy as np
 
 from opdock_core import ArgumentError
 from opdock_cpu._jit import native, pool
+from opdock_cpu._jit.codegen.operands import OWN
+from opdock_cpu._jit.executable import Function
 from opdock_cpu._jit.machine import Machine, usable_cores
-from opdock_cpu._jit.steps import Argument, Code, make_step
+from opdock_cpu._jit.steps import Argument, Code, Inner, Scratch, make_steps
 from opdock_graph import CompileOptions, Graph
-from opdock_graph.compiling import Address, Dim, FusedRegion, Lookup, Loop
+from opdock_graph.compiling import Address, Dim, FusedRegion, Lookup, Loop, maximum
 
 #: Work that takes some tenths of a second, and so should heed Ctrl-C.
 _LONG_RUN = 30e9
@@ -29,28 +32,37 @@ def compile_region(region: Graph, options: CompileOptions) -> FusedRegion:
     threads = min(options.threads or usable_cores(), usable_cores())
 
     def generate(loops: Sequence[Loop]) -> tuple[Sequence[Dim], Callable[[Sequence[int]], Any]]:
-        program = _Program(loops, machine, threads)
+        program = _Program(loops, machine, threads, options)
         return program.sizes, program.bind
 
-    return FusedRegion(region, options, generate, panel_width=machine.panel_width)
+    return FusedRegion(
+        region,
+        options,
+        generate,
+        panel_width=machine.panel_width,
+        byte_pair_limit=machine.byte_pair_limit,
+        relays=True,
+    )
 
 
 class _Program:
-    def __init__(self, loops: Sequence[Loop], machine: Machine, threads: int) -> None:
+    """Its bases are null, from which constants count, its scratch memory, and a launch's arrays."""
+
+    def __init__(
+        self, loops: Sequence[Loop], machine: Machine, threads: int, options: CompileOptions
+    ) -> None:
         self._machine = machine
         self._threads = threads
+        self._empty = options.empty
+        self._functions: dict[Code, Function] = {}
         #: By the code of its fault: the node, and where in the table the size of its axis is.
         self._lookups: dict[int, tuple[str, int]] = {}
-        steps = [make_step(loop, machine, threads) for loop in loops]
+        self._scratch: Dim = 0
+        steps = list(make_steps(loops, machine, threads))
         words: list[Dim] = [len(steps), *[0] * (3 * len(steps))]
         for index, step in enumerate(steps):
-            words[1 + 3 * index : 4 + 3 * index] = (
-                *self._words(step.code, 0),
-                step.tasks,
-                len(words),
-            )
-            for argument in step.arguments:
-                words += self._words(argument, len(words))
+            words[1 + 3 * index : 4 + 3 * index] = self._load(step.code), step.tasks, len(words)
+            self._write(step.arguments, words)
         self._template = np.array(
             [word if isinstance(word, int) else 0 for word in words], np.int64
         )
@@ -59,35 +71,60 @@ class _Program:
         self._choice = np.array(
             [distinct.setdefault(words[i], len(distinct)) for i in self._open], int
         )
-        self.sizes = [*distinct, sum(step.work for step in steps)]
+        self.sizes = [*distinct, self._scratch, sum(step.work for step in steps)]
 
-    def _words(self, argument: Argument, position: int) -> list[Dim]:
-        if isinstance(argument, Code):
-            return [native.load(self._machine, argument.generate, *argument.parameters)]
-        if isinstance(argument, Lookup):
-            self._lookups[position] = argument.node, position - 2
-            return [position]
-        if not isinstance(argument, Address):
-            return [argument]
-        # Base 0 is the null address, from which constants count.
-        if argument.position is None:
-            return [0, argument.constant.ctypes.data + argument.offset]
-        return [argument.position + 1, argument.offset]
+    def _load(self, code: Code) -> int:
+        if code not in self._functions:
+            self._functions[code] = native.load(self._machine, code.generate, *code.parameters)
+        return self._functions[code].address
+
+    def _write(self, arguments: Sequence[Argument], words: list[Dim]) -> None:
+        inner: dict[int, Inner] = {}
+        for argument in arguments:
+            if isinstance(argument, Code):
+                words.append(self._load(argument))
+            elif isinstance(argument, Lookup):
+                self._lookups[len(words)] = argument.node, len(words) - 2
+                words.append(len(words))
+            elif isinstance(argument, Inner):
+                inner[len(words)] = argument
+                words.append(0)
+            elif isinstance(argument, Scratch):
+                self._scratch = maximum(self._scratch, argument.nbytes)
+                words += [1, 0]
+            else:
+                words += _base_and_offset(argument) if isinstance(argument, Address) else [argument]
+        for position, argument in inner.items():
+            words[position] = len(words) - position
+            self._write(argument.arguments, words)
 
     def bind(self, values: Sequence[int]) -> Callable[[list[Any]], None]:
-        table, work = self._template.copy(), values[-1]
-        table[self._open] = np.array(values[:-1], np.int64)[self._choice]
-        run = pool.run_interruptibly if work > _LONG_RUN else pool.run
+        table, (scratch, work) = self._template.copy(), values[-2:]
+        table[self._open] = np.array(values[:-2], np.int64)[self._choice]
+        runner = pool.run_interruptibly if work > _LONG_RUN else pool.run
         threads = self._threads if work > _SHORT_RUN else 1
-        return functools.partial(
-            self._launch, table, functools.partial(run, table.ctypes.data, threads)
-        )
+        run = functools.partial(runner, _address(table), threads)
+        return functools.partial(self._launch, table, scratch, run)
 
-    def _launch(self, table: Any, run: Callable[[Any], int], arrays: list[Any]) -> None:
-        addresses = [0 if array is None else array.ctypes.data for array in arrays]
-        if status := run((ctypes.c_void_p * (len(arrays) + 1))(0, *addresses)):
+    def _launch(self, table: Any, nbytes: int, run: Callable[[Any], int], given: list[Any]) -> None:
+        arrays = [None, self._empty([nbytes], np.uint8) if nbytes else None, *given]
+        addresses = [0 if array is None else _address(array) for array in arrays]
+        if status := run(struct.pack(f"{len(arrays)}P", *addresses)):
             node, size = self._lookups[status][0], table[self._lookups[status][1]]
             raise IndexError(
                 f"Gather in node {node!r} has an index outside {-size} to {size - 1}, "
                 f"the range for an axis of {size}."
             )
+
+
+def _base_and_offset(address: Address) -> list[Dim]:
+    if address.passed is not None:
+        return [OWN, address.offset]
+    if address.position is None:
+        return [0, _address(address.constant) + address.offset]
+    return [address.position + 2, address.offset]
+
+
+def _address(array: Any) -> int:
+    """NumPy's C interface fixes the data pointer as the first field. `.ctypes` is far slower."""
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value

@@ -25,6 +25,8 @@ from opdock_graph._fusion.weights import is_fixed
 from opdock_graph._rules.networks import Window, transposed_windows, windows
 from opdock_graph._sizes import Dim
 
+_LEAST_SUMMED = 8
+
 
 def _taps(
     schedule: Schedule, padded: Tensor, moves: Sequence[Window], run: Dim
@@ -48,12 +50,17 @@ def _biased(schedule: Schedule, x: Tensor, bias: Tensor | None) -> Tensor:
 def _conv(site: Site, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
     schedule, r, groups = site.schedule, site.schedule.reasoner, site.attributes["group"]
     moves = windows(r, x.shape[2:], w.shape[2:], dict(site.attributes))
-    if groups == 1 and (tile := winograd.tile_size(schedule, w, moves)):
-        return _biased(schedule, winograd.convolve(schedule, x, w, moves, tile), bias)
+    if groups == 1 and (result := _by_winograd(site, x, w, moves)):
+        return _biased(schedule, result, bias)
     padded, w = with_border(schedule, x, moves, 0.0), schedule.stored(w)
     if groups > 1 and r.equal(w.shape[0], groups) and r.equal(w.shape[1], 1):
         if len(positions(schedule, moves)) <= MOST_TAPS:
             return _biased(schedule, _depthwise(schedule, padded, w, moves), bias)
+    if w.shape[0] == 1 and r.at_least(w.shape[1], _LEAST_SUMMED):
+        if len(positions(schedule, moves)) <= MOST_TAPS:
+            # A product of one column would leave all but one lane of each vector idle.
+            each = _depthwise(schedule, padded, w.arranged([1, 0, *range(2, len(w.shape))]), moves)
+            return _biased(schedule, schedule.stored(schedule.reduce("sum", each, 1)), bias)
     rank, (outputs, run) = len(x.shape), w.shape[:2]
     corner = under_tap(padded, moves, [0] * len(moves)).view
     batch, _, *spatial = corner.strides
@@ -66,6 +73,19 @@ def _conv(site: Site, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
         return _biased(schedule, result.arranged([0, *range(2, rank + 1)]), bias)
     stored = schedule.stored(result, [0, *range(3, rank + 1), 1, 2])
     return _biased(schedule, schedule.reshape(stored, site.shape), bias)
+
+
+def _by_winograd(site: Site, x: Tensor, w: Tensor, moves: Sequence[Window]) -> Tensor | None:
+    schedule, choices = site.schedule, site.schedule.weights.choices
+    if not is_fixed(w):
+        return None
+    if (tile := choices.get(site.node) or winograd.tile_size(schedule, w, moves)) is None:
+        return None
+    result = winograd.convolve(schedule, x, w, moves, tile)
+    if site.owns(1) and winograd.is_settled(moves):
+        choices[site.node] = tile
+        schedule.weights.let_go(w)
+    return result
 
 
 def _depthwise(schedule: Schedule, padded: Tensor, w: Tensor, moves: Sequence[Window]) -> Tensor:

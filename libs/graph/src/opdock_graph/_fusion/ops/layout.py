@@ -5,7 +5,7 @@ from typing import Any
 from opdock_core import Call
 from opdock_graph._fusion.loops import Lookup
 from opdock_graph._fusion.ops.table import Site, lowers
-from opdock_graph._fusion.tensors import FLOAT, Expr, Tensor, View
+from opdock_graph._fusion.tensors import FLOAT, Expr, Tensor, View, constant
 from opdock_graph._rules.layout import paddings, slices
 from opdock_graph._sizes import Dim
 
@@ -28,6 +28,18 @@ def _expand(site: Site, x: Tensor, shape: Tensor) -> Tensor:
     return (x if x.is_leaf else site.schedule.stored(x)).broadcast(
         site.shape, site.schedule.reasoner
     )
+
+
+def _fills_with_float(call: Call) -> str | None:
+    value = call.attributes["value"]
+    is_float = value is None or (value.dtype, value.size) == (FLOAT, 1)
+    return None if is_float else "fills only with one float32"
+
+
+@lowers("ConstantOfShape", check=_fills_with_float)
+def _constant_of_shape(site: Site, shape: Tensor) -> Tensor:
+    value = site.attributes["value"]
+    return Tensor(constant(0 if value is None else value.item()), site.shape)
 
 
 def _cuttable(site: Site, x: Tensor) -> Tensor:

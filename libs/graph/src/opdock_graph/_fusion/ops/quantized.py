@@ -1,26 +1,23 @@
-"""8-bit codes: making them, reading them, and their exact products.
+"""8-bit codes: making them, and reading them.
 
 In a formula a code is a float, which holds it exactly. Storing it makes it an integer again.
 """
 
 import functools
 import math
-import operator
 from typing import Any
 
 import numpy as np
 
 from opdock_core import Call, dtype_code
-from opdock_graph._fusion.ops.products import multiply
 from opdock_graph._fusion.ops.table import Site, lowers
 from opdock_graph._fusion.schedule import Schedule
 from opdock_graph._fusion.tensors import FLOAT, Expr, Tensor, call, constant
-from opdock_graph._fusion.weights import is_fixed
 from opdock_graph._reasoning import axis_of
 
-_CODES = ("int8", "uint8")
-_UINT8, _INT16, _INT32 = map(np.dtype, (np.uint8, np.int16, np.int32))
-_ZERO = Tensor(constant(0), ())
+CODES = ("int8", "uint8")
+_UINT8 = np.dtype(np.uint8)
+ZERO = Tensor(constant(0), ())
 
 
 def _encoded(schedule: Schedule, x: Tensor, scale: Tensor, zero: Tensor, dtype: Any) -> Tensor:
@@ -36,11 +33,11 @@ def _encoded(schedule: Schedule, x: Tensor, scale: Tensor, zero: Tensor, dtype: 
     return schedule.combine(formula, x, scale, zero, dtype=dtype)
 
 
-def _along(schedule: Schedule, x: Tensor, axis: int, values: Tensor | None, what: str) -> Tensor:
+def along(schedule: Schedule, x: Tensor, axis: int, values: Tensor | None, what: str) -> Tensor:
     """Shape one value, or one for each index of an axis, to broadcast against `x`."""
     r = schedule.reasoner
     if values is None or not values.shape:
-        return values or _ZERO
+        return values or ZERO
     values = values if values.is_leaf else schedule.stored(values)
     if r.equal(values.shape[0], 1):
         return values.sliced(0, 0, 1).arranged([])
@@ -55,7 +52,7 @@ def _is_unblocked(call: Call) -> str | None:
         return "takes one scale, or one for each index of an axis"
     names = [x.type_name if x else "uint8" for x in (call.inputs[i] for i in (codes, reals, 1))]
     gives = names[0] if call.op == "QuantizeLinear" else FLOAT
-    if names[0] not in _CODES or set(names[1:]) != {"float32"}:
+    if names[0] not in CODES or set(names[1:]) != {"float32"}:
         return "converts between float32 and 8-bit integers"
     stated = call.attributes["output_dtype"] not in (0, dtype_code(gives))
     return (
@@ -66,18 +63,18 @@ def _is_unblocked(call: Call) -> str | None:
 
 
 def _scale_and_zero(site: Site, x: Tensor, *values: Tensor | None) -> list[Tensor]:
-    along = functools.partial(_along, site.schedule, x, site.attributes["axis"])
-    return list(map(along, values, ("scale", "zero point")))
+    shaped = functools.partial(along, site.schedule, x, site.attributes["axis"])
+    return list(map(shaped, values, ("scale", "zero point")))
 
 
-@lowers("QuantizeLinear", dtypes=("float32", *_CODES), check=_is_unblocked, fuses=True)
+@lowers("QuantizeLinear", dtypes=("float32", *CODES), check=_is_unblocked, fuses=True)
 def _quantize(site: Site, x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
     dtype = _UINT8 if zero is None else zero.dtype
     scale, zero = _scale_and_zero(site, x, scale, zero)
     return _encoded(site.schedule, x, scale, zero, dtype)
 
 
-@lowers("DequantizeLinear", dtypes=("float32", *_CODES), check=_is_unblocked, fuses=True)
+@lowers("DequantizeLinear", dtypes=("float32", *CODES), check=_is_unblocked, fuses=True)
 def _dequantize(site: Site, x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
     scale, zero = _scale_and_zero(site, x, scale, zero)
     return site.schedule.combine(lambda x, scale, zero: (x - zero) * scale, x, scale, zero)
@@ -100,46 +97,5 @@ def _quantize_dynamically(site: Site, x: Tensor) -> list[Tensor]:
     low = extreme("min", "<")
     scale = schedule.stored(schedule.combine(step, low, extreme("max", ">")))
     negated = schedule.combine(lambda x: call("neg", x), low)
-    zero = schedule.stored(_encoded(schedule, negated, scale, _ZERO, _UINT8))
+    zero = schedule.stored(_encoded(schedule, negated, scale, ZERO, _UINT8))
     return [_encoded(schedule, x, scale, zero, _UINT8), scale, zero]
-
-
-def _takes_matrices(call: Call) -> str | None:
-    a, b, *zeros = (0 if x is None else x.ndim or 0 for x in call.inputs)
-    return (
-        None
-        if min(a, b) >= 2 and max(zeros) <= 1
-        else "takes matrices, and zero points of rank 0 or 1"
-    )
-
-
-@lowers("MatMulInteger", dtypes=_CODES, check=_takes_matrices)
-def _matmul_integer(site: Site, a: Tensor, b: Tensor, a_zero: Any, b_zero: Any) -> Tensor:
-    """Less their zero points, codes fit 16 bits. A word holds two of them along the inner axis."""
-    schedule, rank = site.schedule, len(a.shape)
-    odd = schedule.reasoner.integer(a.shape[-1] % 2)
-    a = schedule.combine(
-        operator.sub, a, _along(schedule, a, -2, a_zero, "zero point"), dtype=_INT16
-    )
-    if odd:
-        a = schedule.padded(a, [*[(0, 0)] * (rank - 1), (0, 1)], 0.0, None)
-    words = _words(schedule, b, _along(schedule, b, -1, b_zero, "zero point"), odd)
-    return multiply(schedule, a, words, _INT32)
-
-
-def _words(schedule: Schedule, b: Tensor, zero: Tensor, odd: int) -> Tensor:
-    inner = len(b.shape) - 2
-    pairs, border = (b.shape[inner] + odd) // 2, [*[(0, 0)] * inner, (0, odd), (0, 0)]
-    if is_fixed(b) and (zero is _ZERO or is_fixed(zero)):
-
-        def compute(codes: Any, zeros: Any = 0) -> Any:
-            halves = np.pad(codes.astype(np.int32) - zeros, border)
-            return halves[..., 0::2, :] & 0xFFFF | halves[..., 1::2, :] << 16
-
-        sources = [b] if zero is _ZERO else [b, zero]
-        shape = [*b.shape[:inner], pairs, b.shape[-1]]
-        return schedule.weights.computed(sources, "words", shape, _INT32, compute)
-    centred = schedule.combine(operator.sub, b, zero)
-    centred = schedule.padded(centred, border, 0.0, None)
-    halves = (centred.sliced(inner, first, pairs, 2) for first in (0, 1))
-    return schedule.combine(lambda low, high: call("pair", low, high), *halves, dtype=_INT32)

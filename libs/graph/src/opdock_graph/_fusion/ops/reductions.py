@@ -55,7 +55,8 @@ def _softmax(site: Site, x: Tensor) -> Tensor:
     shifted = schedule.combine(operator.sub, x, schedule.reduce("max", x, axis))
     powers = schedule.combine(lambda x: call("exp", x), shifted)
     if site.node.op == "Softmax":
-        return schedule.combine(operator.truediv, powers, schedule.reduce("sum", powers, axis))
+        total = schedule.reduce("sum", powers, axis)
+        return schedule.combine(lambda x, total: x * call("/", 1, total), powers, total)
     # The maximum's own 1 is kept out of the sum, where it would swamp the small terms.
     below = schedule.combine(lambda x, e: call("where", call("==", x, 0), 0, e), shifted, powers)
     equal = schedule.combine(lambda x: call("to_float", call("==", x, 0)), shifted)

@@ -1,6 +1,6 @@
 """The table of the operators that can be fused, and what their lowerings are given."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import attrs
@@ -24,6 +24,12 @@ class Site:
     inputs: Sequence[Fact | None]
     #: The shape of each output.
     shapes: Sequence[Shape]
+    #: The region's constants that have no second reader.
+    unshared: Container[str]
+
+    def owns(self, position: int) -> bool:
+        """Whether an input is a weight that is read only here."""
+        return self.node.inputs[position] in self.unshared
 
     @property
     def shape(self) -> Shape:

@@ -35,7 +35,8 @@ def with_border(schedule: Schedule, x: Tensor, windows: Sequence[Window], value:
         return schedule.stored(x) if is_bare else schedule.padded(x, amounts, value, order)
     if is_bare:
         return with_unit_stride(schedule, x, 1)
-    return schedule.padded(x, amounts, value, channels_last(len(x.shape)))
+    ready = schedule.with_zeros(x, amounts) if value == 0 else None
+    return ready or schedule.padded(x, amounts, value, channels_last(len(x.shape)))
 
 
 def positions(schedule: Schedule, windows: Sequence[Window]) -> list[tuple[int, ...]]:

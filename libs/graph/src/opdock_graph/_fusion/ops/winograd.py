@@ -16,7 +16,6 @@ from opdock_graph._fusion.ops.products import product
 from opdock_graph._fusion.ops.windows import with_border
 from opdock_graph._fusion.schedule import Schedule
 from opdock_graph._fusion.tensors import Tensor, View, dot
-from opdock_graph._fusion.weights import is_fixed
 from opdock_graph._rules.networks import Window
 from opdock_graph._sizes import Dim
 
@@ -37,15 +36,21 @@ _VARIANTS: dict[tuple[Dim, ...], list[tuple[int, int, int]]] = {
 
 
 def tile_size(schedule: Schedule, w: Tensor, moves: Sequence[Window]) -> int | None:
-    """Return m for a convolution of one group, or None if the direct method is better."""
+    """Return m for fixed weights of one group, or None if the direct method is better."""
     r = schedule.reasoner
-    if not is_fixed(w) or any(move.stride != 1 for move in moves):
+    if any(move.stride != 1 for move in moves):
         return None
     for m, channels, length in _VARIANTS.get(w.shape[2:], ()):
         wide = all(r.at_least(count, channels) for count in w.shape[:2])
-        if wide and all(r.at_least(move.count, length * move.dilation) for move in moves):
+        asked = (move for move in moves if len(moves) > 1 or isinstance(move.count, int))
+        if wide and all(r.at_least(move.count, length * move.dilation) for move in asked):
             return m
     return None
+
+
+def is_settled(moves: Sequence[Window]) -> bool:
+    """Whether `tile_size` is the same for all inputs. A length that varies is taken to be long."""
+    return len(moves) == 1 or all(isinstance(move.count, int) for move in moves)
 
 
 @functools.cache

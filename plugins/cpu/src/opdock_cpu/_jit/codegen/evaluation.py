@@ -2,12 +2,13 @@
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import cast
 
-from opdock_cpu._jit.codegen.functions import COSTLY, FUNCTIONS, maximum, minimum
+from opdock_cpu._jit.codegen.functions import COSTLY, FUNCTIONS, exp_negative, maximum, minimum
 from opdock_cpu._jit.codegen.ir import Value, Variable, vector
-from opdock_cpu._jit.codegen.operands import Array, Nest, mask, sweep
-from opdock_graph.compiling import Formula
+from opdock_cpu._jit.codegen.operands import Array, Nest, Stacked, mask, sweep
+from opdock_graph.compiling import Formula, Term
 
 # Sums are kept in float64, so that a long row loses no digits.
 _REDUCERS: dict[str, tuple[str, float, Callable[[Value, Value], Value]]] = {
@@ -20,7 +21,9 @@ _REDUCERS: dict[str, tuple[str, float, Callable[[Value, Value], Value]]] = {
 class Row:
     """Making one emits all that is the same along the row, a pass for each reduction included."""
 
-    def __init__(self, formula: Formula, nest: Nest, arrays: list[Array], width: int) -> None:
+    def __init__(
+        self, formula: Formula, nest: Nest, arrays: Sequence[Array | Stacked], width: int
+    ) -> None:
         self._formula = formula
         self._nest = nest
         self._arrays = arrays
@@ -60,14 +63,20 @@ class Row:
             arguments = [self._value(argument, at, count, known) for argument in term.arguments]
             if term.op == "gather":
                 value = self._gather(index, arguments[0], at, count)
+            elif term.op == "exp" and self._is_less_its_maximum(term.arguments[0]):
+                value = exp_negative(*arguments)
             else:
                 value = FUNCTIONS[term.op](*arguments)
         known[index] = value
         return value
 
+    def _is_less_its_maximum(self, index: int) -> bool:
+        terms, term = self._formula.terms, self._formula.terms[index]
+        return term.op == "-" and terms[term.arguments[1]] == Term("max", term.arguments[:1])
+
     def _gather(self, index: int, indices: Value, at: Value, count: Value | None) -> Value:
         term = self._formula.terms[index]
-        data: Array = self._arrays[term.detail]
+        data = cast(Array, self._arrays[term.detail])
         size, stride, fault = self._nest.gathers[index]
 
         def checked(lane: int) -> Array:

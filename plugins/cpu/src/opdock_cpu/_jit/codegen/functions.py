@@ -49,6 +49,14 @@ def exp(x: Value) -> Value:
     return vanishes.choose(0.0, result)
 
 
+def exp_negative(x: Value) -> Value:
+    """For x up to 0, where one factor reaches the subnormal numbers."""
+    vanishes = x < -104.0
+    q, n = _exp_parts(vanishes.choose(0.0, x))
+    scale = _times_power_of_two(x.like(2.0**64), n)
+    return vanishes.choose(0.0, q.fma(scale, scale) * 2.0**-64)
+
+
 def _expm1(x: Value) -> Value:
     """For x from -80 to 80."""
     q, n = _exp_parts(x)
@@ -85,7 +93,7 @@ def tanh(x: Value) -> Value:
 
 
 def sigmoid(x: Value) -> Value:
-    small = exp(-x.intrinsic("fabs"))
+    small = exp_negative(-x.intrinsic("fabs"))
     return (x < 0.0).choose(small, 1.0) / (small + 1.0)
 
 
@@ -141,6 +149,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "at_least": Value.at_least,
     "at_most": Value.at_most,
     "to_float": _to_float,
+    "to_int": lambda x: x.cast("fptosi", "i32"),
     "pair": _pair,
     **{relation: _comparison(relation) for relation in ("<", "<=", ">", ">=", "==", "!=")},
     **{name: _intrinsic(name) for name in ("fabs", "sqrt", "floor", "ceil", "roundeven", "pow")},

@@ -7,8 +7,10 @@ as wide as a tile. A tile's sums stay in registers, and pass through a formula t
 import attrs
 
 from opdock_cpu._jit.codegen.evaluation import Row
-from opdock_cpu._jit.codegen.ir import Function, Value, Variable, vector
-from opdock_cpu._jit.codegen.operands import Arguments, Nest, Odometer, at_row
+from opdock_cpu._jit.codegen.functions import COSTLY
+from opdock_cpu._jit.codegen.ir import Function, Value, Variable, joined, vector
+from opdock_cpu._jit.codegen.multiplying import METHODS
+from opdock_cpu._jit.codegen.operands import Arguments, Nest, Odometer, Stacked, at_row
 from opdock_graph.compiling import Formula
 
 #: The most rows in a task. Their offsets and their partial sums are on the stack.
@@ -22,8 +24,13 @@ class Tile:
     rows: int
     vectors: int
     lanes: int
-    #: Of the sums. For "i32", each word of A and of B is two 16-bit integers.
-    element: str = "float"
+    #: One of `METHODS`.
+    method: str = "float"
+
+    @property
+    def element(self) -> str:
+        """Of the sums, and of the words of A and B."""
+        return "float" if self.method == "float" else "i32"
 
     @property
     def columns(self) -> int:
@@ -51,7 +58,7 @@ def tile_kernel(tile: Tile) -> str:
             for r, row in enumerate(rows):
                 factor = (row + k + step * 4).load(tile.element).splat(tile.lanes)
                 for column, total in zip(columns, totals[r * tile.vectors :], strict=False):
-                    total.value = _multiply_add(factor, column, total.value)
+                    total.value = METHODS[tile.method](factor, column, total.value)
         panel.value = panel.value + steps * tile.vectors * size
 
     with function.loop(0, tap_count) as tap:
@@ -70,21 +77,9 @@ def tile_kernel(tile: Tile) -> str:
     return function.text()
 
 
-def _multiply_add(a: Value, b: Value, total: Value) -> Value:
-    if total.element == "float":
-        return a.fma(b, total)
-    # LLVM knows this form as one instruction, and joins the sum to it where there is VNNI.
-    halves = vector(2 * a.lanes, "i16")
-    a, b = (a.function.emit(halves, f"bitcast {x} to {halves}").cast("sext", "i32") for x in (a, b))
-    products = a * b
-    total = total + (products.part(0, total.lanes, 2) + products.part(1, total.lanes, 2))
-    # The fence costs nothing. Without it LLVM regroups the sums, and runs out of registers.
-    return total.cast("bitcast", "float").intrinsic("arithmetic.fence").cast("bitcast", "i32")
-
-
 def prefetches(tile: Tile) -> int:
-    """Lines for each turn: enough that four tiles between them fetch all of the next block."""
-    return max(1, tile.columns * 4 // _LINE)
+    """Lines for each turn: enough that two tiles between them fetch all of the next block."""
+    return max(1, tile.columns * 8 // _LINE)
 
 
 def product_kernel(formula: Formula, tile: Tile) -> str:
@@ -175,7 +170,7 @@ def _prefetch_operands(
                 + (tables[array.group] + row * 8).load("i64")
                 + column * (array.step or 0)
             )
-            for line in range(prefetches(tile)):
+            for line in range(max(1, tile.columns * 4 // _LINE)):
                 (start + line * _LINE).prefetch()
 
 
@@ -190,10 +185,16 @@ def _finish(
 ) -> None:
     """Pass a tile through the formula. That is a loop, as it would not fit in the registers."""
     function, left = size.function, nest.length - column
-    for count in (None, left):
+    ops = {term.op for term in formula.terms}
+    # A costly function is a long chain of instructions, which needs more vectors in flight.
+    together = 2 if ops & COSTLY and tile.vectors < 4 and "gather" not in ops else 1
+    for count, step in ((None, together), (left, 1)):
         fits = left >= tile.columns
-        with function.when(fits if count is None else ~fits), function.loop(0, size) as index:
-            offsets = [(table + index * 8).load("i64") for table in tables]
-            product = (sums + index * (tile.columns * 4)).load(vector(tile.columns, tile.element))
-            row = Row(formula, nest, at_row(nest.arrays, offsets), tile.columns)
-            row.store(column, count, product)
+        with function.when(fits if count is None else ~fits), function.loop(0, size, step) as first:
+            indices = [first, (first + 1).at_most(size - 1)][:step]
+            offsets = [[(table + i * 8).load("i64") for table in tables] for i in indices]
+            arrays = zip(*(at_row(nest.arrays, each) for each in offsets), strict=True)
+            type = vector(tile.columns, tile.element)
+            product = joined([(sums + i * (tile.columns * 4)).load(type) for i in indices])
+            operands = [Stacked(parts) if step > 1 else parts[0] for parts in arrays]
+            Row(formula, nest, operands, product.lanes).store(column, count, product)

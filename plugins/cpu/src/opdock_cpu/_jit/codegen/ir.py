@@ -169,6 +169,15 @@ class Value:
         self.function.intrinsic("prefetch", "void", ["ptr"], self, *flags)
 
 
+def joined(parts: Sequence[Value]) -> Value:
+    """Return one vector, or two as one."""
+    if len(parts) == 1:
+        return parts[0]
+    (a, b), lanes = parts, 2 * parts[0].lanes
+    mask = f"<{lanes} x i32> <{', '.join(f'i32 {i}' for i in range(lanes))}>"
+    return a.function.emit(vector(lanes, a.element), f"shufflevector {a}, {b}, {mask}")
+
+
 class Variable:
     """A value that can be assigned. LLVM keeps it in a register."""
 

@@ -1,6 +1,7 @@
 """Read a kernel's arguments, walk its outer axes, and move vectors to and from its arrays.
 
-Every kernel is `i64 kernel(i64 *arguments, ptr *bases, i64 task)`, and returns 0 or a fault's code.
+Every kernel is `i64 kernel(i64 *arguments, ptr *bases, i64 task, i64 own)`, and returns 0 or a
+fault's code. `own` is the thread's number in its team, or inside a relay where its memory is.
 """
 
 import itertools
@@ -8,9 +9,11 @@ from collections.abc import Callable, Sequence
 
 import attrs
 
-from opdock_cpu._jit.codegen.ir import Function, Value, Variable, byte_size, vector
+from opdock_cpu._jit.codegen.ir import Function, Value, Variable, byte_size, joined, vector
 from opdock_graph.compiling import Formula
 
+#: As the index of a base: the memory through which a relay passes its rows.
+OWN = -1
 _ELEMENTS = {
     "float32": "float",
     "bool": "i8",
@@ -28,8 +31,8 @@ class Arguments:
     """Reads the arguments in the order in which the schedule wrote them."""
 
     def __init__(self) -> None:
-        self.function = Function("ptr", "ptr", "i64")
-        self._table, self._bases, self.task = self.function.parameters
+        self.function = Function("ptr", "ptr", "i64", "i64")
+        self._table, self.bases, self.task, self.own = self.function.parameters
         self._positions = itertools.count(0, 8)
 
     def here(self) -> Value:
@@ -43,8 +46,10 @@ class Arguments:
         return [self.integer() for _ in range(count)]
 
     def pointer(self) -> Value:
-        """An address is the index of a base, and then an offset from it."""
-        return (self._bases + self.integer() * 8).load("ptr") + self.integer()
+        """An address is the index of a base, or OWN, and then an offset from it."""
+        index = self.integer()
+        base = (self.bases + index.at_least(0) * 8).load("ptr")
+        return base + ((index < 0).choose(self.own, 0) + self.integer())
 
 
 @attrs.frozen
@@ -105,6 +110,21 @@ class Array:
         else:
             operands = value, self.pointer + at * self.step, mask(count, value.lanes)
             at.function.intrinsic("masked.store", "void", [value.type, "ptr"], *operands)
+
+
+@attrs.frozen
+class Stacked:
+    """Two rows of an array, whose vectors are loaded and stored side by side as one."""
+
+    rows: Sequence[Array]
+
+    def load(self, at: Value, width: int, count: Value | None) -> Value:
+        return joined([row.load(at, width // 2, count) for row in self.rows])
+
+    def store(self, value: Value, at: Value, count: Value | None) -> None:
+        half = value.lanes // 2
+        for index, row in enumerate(self.rows):
+            row.store(value.part(index * half, half), at, count)
 
 
 def mask(count: Value, width: int) -> Value:

@@ -1,21 +1,48 @@
 """The kernels for everything but products: elementwise chains, copies, norms, softmax, pools."""
 
 from opdock_cpu._jit.codegen.evaluation import Row
-from opdock_cpu._jit.codegen.ir import Variable
+from opdock_cpu._jit.codegen.ir import Value, Variable
 from opdock_cpu._jit.codegen.operands import Arguments, Nest, Odometer, at_row, sweep
 from opdock_graph.compiling import Formula
 
 STRIP = 32
 
 
-def row_kernel(formula: Formula, width: int) -> str:
-    """A task is `grain` of `total` units: whole rows if the formula reduces, or else elements."""
+def block_of(task: Value, total: Value, grain: Value, repeats: bool) -> tuple[Value, Value]:
+    """Return a task's first unit, and the one after its last."""
+    if not repeats:
+        return task * grain, (task * grain + grain).at_most(total)
+    blocks = (total + grain - 1) / grain
+    start, stop = block_of(task % blocks, total, grain, False)
+    return task / blocks * total + start, task / blocks * total + stop
+
+
+def relay_kernel() -> str:
+    """Run one task of each of three kernels, whose rows pass through this thread's own memory."""
+    arguments = Arguments()
+    function, memory = arguments.function, arguments.pointer()
+    rows, block_rows, row_bytes, own_bytes = arguments.integers(4)
+    first_row, _ = block_of(arguments.task, rows, block_rows, True)
+    own = memory.cast("ptrtoint", "i64") + arguments.own * own_bytes - first_row * row_bytes
+    for _ in range(3):
+        kernel, distance = arguments.here().load("ptr"), arguments.here()
+        theirs = distance + distance.load("i64") * 8
+        status = function.call(kernel, theirs, arguments.bases, arguments.task, own)
+        with function.when(status.compare("!=", 0)):
+            function.leave(status)
+    return function.text()
+
+
+def row_kernel(formula: Formula, width: int, relayed: bool = False) -> str:
+    """A task is `grain` of `total` units: whole rows if the formula reduces, or else elements.
+
+    If it is `relayed`, the units come in runs of `total`, and no task spans two.
+    """
     arguments = Arguments()
     function = arguments.function
     total, grain = arguments.integers(2)
     nest = Nest.read(arguments, formula)
-    start = arguments.task * grain
-    stop = (start + grain).at_most(total)
+    start, stop = block_of(arguments.task, total, grain, relayed)
     span = start.like(1) if formula.reduces else nest.length
     odometer, position, skip = Odometer(nest, start / span), Variable(start), Variable(start % span)
     with function.forever() as done:

@@ -27,10 +27,12 @@ def _range(team: Value, member: Value) -> Value:
     return _word(team, RANGES) + member * (RANGE_WORDS * 8)
 
 
-def _run_task(kernel: Value, arguments: Value, bases: Value, cancel: Value, task: Value) -> Value:
+def _run_task(
+    kernel: Value, arguments: Value, bases: Value, cancel: Value, task: Value, member: Value
+) -> Value:
     function, status = task.function, Variable(task.like(CANCELLED))
     with function.when(cancel.load("i64", "monotonic").compare("==", 0)):
-        status.value = function.call(kernel, arguments, bases, task)
+        status.value = function.call(kernel, arguments, bases, task, member)
     return status.value
 
 
@@ -50,7 +52,7 @@ def _work(team: Value, member: Value) -> Value:
         ):
             # Read only now: a step cannot end, or be replaced, while one of its tasks is held.
             step = (_word(team, at).load("ptr") for at in (KERNEL, ARGUMENTS, BASES, CANCEL))
-            status = _run_task(*step, task=own.choose(first, end - 1))  # type: ignore[misc]
+            status = _run_task(*step, task=own.choose(first, end - 1), member=member)  # type: ignore[misc]
             with function.when(status.compare("!=", 0)):
                 _word(team, STATUS).store(status, "monotonic")
             count.value = count.value + 1
@@ -85,7 +87,7 @@ def run_steps(architecture: str) -> str:
         arguments = table + (entry + 16).load("i64") * 8
         shared = team.cast("ptrtoint", "i64").compare("!=", 0) & (tasks > 1)
         with function.when(~shared), function.loop(0, tasks) as task:
-            _leave_on_fault(_run_task(kernel, arguments, bases, cancel, task))
+            _leave_on_fault(_run_task(kernel, arguments, bases, cancel, task, task.like(0)))
         with function.when(shared):
             for at, value in (
                 (KERNEL, kernel),

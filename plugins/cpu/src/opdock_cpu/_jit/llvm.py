@@ -1,0 +1,60 @@
+"""Turn IR into object code. Only this module touches LLVM, which is slow to load and large."""
+
+import functools
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from opdock_cpu._jit.executable import immortal
+from opdock_cpu._jit.machine import Machine, native_lanes
+
+
+def host() -> Machine:
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot list them on every system; the CPU's name implies them.
+        features = ""
+    return Machine(
+        llvm.get_process_triple(), llvm.get_host_cpu_name(), features, native_lanes(features)
+    )
+
+
+def object_code(machine: Machine, source: str) -> bytes:
+    target = target_machine(machine)
+    code: bytes = target.emit_object(optimised(target, source))
+    return code
+
+
+@functools.cache
+def link(name: str, code: bytes) -> int:
+    """Return the address of a function, which stays mapped until the process ends."""
+    library = (
+        llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(name)
+    )
+    address: int = immortal(library.link(_linker(), name))[name]
+    return address
+
+
+@functools.cache
+def _linker() -> Any:
+    return immortal(llvm.create_lljit_compiler(target_machine(host()), suppress_errors=True))
+
+
+@functools.cache
+def target_machine(machine: Machine) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    target = llvm.Target.from_triple(machine.triple)
+    return immortal(target.create_target_machine(machine.cpu, machine.features, 2, "pic", "small"))
+
+
+def optimised(target: Any, source: str) -> Any:
+    """The generators write what they mean, so the two passes that tidy it up are enough."""
+    module = llvm.parse_assembly(source, llvm.create_context())
+    module.triple, module.data_layout = target.triple, str(target.target_data)
+    module.verify()
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(module, llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options()))
+    return module
