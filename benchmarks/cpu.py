@@ -1,11 +1,13 @@
 """Time opdock on the CPU beside ONNX Runtime, NumPy and torch, and print the tables of the docs.
 
-    python benchmarks/cpu.py [models] [calls] [process]
+    python benchmarks/cpu.py [models] [calls] [process] [--chart FILE]
 
 Each ratio is the median over rounds in which the two sides take turns. Run it on an idle machine.
 """
 
 import argparse
+import functools
+import multiprocessing
 import os
 import statistics
 import subprocess
@@ -16,10 +18,11 @@ from typing import Any
 
 os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
 
+import cpu_chart
 import cpu_models
 import numpy as np
 
-ROUNDS = 9
+ROUNDS = 15
 MODELS = ("minilm", "resnet50", "distilgpt2", "piper")
 Row = Sequence[str]
 
@@ -38,7 +41,9 @@ def session(side: str, path: str, threads: int) -> Any:
 
 
 def take_turns(
-    sides: Sequence[Callable[[Any], Any]], rounds: Sequence[Sequence[Any]]
+    sides: Sequence[Callable[[Any], Any]],
+    rounds: Sequence[Sequence[Any]],
+    meet: Callable[[], Any] = lambda: None,
 ) -> list[float]:
     """Return each side's seconds for a call, and then the second's time over the first's."""
     times = []
@@ -46,6 +51,7 @@ def take_turns(
         times.append([])
         for side in sides:
             time.sleep(0.2)  # The other side's threads stop spinning.
+            meet()
             start = time.perf_counter()
             for argument in calls:
                 side(argument)
@@ -54,40 +60,69 @@ def take_turns(
     return [*map(statistics.median, zip(*times, strict=True)), ratio]
 
 
-def model_row(name: str, threads: int, length: int | None = 64) -> Row:
-    """With no `length`, each call has one that neither side has seen."""
+def race(name: str, threads: int, length: int | None, barrier: Any = None) -> list[float]:
+    """Return both times, their ratio and the outputs' difference. No `length` means new ones."""
     ours, theirs = (session(side, cpu_models.path(name), threads) for side in ("opdock", "peer"))
     feeds = cpu_models.inputs(name, length or 200)
     got, wanted = (side.run(None, feeds)[0] for side in (ours, theirs))
-    profile = ours.profile(feeds)
-    share = sum(t.seconds for t in profile.steps if t.step.engine == "JIT") / profile.seconds
-    rounds = [[feeds] * max(2, round(0.3 / profile.seconds))] * ROUNDS
+    start = time.perf_counter()
+    theirs.run(None, feeds)
+    # Processes that compete must have as much to do.
+    count = 10 if barrier else max(1, round(0.3 / (time.perf_counter() - start)))
+    rounds = [[feeds] * count] * ROUNDS
     if length is None:
-        lengths = np.random.default_rng(0).permutation(15 * ROUNDS).reshape(ROUNDS, -1) + 5
+        lengths = np.random.default_rng(0).permutation(9 * ROUNDS).reshape(ROUNDS, -1) + 5
         rounds = [[cpu_models.inputs(name, int(n)) for n in row] for row in lengths]
-    own, peer, ratio = take_turns(
-        [lambda x: ours.run(None, x), lambda x: theirs.run(None, x)], rounds
-    )
-    size = "224x224" if name == "resnet50" else f"{length or 'changing'} tokens"
-    error = np.linalg.norm(got - wanted) / np.linalg.norm(wanted)
-    figures = (
-        f"{own * 1e3:.1f}",
-        f"{peer * 1e3:.1f}",
-        f"{ratio:.2f}x",
-        f"{share:.0%}",
-        f"{error:.0e}",
-    )
-    return name, size, str(threads), *figures
+    sides = [lambda x: ours.run(None, x), lambda x: theirs.run(None, x)]
+    times = take_turns(sides, rounds, barrier.wait if barrier else lambda: None)
+    return [*times, np.linalg.norm(got - wanted) / np.linalg.norm(wanted)]
+
+
+def crowded(name: str, processes: int) -> list[float]:
+    """Race with two threads in each process, and only one core for each process."""
+    context, cores = multiprocessing.get_context("spawn"), sorted(os.sched_getaffinity(0))
+    confined = os.sched_setaffinity, (0, cores[:processes])
+    with context.Manager() as manager, context.Pool(processes, *confined) as pool:
+        jobs = [(name, 2, 64, manager.Barrier(processes))] * processes
+        return list(np.mean(pool.starmap(race, jobs, chunksize=1), axis=0))
+
+
+def model_row(name: str, threads: int, length: int | None = 64) -> Row:
+    import cpu_peak
+
+    figures, share = race(name, threads, length), ""
+    if length and "quantized" not in name:
+        work = _flops(name, length) / figures[0]
+        share = f"{work / threads / cpu_peak.peak_flops():.0%}"
+    return _row(name, length, "1 thread" if threads == 1 else f"{threads} threads", figures, share)
+
+
+@functools.cache
+def _flops(name: str, length: int) -> int:
+    import cpu_peak
+
+    return cpu_peak.model_flops(cpu_models.path(name), cpu_models.inputs(name, length))
+
+
+def _row(name: str, length: int | None, threads: str, figures: list[float], share: str) -> Row:
+    own, peer, ratio, error = figures
+    size = cpu_models.FIXED.get(name, f"{length or 'changing'} tokens")
+    times = f"{own * 1e3:.1f}", f"{peer * 1e3:.1f}", f"{ratio:.2f}x"
+    return name, size, threads, *times, share, f"{error:.0e}"
 
 
 def models() -> Iterator[Row]:
-    yield "Model", "Input", "Threads", "opdock ms", "ORT ms", "Speed-up", "In JIT", "Difference"
+    yield "Model", "Input", "Threads", "opdock ms", "ORT ms", "Speed-up", "Of peak", "Difference"
     for threads in (1, 2):
         for name in MODELS:
             yield model_row(name, threads)
     yield model_row("minilm", 1, 16)
     yield model_row("minilm", 1, None)
-    yield model_row("minilm-quantized", 1)
+    for name in ("minilm-quantized", "dinov2-small", "whisper-tiny", "smollm2-135m"):
+        yield model_row(name, 1)
+    for name in MODELS[:2]:
+        yield _row(name, 64, "2 on one core", crowded(name, 1), "")
+        yield _row(name, 64, "2 in each of 2 processes", crowded(name, 2), "")
 
 
 def calls() -> Iterator[Row]:
@@ -128,11 +163,15 @@ def calls() -> Iterator[Row]:
 
 def process() -> Iterator[Row]:
     yield "Model", "opdock s", "ORT s", "Ratio", "opdock MB", "ORT MB", "Ratio"
+    # pip compiles what it installs. An editable install would compile opdock in each process.
+    environment = {**os.environ, "PYTHONPYCACHEPREFIX": str(cpu_models.FOLDER / "bytecode")}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
     for name in MODELS:
         path, seen = cpu_models.path(name), {"opdock": [], "peer": []}
-        for side in [*seen] * 4:
+        for side in [*seen] * 8:
             command = [sys.executable, __file__, "--child", side, name, path, str(time.time())]
-            seen[side].append([*map(float, subprocess.check_output(command).split())])
+            printed = subprocess.check_output(command, env=environment)
+            seen[side].append([*map(float, printed.split())])
         # The first turn fills the caches.
         (own, held), (peer, kept) = (np.median(rows[1:], axis=0) for rows in seen.values())
         times = f"{own:.2f}", f"{peer:.2f}", f"{own / peer:.2f}x"
@@ -154,6 +193,7 @@ def main() -> None:
     tables = {table.__name__: table for table in (models, calls, process)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("tables", nargs="*", help=f"any of {', '.join(tables)}; by default all")
+    parser.add_argument("--chart", default="performance.svg", help="where to draw the models")
     parser.add_argument("--child", nargs=4, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.child:
@@ -162,9 +202,13 @@ def main() -> None:
     if unknown := set(arguments.tables) - set(tables):
         parser.error(f"there is no table {unknown.pop()!r}; choose from {', '.join(tables)}")
     for name in arguments.tables or tables:
-        for number, row in enumerate(tables[name]()):
-            print(f"| {' | '.join(row)} |" + f"\n{'|---' * len(row)}|" * (number == 0), flush=True)
+        rows: list[Row] = []
+        for row in tables[name]():
+            print(f"| {' | '.join(row)} |" + f"\n{'|---' * len(row)}|" * (not rows), flush=True)
+            rows.append(row)
         print()
+        if name == "models":
+            cpu_chart.draw([dict(zip(rows[0], r, strict=True)) for r in rows[1:]], arguments.chart)
 
 
 if __name__ == "__main__":

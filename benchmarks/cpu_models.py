@@ -18,12 +18,19 @@ _PUBLISHED = {
 _CHECKPOINTS = {
     "resnet50": ("microsoft/resnet-50", "ResNetForImageClassification", ["batch"]),
     "distilgpt2": ("distilbert/distilgpt2", "GPT2LMHeadModel", ["batch", "length"]),
+    "smollm2-135m": ("HuggingFaceTB/SmolLM2-135M", "LlamaForCausalLM", ["batch", "length"]),
+    "dinov2-small": ("facebook/dinov2-small", "Dinov2Model", ["batch"]),
+    "whisper-tiny": ("openai/whisper-tiny", "WhisperModel", ["batch"]),
 }
+#: The input of each model that takes only one size.
+FIXED = {"resnet50": "224x224", "dinov2-small": "224x224", "whisper-tiny": "30 s, encoder"}
 
 
 def inputs(name: str, length: int, batch: int = 1) -> Feeds:
     rng = np.random.default_rng(length)
-    if name == "resnet50":
+    if name == "whisper-tiny":
+        return {"input_features": rng.standard_normal((batch, 80, 3000), np.float32)}
+    if name in FIXED:
         return {"pixel_values": rng.standard_normal((batch, 3, 224, 224), np.float32)}
     if name == "piper":
         # With both noise scales at 0, the two runtimes make audio of one length.
@@ -31,7 +38,7 @@ def inputs(name: str, length: int, batch: int = 1) -> Feeds:
         return {"input": phonemes, "input_lengths": np.full(batch, length), "scales": scales}
     ids = rng.integers(1000, 20000, (batch, length))
     feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
-    return feeds if name == "distilgpt2" else {**feeds, "token_type_ids": np.zeros_like(ids)}
+    return {**feeds, "token_type_ids": np.zeros_like(ids)} if "minilm" in name else feeds
 
 
 def path(name: str) -> str:
@@ -51,8 +58,9 @@ def _export(name: str, target: Path) -> Path:
     import transformers
 
     repository, kind, axes = _CHECKPOINTS[name]
-    network = getattr(transformers, kind).from_pretrained(repository)
+    network = getattr(transformers, kind).from_pretrained(repository, dtype=torch.float32)
     network.config.use_cache = False
+    network = network.encoder if name == "whisper-tiny" else network
     example = {key: torch.from_numpy(value) for key, value in inputs(name, 20, batch=2).items()}
     shapes = {key: dict(enumerate(axes)) for key in example}
     exported = torch.onnx.export(

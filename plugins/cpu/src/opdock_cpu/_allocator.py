@@ -55,9 +55,13 @@ class CachingAllocator(Allocator):
     def allocate(self, nbytes: int, index: int) -> int:
         size = _size_class(nbytes)
         with self._lock:
-            if addresses := self._free.get(size):
-                self._cached_bytes -= size
-                return addresses.pop()
+            # A somewhat larger block serves too. It has its pages, and may still be in cache.
+            found = size
+            while found < 2 * size:
+                if addresses := self._free.get(found):
+                    self._cached_bytes -= found
+                    return addresses.pop()
+                found = _size_class(found + 1)
         address, owner = _new_block(size)
         self._blocks[address] = size, owner
         return address
