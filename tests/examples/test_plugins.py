@@ -85,6 +85,20 @@ def test_a_torch_model_with_the_operator_runs_on_its_kernel(shell, exported):
     assert "'cpu:0 ACME'" in shell.run_model(exported, "cpu", {"x": shell.load("x.npy")})[1]
 
 
+def test_torch_tensors_of_every_kind_are_inputs(shell, exported):
+    program = """
+import numpy as np, opdock, torch
+x = torch.arange(6.0).reshape(2, 3)
+kinds = [x, torch.nn.Parameter(x), x.T.contiguous().T, (x * -1j).conj().imag]
+session = opdock.Session(opdock.trace(lambda x: opdock.Functional.Neg(x), x=x))
+for kind in kinds:
+    assert session.run(None, {"x": kind})[0].tolist() == (-x).tolist()
+y = opdock.Functional.Neg(x.bfloat16().T)
+print(y.dtype, y.astype(np.float32).tolist() == (-x.T).tolist())
+"""
+    assert shell.run("python", "-c", program).strip() == "bfloat16 True"
+
+
 def test_one_plugins_operator_runs_on_the_others_device_as_its_body(shell, exported):
     found, engines = shell.run_model(exported, "opencl", {"x": shell.load("x.npy")})
     assert_same(found, shell.load("expected.npy"), 1e-6)

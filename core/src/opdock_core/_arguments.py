@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from opdock_core._dtypes import DType, as_dtype, dtype_name
-from opdock_core._errors import ArgumentError, OpdockError
+from opdock_core._errors import ArgumentError
+from opdock_core._foreign import as_strings, from_library
 from opdock_core._schema import Schema
 from opdock_core._spec import Placeholder
 from opdock_core._target import Target
@@ -31,41 +32,13 @@ def as_array(value: Any, target: Target, dtype: DType | None = None) -> Any:
         if isinstance(value, _PLAIN) and not isinstance(value, np.generic):
             data = _python_data(value)
             return _convert(data, dtype or _default_dtype([data], None))
-        if (adopted := _adopted(value, target)) is not None:
-            return adopted
-        value = _foreign(value)
-    if value.dtype.kind in "UT":
-        return value.astype(object)
+        if type(value := from_library(value, target)) is not np.ndarray:
+            return value
+    if value.dtype.kind in "OSTU":
+        return as_strings(value)
     if not (value.dtype.isnative and value.flags.aligned):
         return value.astype(value.dtype.newbyteorder("="))
     return value
-
-
-def _adopted(value: Any, target: Target) -> Any:
-    if hasattr(value, "__dlpack_device__") and not isinstance(value, np.ndarray):
-        try:
-            for entry in target.snapshot.devices.values():
-                if (array := entry.device.adopt(value)) is not None:
-                    return array
-        except OpdockError:
-            raise
-        except (BufferError, RuntimeError, TypeError, ValueError) as error:
-            raise ArgumentError(f"A {type(value).__name__} cannot be read: {error}") from error
-    return None
-
-
-def _foreign(value: Any) -> Any:
-    try:
-        if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
-            return np.from_dlpack(value)
-        if hasattr(value, "__array__"):
-            return np.asarray(value)
-    except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise ArgumentError(f"A {type(value).__name__} cannot be read: {error}") from error
-    raise ArgumentError(
-        f"A {type(value).__name__} is not an array of any installed device. "
-        "Pass an array, a list, a number or a DLPack producer."
-    )
 
 
 def _python_data(value: Any) -> Any:
