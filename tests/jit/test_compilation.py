@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 import weakref
@@ -13,7 +14,6 @@ from one_node import normal
 from opdock import Functional as F
 from opdock_cpu._jit import llvm, native, pool
 from opdock_cpu._jit.codegen import runner
-from opdock_cpu._jit.codegen.gemm import Tile, tile_kernel
 from opdock_cpu._jit.executable import Function
 from opdock_cpu._jit.machine import Machine, native_lanes
 
@@ -146,12 +146,28 @@ def test_code_from_another_processor_is_not_taken(tmp_path):
     assert compiled_in_new_process(tmp_path) == 0
 
 
-def test_code_that_no_program_uses_is_unmapped():
-    function = native.load(native.host(), tile_kernel, Tile(1, 1, 4))
-    mapping = function.owner and weakref.ref(function.owner)
-    del function
-    native.load.cache_clear()
-    assert not mapping or mapping() is None
+@pytest.mark.parametrize("linked", [False, True])
+def test_code_lives_as_long_as_a_program_uses_it(linked, monkeypatch, tmp_path):
+    monkeypatch.setenv("OPDOCK_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(native, "flatten", (lambda code: None) if linked else native.flatten)
+    graph, x = opdock.trace(lambda x: F.Mul(x, 1.25), x=("float32", [1])), np.float32([4])
+    pool.check()
+    owners, load = [], native.load.__wrapped__
+
+    def watched(*given):
+        owners.append(weakref.ref((function := load(*given)).owner))
+        return function
+
+    monkeypatch.setattr(native, "load", watched)
+    for _ in range(2):
+        session = opdock.Session(graph, engine="JIT")
+        session.run(None, {"x": x})
+        gc.collect()
+        assert session.run(None, {"x": x}) == [5]
+        del session
+        gc.collect()
+        assert [owner() for owner in owners] == [None]
+        owners.clear()
 
 
 def test_a_composite_operator_is_one_kernel_when_called_eagerly():

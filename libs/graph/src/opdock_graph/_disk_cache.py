@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import itertools
 import os
 import sys
 import tempfile
@@ -9,6 +10,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 _DIGEST_BYTES = 32
+#: Past either, the oldest entries go until three quarters are left.
+_MOST_BYTES, _MOST_ENTRIES = 512 << 20, 8192
+_WRITES = itertools.count()
 
 
 def cached_binary(key: str, build: Callable[[], bytes]) -> bytes:
@@ -58,6 +62,8 @@ def _write(key: str, code: bytes) -> None:
     if (folder := _folder()) is None:
         return
     with contextlib.suppress(OSError):
+        if next(_WRITES) % 256 == 0:
+            _trim(folder)
         handle, partial = tempfile.mkstemp(dir=folder, suffix=".partial")
         try:
             with os.fdopen(handle, "wb") as file:
@@ -65,3 +71,21 @@ def _write(key: str, code: bytes) -> None:
             os.replace(partial, folder / f"{key}.o")
         finally:
             Path(partial).unlink(missing_ok=True)
+
+
+def _trim(folder: Path) -> None:
+    """Entries of earlier versions, and what a killed writer left, are the oldest."""
+    entries = []
+    for path in (*folder.glob("*.o"), *folder.glob("*.partial")):
+        with contextlib.suppress(OSError):
+            status = path.stat()
+            entries.append((status.st_mtime_ns, status.st_size, path))
+    total, count = sum(size for _, size, _ in entries), len(entries)
+    if total <= _MOST_BYTES and count <= _MOST_ENTRIES:
+        return
+    for _, size, path in sorted(entries):
+        if total <= _MOST_BYTES * 0.75 and count <= _MOST_ENTRIES * 0.75:
+            break
+        with contextlib.suppress(OSError):
+            path.unlink()
+        total, count = total - size, count - 1

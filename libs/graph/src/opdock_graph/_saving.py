@@ -43,7 +43,7 @@ def save(graph: Graph, destination: str | os.PathLike[str], external_data: bool 
         raise ArgumentError(f"Cannot save to {path}: there is no folder {path.parent}. Make it.")
     target = opdock_core.registry.target(CPU)
     model, tensors = write_model(_portable(graph, target), target)
-    too_large = sum(array.nbytes for _, array in tensors) > _MOST_INLINE_BYTES
+    too_large = _too_large(tensors)
     if too_large and external_data is False:
         raise ArgumentError("One ONNX file holds under 2 GB. Pass external_data=True.")
     try:
@@ -52,6 +52,30 @@ def save(graph: Graph, destination: str | os.PathLike[str], external_data: bool 
         raise ArgumentError(
             f"Cannot save to {path}: {error.strerror or error}. What was there is unchanged."
         ) from error
+
+
+def as_bytes(graph: Graph, target: Target) -> bytes | None:
+    """Return the file that `save` would write, or None if the weights would not fit into it."""
+    model, tensors = write_model(_portable(graph, target), target)
+    if _too_large(tensors):
+        return None
+    for proto, array in tensors:
+        _put_inside(proto, array)
+    data: bytes = model.SerializeToString()
+    return data
+
+
+def _too_large(tensors: Sequence[tuple[Any, Any]]) -> bool:
+    return bool(sum(array.nbytes for _, array in tensors) > _MOST_INLINE_BYTES)
+
+
+def _put_inside(proto: Any, array: Any) -> None:
+    from onnx import numpy_helper
+
+    if array.dtype.kind in "OUT":
+        proto.string_data.extend(numpy_helper.from_array(array.astype(object)).string_data)
+    else:
+        proto.raw_data = _content(array).tobytes()
 
 
 def _portable(graph: Graph, target: Target) -> Graph:
@@ -67,8 +91,6 @@ def _portable(graph: Graph, target: Target) -> Graph:
 
 def _write_files(path: Path, model: Any, tensors: Sequence[tuple[Any, Any]], apart: bool) -> None:
     """Weights go under a name that is free, so renaming the model is the only change of state."""
-    from onnx import numpy_helper
-
     draft = path.with_name(f".opdock-{os.urandom(8).hex()}.part")
     former = [each for each in _weight_files(path) if _mentions(path, each.name)]
     with contextlib.ExitStack() as undo:
@@ -76,10 +98,8 @@ def _write_files(path: Path, model: Any, tensors: Sequence[tuple[Any, Any]], apa
         for proto, array in tensors:
             if apart and array.nbytes >= _LEAST_EXTERNAL_BYTES and array.dtype.kind not in "OUT":
                 outside.append((proto, array))
-            elif array.dtype.kind in "OUT":
-                proto.string_data.extend(numpy_helper.from_array(array.astype(object)).string_data)
             else:
-                proto.raw_data = _content(array).tobytes()
+                _put_inside(proto, array)
         if outside:
             names = (f"{path.name}{f'.{n}' if n else ''}.data" for n in itertools.count())
             weights = next(p for p in map(path.with_name, names) if not os.path.lexists(p))

@@ -1,5 +1,6 @@
 """`Session`: a model, planned for a device and ready to run."""
 
+import functools
 import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,8 +13,9 @@ from opdock_core.planning import Target, did_you_mean
 from opdock_graph._feeds import read_feeds
 from opdock_graph._graph import Value, defined_names
 from opdock_graph._lowering import HOST, Policy
-from opdock_graph._plan_cache import PlanCache, open_model
+from opdock_graph._plan_cache import PlanCache
 from opdock_graph._profile import Profile
+from opdock_graph._sources import Source
 from opdock_graph._tasks import Step
 from opdock_graph._timing import time_run
 from opdock_graph._type_names import tensor_type_name
@@ -53,14 +55,34 @@ class Session:
         )
         target.snapshot.device(target.device)
         self._target = attrs.evolve(target, engine_options=_by_engine(engine_options or {}, target))
-        graph, get_graph = open_model(model)
+        self._source, graph = Source.open(model)
         self._inputs, self._outputs = graph.inputs, graph.outputs
         self._overridable = graph.overridable
         self._output_names = [value.name for value in graph.outputs]
         self._input_names = frozenset(value.name for value in (*graph.inputs, *graph.overridable))
         self._value_names = frozenset(defined_names(graph))
-        self._plans = PlanCache(graph, get_graph, self._target, Policy(fallback=fallback))
+        self._plans = PlanCache(graph, self._source.graph, self._target, Policy(fallback=fallback))
         self._plan = self._plans.whole.plan
+        self._fallback = bool(fallback)
+        self._is_shared = registry in (None, opdock_core.registry)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the model as ONNX, and the options. Loading it makes a new session."""
+        if not self._is_shared:
+            raise ArgumentError(
+                "A Session with a registry of its own cannot be pickled. Register with "
+                "opdock.registry, or make the session in each process."
+            )
+        target = self._target
+        make = functools.partial(
+            type(self),
+            device_option=str(target.device),
+            threads=target.threads,
+            engine=",".join(target.engines),
+            fallback=self._fallback,
+            engine_options=dict(target.engine_options),
+        )
+        return make, (self._source.portable(target),)
 
     def run(
         self,

@@ -1,12 +1,15 @@
 """Turn IR into object code. Only this module touches LLVM, which is slow to load and large."""
 
 import functools
+import itertools
 from typing import Any
 
 import llvmlite.binding as llvm
 
-from opdock_cpu._jit.executable import immortal
+from opdock_cpu._jit.executable import Function, immortal
 from opdock_cpu._jit.machine import Machine, native_lanes
+
+_LIBRARIES = itertools.count()
 
 
 def host() -> Machine:
@@ -25,14 +28,12 @@ def object_code(machine: Machine, source: str) -> bytes:
     return code
 
 
-@functools.cache
-def link(name: str, code: bytes) -> int:
-    """Return the address of a function, which stays mapped until the process ends."""
+def link(name: str, code: bytes) -> Function:
     library = (
         llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(name)
     )
-    address: int = immortal(library.link(_linker(), name))[name]
-    return address
+    linked = library.link(_linker(), f"library{next(_LIBRARIES)}")
+    return Function(linked[name], linked)
 
 
 @functools.cache

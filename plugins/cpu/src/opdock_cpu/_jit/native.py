@@ -10,9 +10,11 @@ import json
 import os
 import platform
 import threading
+import weakref
 from collections.abc import Callable, Hashable
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import attrs
 import numpy as np
@@ -96,4 +98,11 @@ def load(machine: Machine, generate: Callable[..., str], *parameters: Hashable) 
     if kept.startswith(_IMAGE):
         return map_image(kept[1:])
     with _LOCK:
-        return Function(_llvm().link(name, kept[1:]))
+        linked: Function = _llvm().link(name, kept[1:])
+    weakref.finalize(linked, _unlink, linked.owner).atexit = False
+    return linked
+
+
+def _unlink(library: Any) -> None:
+    with _LOCK:
+        library.close()
