@@ -40,6 +40,8 @@ def trace(function: Callable[..., Any], /, **inputs: Any) -> Graph:
 
 
 def _declare(name: str, description: Any) -> Value:
+    if hasattr(description, "__dlpack__"):
+        description = as_array(description, registry.target(CPU))
     if hasattr(description, "shape") and hasattr(description, "dtype"):
         description = description.dtype, tuple(description.shape)
     match description:
