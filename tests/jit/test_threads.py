@@ -114,7 +114,8 @@ def test_a_signal_interrupts_a_long_run_and_the_session_goes_on():
         pool.run = run
         print(session.run(None, {"x": x, "shape": [2, 1 << 20]})[0].sum().item())
     """
-    assert run_python(script).splitlines() == ["True []", "False []", "2097152.0"]
+    printed = run_python(script, OPDOCK_MAX_BYTES="100T")
+    assert printed.splitlines() == ["True []", "False []", "2097152.0"]
 
 
 @needs_fork

@@ -35,7 +35,7 @@ class AmbiguousKernelError(OpdockError, RuntimeError):
 
 
 class OutOfMemoryError(OpdockError, MemoryError):
-    """An allocator could not supply the memory."""
+    """The memory could not be had, or is more than OPDOCK_MAX_BYTES allows."""
 
 
 class KernelError(OpdockError, RuntimeError):
@@ -61,7 +61,7 @@ def _rebuild(builtin: type, message: str) -> KernelError:
 
 
 _KEPT_BUILTINS = (
-    *(OutOfMemoryError, MemoryError, ZeroDivisionError, OverflowError, ArithmeticError),
+    *(MemoryError, ZeroDivisionError, OverflowError, ArithmeticError),
     *(IndexError, KeyError, NotImplementedError, ImportError, ValueError, TypeError),
 )
 
@@ -69,6 +69,7 @@ _KEPT_BUILTINS = (
 def kernel_error(culprit: str, cause: Exception) -> KernelError:
     """Make the error that tells a caller who raised `cause`, and can be caught like it."""
     builtin = next((kind for kind in _KEPT_BUILTINS if isinstance(cause, kind)), RuntimeError)
+    builtin = OutOfMemoryError if builtin is MemoryError else builtin
     return _rebuild(builtin, f"{culprit} failed: {type(cause).__name__}: {cause}")
 
 

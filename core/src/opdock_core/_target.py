@@ -14,7 +14,8 @@ import numpy as np
 
 from opdock_core._device import CPU, HOST, Device, DeviceOption
 from opdock_core._dtypes import DType
-from opdock_core._errors import ArgumentError
+from opdock_core._errors import ArgumentError, OutOfMemoryError
+from opdock_core._limits import check_bytes
 from opdock_core._memory import Allocator, Buffer
 from opdock_core._snapshot import Snapshot
 
@@ -60,13 +61,15 @@ class Target:
     def empty(self, shape: int | Iterable[int], dtype: DType) -> Any:
         """Return an array of undefined content, from the registered allocator."""
         sizes = _sizes(shape)
-        driver = self.driver
+        driver, nbytes = self.driver, math.prod(sizes) * dtype.itemsize
+        if nbytes > 1 << 20 and self.device.device_type == CPU:
+            check_bytes(nbytes, f"An array of shape {list(sizes)}")
         if dtype.hasobject:
             if self.device.device_type != CPU:
                 raise ArgumentError(f"Strings cannot be kept on {self.device}. Use the CPU.")
             return np.full(sizes, "", dtype)
         with self.activated():
-            buffer = Buffer(self._allocator, math.prod(sizes) * dtype.itemsize, self.device)
+            buffer = Buffer(self._allocator, nbytes, self.device)
             if _FILL_WITH_JUNK:
                 junk = np.full(buffer.nbytes, 0xFF, np.uint8)
                 driver.copy(junk, driver.view(buffer, 0, junk.shape, junk.dtype))
@@ -137,7 +140,7 @@ class Target:
                 is_ours = owner.flags.owndata if isinstance(owner, np.ndarray) else False
                 is_new = (is_ours or isinstance(owner, Buffer)) and id(owner) not in owners
                 owners.add(id(owner))
-                return value if is_new and value.flags.carray else value.copy()
+                return value if is_new and value.flags.carray else _copied(value)
             if self.may_overlap(value, neighbours):
                 with self.activated():
                     return self.duplicate(self.driver.contiguous(value))
@@ -158,6 +161,16 @@ def arrays_in(values: Iterable[Any]) -> Iterator[Any]:
             yield from arrays_in(value)
         elif value is not None and not isinstance(value, dict):
             yield value
+
+
+def _copied(array: Any) -> Any:
+    try:
+        return array.copy()
+    except MemoryError as error:
+        raise OutOfMemoryError(
+            f"cpu:0 cannot supply {array.nbytes:,} bytes for a result of shape "
+            f"{list(array.shape)}. Free some arrays, or use smaller inputs."
+        ) from error
 
 
 def _owner(array: Any) -> Any:

@@ -10,12 +10,15 @@ from opdock_core._dispatch import Decision, decide
 from opdock_core._errors import did_you_mean, kernel_error
 from opdock_core._interception import Interceptor
 from opdock_core._kernel import Body
+from opdock_core._limits import check_bytes as check_bytes
+from opdock_core._limits import limit as limit
 from opdock_core._memory import stats_of
 from opdock_core._operation import BodyPlan, Operation, run_quietly, run_stepwise
 from opdock_core._spec import Placeholder, spec_of
 from opdock_core._standard import newest_opset
 from opdock_core._target import Target
 
+# `check_bytes` and `limit` serve opdock's own libraries, and are not stable.
 __all__ = [
     "Body",
     "BodyPlan",

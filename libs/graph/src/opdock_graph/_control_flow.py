@@ -139,6 +139,6 @@ def _run(
         results = RUNNERS[call.op](target, *values[:arity], **attributes)
     except OpdockError:
         raise
-    except (ValueError, IndexError) as error:
+    except (ValueError, IndexError, MemoryError) as error:
         raise kernel_error(f"{call.op} in node {label!r}", error) from error
     return results[: len(call.wanted)]

@@ -1,6 +1,7 @@
 """What is known of the values that go into, and come out of, the subgraphs of control flow."""
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import TypeAlias
 
 import attrs
@@ -16,6 +17,9 @@ from opdock_graph._reasoning import Reasoner
 #: The plan that counts is the last one made.
 _Plan: TypeAlias = Callable[[str, Sequence[Fact]], Sequence[Fact]]
 _unknown = Reasoner().unknown
+#: How many loops are being settled, one inside another.
+_SETTLING = ContextVar("settling", default=0)
+_MOST_SETTLING = 4
 
 
 def check_counts(call: Call, inputs: int) -> None:
@@ -70,9 +74,15 @@ def _settle(
     def outline(facts: Sequence[Fact]) -> list[tuple[str, str, int | None]]:
         return [(str(fact.dtype), fact.kind, fact.spec.ndim) for fact in facts]
 
-    carried = list(map(_any_size, initial))
+    # Each new attempt plans all the loops inside again, so the deepest assume nothing at once.
+    depth = _SETTLING.get()
+    carried = [_any_size(fact) if depth < _MOST_SETTLING else Fact() for fact in initial]
     while True:
-        results = plan("body", [*before, *carried, *after])[skip:]
+        token = _SETTLING.set(depth + 1)
+        try:
+            results = plan("body", [*before, *carried, *after])[skip:]
+        finally:
+            _SETTLING.reset(token)
         wider = [_any_size(_either(*pair)) for pair in zip(carried, results, strict=False)]
         if outline(wider) == outline(carried):
             finals = [_either(*pair) for pair in zip(initial, results, strict=False)]

@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from opdock_core import Call, KernelError, NoKernelError
+from opdock_core import Call, KernelError, NoKernelError, OutOfMemoryError
 from opdock_core.planning import Operation, newest_opset
 from opdock_graph._builder import padded
 from opdock_graph._facts import Fact
 from opdock_graph._graph import Node
+from opdock_graph._growth import check_growth
 
 if TYPE_CHECKING:
     from opdock_graph._lowering import Lowering
@@ -33,7 +34,11 @@ def fold(lowering: "Lowering", node: Node, call: Call, facts: Sequence[Fact]) ->
     if node.op in RANDOM or schema.side_effects or opaque:
         return None
     given = sum(x.size for x in inputs if x is not None)
-    if sum(fact.count or 0 for fact in facts) > max(_MOST_FOLDED, _MOST_GROWTH * given):
+    most, budget = max(_MOST_FOLDED, _MOST_GROWTH * given), lowering.budget
+    if sum(fact.count or 0 for fact in facts) > most or _is_long_range(node, inputs, most):
+        return None
+    nbytes = sum((f.count or 0) * f.dtype.itemsize for f in facts if f.dtype is not None)
+    if max(nbytes, 1) > budget.foldable_bytes:
         return None
     operation = Operation(
         lowering.host,
@@ -44,8 +49,9 @@ def fold(lowering: "Lowering", node: Node, call: Call, facts: Sequence[Fact]) ->
         expanding=lowering.expanding,
     )
     try:
+        check_growth(call, node.label, inputs)
         results = operation(inputs)
-    except NoKernelError:
+    except (NoKernelError, OutOfMemoryError):
         return None
     except KernelError:
         if lowering.policy.lenient:
@@ -53,7 +59,22 @@ def fold(lowering: "Lowering", node: Node, call: Call, facts: Sequence[Fact]) ->
         raise
     if not all(isinstance(x, np.ndarray) for x, w in zip(results, call.wanted, strict=True) if w):
         return None
-    return [Fact() if x is None else Fact.of(_read_only(x)) for x in results]
+    arrays = [None if x is None else _read_only(x) for x in results]
+    made = [x for x in arrays if x is not None]
+    for array in made:
+        budget.add_folded(array)
+    # Where data decides the size, it is known only now.
+    if sum(x.size for x in made) > most:
+        return None
+    return [Fact() if x is None else Fact.of(x) for x in arrays]
+
+
+def _is_long_range(node: Node, inputs: Sequence[Any], most: int) -> bool:
+    """The shape rule counts only a range of integers."""
+    if node.op != "Range" or any(x.size != 1 for x in inputs):
+        return False
+    start, stop, step = (float(x.item()) for x in inputs)
+    return step != 0 and (stop - start) / step > most
 
 
 def _read_only(array: Any) -> Any:

@@ -12,6 +12,7 @@ from opdock_graph._facts import MOST_ELEMENTS, Fact
 from opdock_graph._guarded import GuardedSize
 from opdock_graph._reasoning import Reasoner
 from opdock_graph._rules import CONTENTS, DTYPES, SHAPES, Several
+from opdock_graph._rules._checks import check_rank
 from opdock_graph._sizes import Size, stays_within
 
 
@@ -48,6 +49,7 @@ def infer(
         for fact, stated in zip(facts, ask(DTYPES), strict=True)
     ]
     shapes = [None if shape is None else tuple(shape) for shape in ask(SHAPES)]
+    check_rank(max(len(shape or ()) for shape in shapes))
     facts = [Fact(dtype, shape) for dtype, shape in zip(dtypes, shapes, strict=True)]
     if kinds == {"sequence"}:
         return [Fact(kind="sequence", item=fact) for fact in facts]

@@ -7,11 +7,14 @@ from typing import Any
 import attrs
 import numpy as np
 
-from opdock_core.planning import Target
+from opdock_core.planning import Target, check_bytes, spec_of
 from opdock_graph._graph import Graph, Value
 from opdock_graph._plan import Plan
 from opdock_graph._reasoning import axis_of
 from opdock_graph._sizes import Symbol, atom_of, substitute
+
+#: What an array costs beside its elements.
+_ARRAY_BYTES = 128
 
 
 @attrs.frozen
@@ -44,6 +47,8 @@ class Subgraph:
         """
         if items:
             arrays = [target.place(item, host=True) for item in items]
+            if not all(isinstance(x, np.ndarray) for x in arrays):
+                raise ValueError("a scan output must be a tensor.")
             return np.stack(arrays, axis_of(axis, arrays[0].ndim + 1))
         declared, inferred = self.graph.outputs[position], self.plan.output_facts[position]
         sizes, known = self._sizes(first), declared.shape or ()
@@ -63,6 +68,8 @@ def _shape_of(value: Any) -> tuple[int, ...]:
 
 def _scalar(target: Target, value: Any, what: str) -> Any:
     array = target.place(value, host=True)
+    if not isinstance(array, np.ndarray) or array.dtype.kind not in "biu":
+        raise ValueError(f"{what} must be a boolean or an integer, not {spec_of(array)}.")
     if array.size != 1:
         raise ValueError(f"{what} must have one element, but has the shape {list(array.shape)}.")
     return array.item()
@@ -71,6 +78,17 @@ def _scalar(target: Target, value: Any, what: str) -> Any:
 def counter_shape(declared: Value) -> tuple[int, ...]:
     """Some exporters declare a Loop's turn and condition as vectors of one, and use them so."""
     return (1,) if len(declared.shape or ()) == 1 else ()
+
+
+def _with_turn(held: int, results: Sequence[Any], turns_left: int) -> int:
+    """Add a turn to the bytes that the scan outputs hold. The first turn tells of all the rest."""
+    more = sum([getattr(x, "nbytes", 0) + _ARRAY_BYTES for x in results])
+    if not held:
+        check_bytes(more * turns_left, "The scan outputs of a loop")
+    elif held >> 20 != (held + more) >> 20:
+        # Stacking them takes as much again.
+        check_bytes(2 * (held + more), "The scan outputs of a loop", held)
+    return held + more
 
 
 def _if(target: Target, cond: Any, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Any]:
@@ -83,6 +101,7 @@ def _loop(target: Target, limit: Any, cond: Any, *carried: Any, body: Subgraph) 
     going = np.array(cond is None or _scalar(target, cond, "the condition"))
     turn_shape, going_shape = map(counter_shape, body.graph.inputs[:2])
     turns = itertools.count() if limit is None else range(_scalar(target, limit, "the trip count"))
+    held, to_come = 0, turns.stop if isinstance(turns, range) and cond is None else 0
     for turn in turns:
         # With no condition given, the loop is a plain count and ignores the body's.
         flag = _scalar(target, going, "the condition")
@@ -93,6 +112,8 @@ def _loop(target: Target, limit: Any, cond: Any, *carried: Any, body: Subgraph) 
         carried = tuple(results[:count])
         for scan, result in zip(scans, results[count:], strict=True):
             scan.append(result)
+        if scans:
+            held = _with_turn(held, results[count:], to_come - turn)
     first = [turn_shape, going_shape, *map(_shape_of, carried)]
     return [*carried, *(body.stacked(target, i, s, first) for i, s in enumerate(scans, 1 + count))]
 
@@ -116,11 +137,13 @@ def _scan(
     if len({len(x) for x in rows}) > 1:
         raise ValueError(f"the scanned inputs differ in length: {[len(x) for x in rows]}.")
     scans: list[list[Any]] = [[] for _ in body.graph.outputs[count:]]
+    held = 0
     for turn in range(len(rows[0])):
         results = body(*state, *(x[turn, ...] for x in rows))
         state = tuple(results[:count])
         for scan, result in zip(scans, results[count:], strict=True):
             scan.append(result)
+        held = _with_turn(held, results[count:], len(rows[0]) - turn)
     axes, ways = (listed(f"scan_output_{key}", len(scans)) for key in ("axes", "directions"))
     first = [*map(_shape_of, state), *(x.shape[1:] for x in rows)]
     stacks = [
@@ -162,6 +185,8 @@ def _sequence_map(target: Target, sequence: list[Any], *others: Any, body: Subgr
     if any(len(column) != len(sequence) for column in columns):
         raise ValueError("its input sequences differ in length.")
     rows = [body(*items) for items in zip(*columns, strict=True)]
+    if not all(hasattr(item, "shape") for row in rows for item in row):
+        raise ValueError("its body must give tensors, since a sequence holds nothing else.")
     return [[row[index] for row in rows] for index in range(len(body.graph.outputs))]
 
 

@@ -24,6 +24,7 @@ from opdock_graph._folding import fold
 from opdock_graph._functions import add_function_call
 from opdock_graph._graph import Graph, Node
 from opdock_graph._inference import typed_outputs
+from opdock_graph._limits import budget, inside
 from opdock_graph._opsets import check_known
 from opdock_graph._passes.dead_code import acts, side_effects_in
 from opdock_graph._rules import CONTENTS
@@ -55,6 +56,7 @@ class Lowering(Builder):
     ) -> None:
         super().__init__(target)
         self.policy = policy
+        self.budget = budget()
         self.tasks: list[Task] = []
         self.host = attrs.evolve(target, device=HOST, engines=None)
         self._add_control_flow = add_control_flow
@@ -70,7 +72,17 @@ class Lowering(Builder):
 
     def add_graph(self, graph: Graph, names: dict[str, str]) -> list[str]:
         """Add a graph whose inputs `names` maps to values here. Return those of its outputs."""
+        with inside(len(graph.nodes), self.budget):
+            self._add_nodes(graph, names)
+        return [names[value.name] for value in graph.outputs]
+
+    def define(self, name: str, fact: Fact) -> str:
+        self.budget.check_shape(name, fact.shape or ())
+        return super().define(name, fact)
+
+    def _add_nodes(self, graph: Graph, names: dict[str, str]) -> None:
         for name, array in graph.constants.items():
+            self.budget.add_weight(array)
             names[name] = self.define(self.claim(name), Fact.of(array))
         outer = self._outermost
         for node in graph.nodes:
@@ -84,7 +96,6 @@ class Lowering(Builder):
                 raise ModelError(f"Node {node.label!r} is not valid: {error}") from None
             names.update(zip(node.outputs, results, strict=False))
         self._outermost = outer
-        return [names[value.name] for value in graph.outputs]
 
     def add(self, node: Node) -> Sequence[str]:
         if node.function is not None:

@@ -15,6 +15,7 @@ from opdock_graph._bodies import BODIES
 from opdock_graph._builder import fact_of
 from opdock_graph._facts import Fact
 from opdock_graph._graph import Graph
+from opdock_graph._limits import within_the_process
 from opdock_graph._lowering import Lowering, Policy
 from opdock_graph._passes.dead_code import remove_dead_code
 from opdock_graph._passes.gradients import expand_gradients
@@ -28,6 +29,7 @@ from opdock_graph._tasks import Task
 _MOST_PLANS = 32
 
 
+@within_the_process()
 def plan_graph(graph: Graph, target: Target, policy: Policy) -> Plan:
     """Plan a whole model, or say in one error all that it lacks."""
     lowering = _lowering(target, policy)
@@ -96,6 +98,7 @@ def _plan_body(
     return run
 
 
+@within_the_process()
 def infer_outputs(
     graph: Graph, target: Target
 ) -> tuple[list[Fact], Mapping[Symbol, tuple[str, int]]]:

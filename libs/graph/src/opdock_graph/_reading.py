@@ -21,6 +21,7 @@ from opdock_graph._graph import (
     TypeName,
     Value,
 )
+from opdock_graph._limits import check_extent, inside, within_the_process
 from opdock_graph._model_files import ModelFiles, Stamps
 from opdock_graph._opsets import opset_meant
 from opdock_graph._parsing import parse_model
@@ -33,6 +34,7 @@ from opdock_graph._type_names import tensor_type_name
 ORIGINS: WeakKeyDictionary[Graph, tuple[Path, Stamps]] = WeakKeyDictionary()
 
 
+@within_the_process()
 def load(model: Any, *, strict: bool = False) -> Graph:
     """Read a model from a path, from bytes or from an `onnx.ModelProto`.
 
@@ -79,6 +81,7 @@ def _read_model(
         raise
     except (ValueError, TypeError, KeyError, IndexError) as error:
         raise ModelError(f"{source} is damaged ({error}). Export or download it again.") from error
+    check_extent(graph)
     check_closed(graph)
     fields = {name: getattr(proto, name) for name in attrs.fields_dict(Header) if name != "opsets"}
     weights = {tensor.name for tensor in proto.graph.initializer}
@@ -97,6 +100,9 @@ def read_opsets(entries: Any) -> dict[str, int]:
     opsets: dict[str, int] = {}
     for entry in entries:
         domain = _domain(entry.domain)
+        _check_text(domain)
+        if not 0 <= entry.version < 1 << 31:
+            raise ValueError(f"it states the opset {entry.version}")
         opsets[domain] = max(entry.version, opsets.get(domain, 0))
     return opsets
 
@@ -139,6 +145,12 @@ class _Library:
         return self._read[key]
 
 
+def _check_text(*names: Any) -> None:
+    """Protobuf gives bytes for a string that is not UTF-8."""
+    if bytes in map(type, names):
+        raise ValueError(f"the name {next(n for n in names if type(n) is bytes)!r} is not UTF-8")
+
+
 def _op_name(domain: str, name: str) -> str:
     return f"{domain}.{name}" if _domain(domain) else name
 
@@ -147,15 +159,17 @@ def read_function(
     proto: Any, outer: Mapping[str, int] | None = None, library: _Library | None = None
 ) -> Function:
     opsets = {**(outer or {}), **read_opsets(proto.opset_import)}
-    nodes = [read_node(each, opsets, library) for each in proto.node]
+    with inside(len(proto.node)):
+        nodes = [read_node(each, opsets, library) for each in proto.node]
+        defaults = {a.name: _read_attribute(a, opsets, library) for a in proto.attribute_proto}
+    _check_text(*proto.input, *proto.output, *proto.attribute, *defaults)
     inputs, outputs = map(Value, proto.input), map(Value, proto.output)
     header = Header(opsets={d: opsets[d] for d in read_opsets(proto.opset_import)})
     graph = Graph(
         nodes, inputs, outputs, name=proto.name, doc_string=proto.doc_string, header=header
     )
     graph = lift_constants(sort_nodes(graph))
-    attributes = dict.fromkeys(proto.attribute)
-    attributes |= {a.name: _read_attribute(a, opsets, library) for a in proto.attribute_proto}
+    attributes = dict.fromkeys(proto.attribute) | defaults
     return Function(_op_name(proto.domain, proto.name), graph, attributes, proto.overload)
 
 
@@ -172,8 +186,13 @@ def read_graph(
         for position, tensor in enumerate(proto.initializer)
     }
     constants |= {each.values.name: read_sparse(each, files) for each in proto.sparse_initializer}
+    with inside(len(proto.node)):
+        nodes = [read_node(each, opsets, library) for each in proto.node]
+    _check_text(proto.name, *constants)
+    if not all(info.name for info in proto.output):
+        raise ValueError(f"an output of the graph {proto.name!r} has no name")
     graph = Graph(
-        [read_node(each, opsets, library) for each in proto.node],
+        nodes,
         [_read_value(info) for info in proto.input if info.name not in constants],
         map(_read_value, proto.output),
         constants,
@@ -186,11 +205,13 @@ def read_graph(
 
 def read_node(proto: Any, opsets: Mapping[str, int], library: _Library | None = None) -> Node:
     domain, op = _domain(proto.domain), _op_name(proto.domain, proto.op_type)
+    inputs, outputs = list(proto.input), list(proto.output)
+    _check_text(proto.op_type, domain, proto.name, *inputs, *outputs)
     function = library.find(op, proto.overload) if library else None
     if domain not in opsets and not domain and function is None:
         raise ModelError(f"The model uses {op} but states no opset. Add one to its opset_import.")
     attributes = {each.name: _read_attribute(each, opsets, library) for each in proto.attribute}
-    inputs, outputs = list(proto.input), list(proto.output)
+    _check_text(*attributes)
     opset = opset_meant(op, opsets.get(domain))
     return Node(op, inputs, outputs, attributes, proto.name, opset, function)
 
@@ -236,6 +257,7 @@ def _read_type(name: str, declared: Any) -> Value:
     while (kind := declared.WhichOneof("value")) in ("sequence_type", "optional_type"):
         declared = getattr(declared, kind).elem_type
     tensor = declared.sparse_tensor_type if kind == "sparse_tensor_type" else declared.tensor_type
+    _check_text(name)
     dtype = dtype_from_code(tensor.elem_type) if tensor.elem_type else None
     shape = tuple(map(_read_size, tensor.shape.dim)) if tensor.HasField("shape") else None
     return Value(name, dtype, shape, container)
@@ -245,6 +267,7 @@ def _read_size(dim: Any) -> int | str | None:
     # Some exporters write an unknown size as -1.
     known = dim.HasField("dim_value") and dim.dim_value >= 0
     size: int | str | None = dim.dim_value if known else dim.dim_param or None
+    _check_text(size)
     return size
 
 

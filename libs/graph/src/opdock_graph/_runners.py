@@ -9,8 +9,10 @@ import numpy as np
 
 from opdock_core import CPU, Call, DeviceOption, KernelError, NoKernelError, Schema, Spec
 from opdock_core.planning import Operation, Target, spec_of
+from opdock_graph._errors import ModelError
 from opdock_graph._facts import Fact
 from opdock_graph._graph import Node
+from opdock_graph._growth import check_growth
 from opdock_graph._sizes import Symbol, evaluator, symbols_in
 from opdock_graph._tasks import Step, Task
 
@@ -35,6 +37,9 @@ def dispatching(
     def run_on(operation: Operation, inputs: list[Any]) -> Sequence[Any]:
         nonlocal last
         runner = operation.runner(inputs)
+        if runner is not last:
+            _check_present(call, label, inputs)
+            check_growth(call, label, inputs)
         results = runner(inputs, None)
         if runner is not last:
             kernel = getattr(runner, "kernel", None)
@@ -55,6 +60,17 @@ def dispatching(
     return run_or_fall_back if spare else functools.partial(run_on, main)
 
 
+def _check_present(call: Call, label: str, inputs: Sequence[Any]) -> None:
+    for position, value in enumerate(inputs):
+        if value is None and not (
+            (formal := call.schema.input(position)).optional or formal.nullable
+        ):
+            raise ModelError(
+                f"{call.op} in node {label!r} needs its input {formal.name!r}, but got an empty "
+                "optional. Test it first, with OptionalHasElement."
+            )
+
+
 def mismatch(results: Sequence[Any], names: Sequence[str], expected: Sequence[Spec]) -> str | None:
     """Say how results differ from what was inferred, which later steps were planned on."""
     for result, name, spec in zip(results, names, expected, strict=True):
@@ -73,6 +89,9 @@ def measure(node: Node, attributes: Mapping[str, Any]) -> Task:
     """Shape or Size of a value whose rank only a run tells. Its data stays where it is."""
 
     def run(inputs: list[Any]) -> Sequence[Any]:
+        if not hasattr(inputs[0], "shape"):
+            found = spec_of(inputs[0]) or "an empty optional"
+            raise ModelError(f"{node.op} in node {node.label!r} takes a tensor, not {found}.")
         shape = tuple(inputs[0].shape)
         if node.op == "Size":
             return [np.array(math.prod(shape), np.int64)]

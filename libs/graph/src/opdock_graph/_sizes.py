@@ -20,6 +20,10 @@ _ONE: _Monomial = frozenset()
 _NUMBERS = itertools.count()
 _LONGEST_TEXT = 80
 _LONGEST_SUM = 32
+#: A product of more terms, or of a higher degree, is not multiplied out.
+_MOST_TERMS, _MOST_DEGREE = 1024, 32
+#: No size that can be used comes near this.
+_ENORMOUS = 1 << 256
 
 
 @attrs.frozen(eq=False)
@@ -67,6 +71,7 @@ FUNCTIONS: dict[str, Callable[..., int]] = {
     "max": max,
     "floordiv": lambda a, b: a // b if b else 0,
     "truncdiv": _truncated,
+    "times": lambda a, b: max(-_ENORMOUS, min(a * b, _ENORMOUS)),
     "broadcast": lambda *sizes: next((size for size in sizes if size != 1), 1),
     "reshaped": lambda asked, copied, rest: asked if asked > 0 else rest if asked else copied,
 }
@@ -108,6 +113,9 @@ class Size:
     def __mul__(self, other: Dim) -> Dim:
         if not isinstance(other, Size):
             return _simplest({monomial: n * int(other) for monomial, n in self.terms.items()})
+        terms, degree = len(self.terms) * len(other.terms), _degree(self) + _degree(other)
+        if terms > _MOST_TERMS or degree > _MOST_DEGREE:
+            return apply("times", *sorted((self, other), key=hash))
         total: dict[_Monomial, int] = {}
         for (a, m), (b, n) in itertools.product(self.terms.items(), other.terms.items()):
             powers = dict(a)
@@ -153,6 +161,10 @@ class Size:
 
 def _terms(size: Dim) -> Mapping[_Monomial, int]:
     return size.terms if isinstance(size, Size) else {_ONE: int(size)}
+
+
+def _degree(size: Size) -> int:
+    return max([sum([power for _, power in monomial]) for monomial in size.terms])
 
 
 def _simplest(terms: Mapping[_Monomial, int]) -> Dim:
@@ -232,7 +244,7 @@ def stays_within(size: Dim, limit: int) -> bool:
     """Whether a size keeps below `limit` in magnitude, for shapes of any likely extent."""
     if not isinstance(size, Size):
         return -limit <= size < limit
-    return all(
+    return _degree(size) <= _MOST_DEGREE // 4 and all(
         abs(factor) < (math.isqrt(limit) if monomial else limit // 2)
         for monomial, factor in size.terms.items()
     )

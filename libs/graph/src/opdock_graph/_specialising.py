@@ -30,6 +30,8 @@ from opdock_graph._sizes import (
 _STANDARD = Registry()
 # An example's size of 1 says little of the sizes to come.
 _LEAST_TYPICAL = 8
+# Estimates are compared as floats, which must not overflow.
+_MOST_LIKELY = 1 << 63
 
 
 class _ByExample(Reasoner):
@@ -190,7 +192,8 @@ class Specialisation:
     def estimate(self, size: Dim) -> int:
         """Return a likely value, for choices that change the speed and never the answer."""
         if isinstance(size, Size) and size not in self._estimates:
-            self._estimates[size] = self._reasoner.hint(substitute(size, self._typical, self._memo))
+            likely = self._reasoner.hint(substitute(size, self._typical, self._memo))
+            self._estimates[size] = max(-_MOST_LIKELY, min(likely, _MOST_LIKELY))
         return self._estimates[size] if isinstance(size, Size) else size
 
     def evaluator(self, sizes: Sequence[Dim]) -> Callable[[Sequence[int]], Sequence[int] | None]:

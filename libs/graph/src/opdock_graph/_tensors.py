@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from opdock_core import dtype_from_code
+from opdock_core.planning import check_bytes
 from opdock_graph._errors import ModelError
 from opdock_graph._model_files import ModelFiles
 
@@ -52,8 +53,19 @@ def _external(proto: Any, files: ModelFiles | None, dtype: np.dtype[Any]) -> mem
 
 def read_sparse(proto: Any, files: ModelFiles | None) -> Any:
     values, indices = read_tensor(proto.values, files), read_tensor(proto.indices, files)
+    name, shape = proto.values.name, list(proto.dims)
+    flat = indices.ndim == 1
+    if (
+        min(shape, default=0) < 0
+        or indices.dtype.kind not in "iu"
+        or values.ndim != 1
+        or indices.shape != ((len(values),) if flat else (len(values), len(shape)))
+        or ((indices < 0) | (indices >= (math.prod(shape) if flat else proto.dims[:]))).any()
+    ):
+        raise ValueError(f"the sparse weight {name!r} has indices that do not fit it")
+    check_bytes(math.prod(shape) * values.itemsize, f"The sparse weight {name!r}, made dense,")
     dense = np.full(tuple(proto.dims), "" if values.dtype == object else 0, values.dtype)
-    if indices.ndim == 1:
+    if flat:
         dense.reshape(-1)[indices] = values
     else:
         dense[tuple(indices.T)] = values

@@ -90,6 +90,9 @@ def power(xp: Namespace, x: Array, y: Array) -> Array:
             result *= base
     elif exponent.dtype.kind == "f":
         result = xp.power(base if base.dtype.kind == "f" else base.astype(np.float64), exponent)
+        if xp is np and (roots := exponent == 0.5).any():
+            # NumPy may take a square root instead, which differs from pow() at -inf and at -0.
+            result = np.where(roots, np.where(base == -np.inf, np.inf, np.abs(result)), result)
     elif base.dtype.kind == "f":
         # A large exponent loses its parity as a float, and with it the sign of the result.
         size = xp.power(xp.abs(base), exponent.astype(base.dtype))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from opdock_array._room import check_room
 from opdock_array._table import Array, Namespace, kernel
 
 
@@ -44,6 +45,7 @@ def feature_vectorizer(xp: Namespace, *xs: Array, inputdimensions: list[int] | N
         raise ValueError(f"inputdimensions is {widths}: give one for each of the {len(xs)} inputs")
     columns = []
     for table, width in zip(tables, widths, strict=True):
+        check_room(xp, [len(table), width], 4)
         padding = xp.zeros((len(table), max(width - table.shape[1], 0)), np.float32)
         columns += [table[:, :width].astype(np.float32), padding]
     return xp.concatenate(columns, axis=1)

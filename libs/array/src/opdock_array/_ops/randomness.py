@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from opdock_array._numeric import compute_dtype, softmax, widen
+from opdock_array._room import check_room
 from opdock_array._table import Array, Namespace, kernel
 from opdock_core import dtype_from_code
 
@@ -20,10 +21,11 @@ def _dtype(code: int | None, like: Array) -> np.dtype[Any]:
     return dtype
 
 
-def _draw(method: Any, shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
+def _draw(xp: Namespace, method: Any, shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
     work = compute_dtype(dtype)
     if work.kind != "f":
         raise ValueError(f"random {dtype.name} cannot be drawn: set dtype to a floating-point type")
+    check_room(xp, shape, 3 * work.itemsize)
     return method(size=tuple(shape), dtype=work)
 
 
@@ -35,7 +37,7 @@ def _normal(
     scale: float,
     seed: float | None,
 ) -> Array:
-    y = _draw(_generator(xp, seed).standard_normal, shape, dtype)
+    y = _draw(xp, _generator(xp, seed).standard_normal, shape, dtype)
     return (y * scale + mean).astype(dtype, copy=False)
 
 
@@ -47,7 +49,7 @@ def _uniform(
     high: float,
     seed: float | None,
 ) -> Array:
-    y = _draw(_generator(xp, seed).random, shape, dtype) * (high - low) + low
+    y = _draw(xp, _generator(xp, seed).random, shape, dtype) * (high - low) + low
     if low < high:  # Rounding to the dtype must not reach the excluded end.
         y = xp.minimum(y, float(np.nextafter(dtype.type(high), dtype.type(low))))
     return y.astype(dtype, copy=False)
@@ -83,7 +85,7 @@ def random_uniform_like(
 
 @kernel("Bernoulli")
 def bernoulli(xp: Namespace, p: Array, *, dtype: int | None, seed: float | None) -> Array:
-    draws = _draw(_generator(xp, seed).random, p.shape, p.dtype)
+    draws = _draw(xp, _generator(xp, seed).random, p.shape, p.dtype)
     return (draws < widen(p)).astype(_dtype(dtype, p))
 
 
@@ -94,6 +96,7 @@ def multinomial(
     if logits.ndim != 2 or logits.shape[1] == 0:
         raise ValueError(f"the input has shape {logits.shape}: pass [batch, classes], with a class")
     batch, classes = logits.shape
+    check_room(xp, [batch, sample_size], 32)
     # Row r's distribution is laid on [r, r + 1], so that one search serves the whole batch.
     # float32 has too few digits to hold both the row and a small probability.
     row = xp.arange(batch)[:, None]

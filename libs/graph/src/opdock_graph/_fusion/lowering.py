@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 from opdock_graph._facts import Fact
+from opdock_graph._fusion.indices import check_unread_indices
 from opdock_graph._fusion.ops.table import LOWERINGS, Site
 from opdock_graph._fusion.ops.windows import channels_last
 from opdock_graph._fusion.schedule import Schedule
@@ -51,6 +52,7 @@ def lower(region: Graph, facts: Mapping[str, Fact], schedule: Schedule) -> None:
             ):
                 result = schedule.stored(result)
             tensors[name] = result
+    check_unread_indices(schedule)
 
 
 def _borders(region: Graph) -> dict[str, list[tuple[int, int]]]:

@@ -1,6 +1,7 @@
 """A fused region: it finds or makes the program for each call's shapes, and runs it."""
 
 import itertools
+import math
 import os
 import threading
 from collections.abc import Callable, Hashable, Sequence
@@ -9,7 +10,8 @@ from typing import Any, TypeAlias
 import attrs
 import numpy as np
 
-from opdock_core import as_dtype
+from opdock_core import CPU, OutOfMemoryError, as_dtype
+from opdock_core.planning import check_bytes
 from opdock_graph._compilers import CompileOptions
 from opdock_graph._fusion.arena import lay_out
 from opdock_graph._fusion.loops import Address, Loop
@@ -33,6 +35,8 @@ Generate: TypeAlias = Callable[
 _MOST_PROGRAMS = 16
 _MOST_SHAPES = 128
 _BYTE = as_dtype("uint8")
+#: A value that is never stored costs only time, so it may be this many times too large for memory.
+_UNSTORED = 32
 _building = threading.RLock()
 
 
@@ -65,7 +69,9 @@ class _Program:
         region: Graph,
         generate: Generate,
         relays: bool,
+        on_host: bool,
     ) -> None:
+        self._on_host = on_host
         lower(region, sizes.facts, schedule)
         stages = [Stage([store]) for store in schedule.stores]
         stages = with_relays(schedule.stores, sizes.estimate) if relays else stages
@@ -92,7 +98,8 @@ class _Program:
         self._outputs = [sizes.facts[value.name] for value in region.outputs]
         self._count = len(wanted)
         shapes = [size for fact in self._outputs for size in fact.dims]
-        self._evaluate = sizes.evaluator([*wanted, arena_bytes, *shapes])
+        spans = {math.prod(loop.sizes) * loop.length for loop in loops if loop.relay is None}
+        self._evaluate = sizes.evaluator([*wanted, arena_bytes, *shapes, *spans])
 
     def bind(self, inputs: Sequence[Any]) -> _Bound | None:
         """Return None if the inputs are not like the example."""
@@ -101,7 +108,21 @@ class _Program:
         rest = iter(values[self._count :])
         arena_bytes = next(rest)
         outputs: Any = [([next(rest) for _ in fact.dims], fact.dtype) for fact in self._outputs]
+        if self._on_host:
+            results = sum(math.prod(shape) * dtype.itemsize for shape, dtype in outputs)
+            check_bytes(arena_bytes + results, "The values of a region")
+            check_bytes(4 * max(rest, default=0) // _UNSTORED, f"1/{_UNSTORED} of a fused value")
+        _check_words(values)
         return _Bound(self._bind(values[: self._count]), arena_bytes, outputs)
+
+
+def _check_words(values: Sequence[int]) -> None:
+    """Generated code holds each size, stride and offset in 64 bits."""
+    if values and not -(1 << 63) <= min(values) <= max(values) < 1 << 63:
+        raise OutOfMemoryError(
+            "A size or a stride in a region is too large for 64 bits. Check the shapes, pads, "
+            "strides and dilations that are asked for."
+        )
 
 
 def _all_named(node: Node) -> Node:
@@ -166,7 +187,8 @@ class FusedRegion:
     def _build(self, inputs: Sequence[Any]) -> _Bound:
         sizes = Specialisation(self._region, self._weights.facts, inputs)
         schedule = Schedule(sizes, self._weights, *self._products)
-        program = _Program(sizes, schedule, self._region, self._generate, self._relays)
+        on_host = self._target.device.device_type == CPU
+        program = _Program(sizes, schedule, self._region, self._generate, self._relays, on_host)
         if (bound := program.bind(inputs)) is None:
             raise RuntimeError("A program refuses the inputs that it was made for.")
         self._programs = [*self._programs[1 - _MOST_PROGRAMS :], program]

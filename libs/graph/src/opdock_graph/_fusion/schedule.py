@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from opdock_graph._fusion.loops import Lookup
 from opdock_graph._fusion.tensors import FLOAT, Buffer, Expr, Tensor, View, constant, dense_strides
 from opdock_graph._fusion.weights import Weights
 from opdock_graph._sizes import Dim, never_negative
@@ -33,6 +34,8 @@ class Schedule:
         self.byte_pair_limit = byte_pair_limit
         #: What is to be computed, in order, and where it goes.
         self.stores: list[tuple[Tensor, View]] = []
+        #: Each Gather, with its indices.
+        self.lookups: list[tuple[Lookup, Tensor]] = []
         self._stored: dict[Tensor, Tensor] = {}
         #: For a tensor that lies inside zeros: the whole, and the amounts on each side.
         self._borders: dict[Tensor, tuple[Tensor, Sequence[tuple[int, int]]]] = {}

@@ -10,6 +10,7 @@ import attrs
 
 from opdock_graph._errors import ModelError
 from opdock_graph._graph import Graph, Node, needed_names
+from opdock_graph._limits import check_extent
 
 
 def sort_nodes(graph: Graph) -> Graph:
@@ -46,6 +47,7 @@ def check_closed(graph: Graph) -> None:
 
 def checked(graph: Graph) -> Graph:
     """Sort an outermost graph, and refuse it if it is not closed."""
+    check_extent(graph)
     check_closed(graph := sort_nodes(graph))
     return graph
 

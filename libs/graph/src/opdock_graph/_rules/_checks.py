@@ -8,6 +8,11 @@ from opdock_graph._rules._table import Shape
 from opdock_graph._sizes import Dim
 
 
+def check_rank(rank: int) -> None:
+    if rank > 64:
+        raise ValueError(f"the result would have {rank} axes, but no array can have more than 64.")
+
+
 def ranked(r: Reasoner, x: Fact, rank: int, name: str) -> list[Dim]:
     """Return the shape of an input that can have only one rank."""
     if x.shape is None:

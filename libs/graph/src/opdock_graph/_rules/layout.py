@@ -9,7 +9,7 @@ from opdock_core import dtype_from_code
 from opdock_graph._errors import UnknownError
 from opdock_graph._facts import Fact
 from opdock_graph._reasoning import Reasoner, axes_of, axis_of
-from opdock_graph._rules._checks import ranked, require_shape, scalar
+from opdock_graph._rules._checks import check_rank, ranked, require_shape, scalar
 from opdock_graph._rules._table import Several, Shape, dtype_rule, shape_rule
 from opdock_graph._sizes import Dim, Size, Symbol, apply, divide_exactly, never_negative, symbols_in
 
@@ -50,6 +50,7 @@ def _vanishes_with(size: Dim, other: Dim) -> bool:
 @shape_rule("Reshape")
 def _reshape(r: Reasoner, x: Fact, shape: Fact, *, allowzero: int, **_: Any) -> Shape:
     sizes = shape.sizes(r)
+    check_rank(len(sizes))
     if any(map(_is_data, sizes)):
         return [size if isinstance(size, int) and size > 0 else r.unknown() for size in sizes]
     rest, doubtful = None, []
@@ -159,10 +160,21 @@ def _concat(r: Reasoner, *inputs: Fact, axis: int, **_: Any) -> Shape:
 
 
 @shape_rule("Split")
-def _split(r: Reasoner, x: Fact, split: Fact | None, *, axis: int, outputs: int, **_: Any) -> Any:
+def _split(
+    r: Reasoner,
+    x: Fact,
+    split: Fact | None,
+    *,
+    axis: int,
+    num_outputs: int | None,
+    outputs: int,
+    **_: Any,
+) -> Any:
     axis = axis_of(axis, len(x.dims))
     total = x.dims[axis]
     if split is None:
+        if num_outputs is not None:
+            r.same(num_outputs, outputs, "num_outputs and the number of outputs")
         part = (total + outputs - 1) // outputs
         ends = [r.minimum(part * index, total) for index in range(outputs + 1)]
         sizes: Shape = [ends[index + 1] - ends[index] for index in range(outputs)]

@@ -203,7 +203,11 @@ def _global_pool(r: Reasoner, x: Fact, **_: Any) -> Shape:
 
 
 @shape_rule("LayerNormalization RMSNormalization")
-def _layer_norm(r: Reasoner, x: Fact, *weights: Fact | None, axis: int, **_: Any) -> Several:
+def _layer_norm(
+    r: Reasoner, x: Fact, *weights: Fact | None, axis: int, stash_type: int, **_: Any
+) -> Several:
+    if "float" not in (stash := dtype_from_code(stash_type)).name:
+        raise ValueError(f"stash_type is {stash_type}, which means {stash}, and no float.")
     axis = axis_of(axis, len(x.dims))
     for weight in weights:
         require_fits(r, x.dims, weight, "the scale or the bias")

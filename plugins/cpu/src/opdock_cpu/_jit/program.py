@@ -63,10 +63,12 @@ class _Program:
         for index, step in enumerate(steps):
             words[1 + 3 * index : 4 + 3 * index] = self._load(step.code), step.tasks, len(words)
             self._write(step.arguments, words)
+        # A number too large for a word goes with the sizes, which are checked when bound.
+        fixed = [isinstance(word, int) and abs(word) < 1 << 63 for word in words]
         self._template = np.array(
-            [word if isinstance(word, int) else 0 for word in words], np.int64
+            [w if f else 0 for w, f in zip(words, fixed, strict=True)], np.int64
         )
-        self._open = np.flatnonzero([not isinstance(word, int) for word in words])
+        self._open = np.flatnonzero(np.logical_not(fixed))
         distinct: dict[Dim, int] = {}
         self._choice = np.array(
             [distinct.setdefault(words[i], len(distinct)) for i in self._open], int

@@ -25,6 +25,10 @@ def _by_sign(x: Expr, positive: Expr | float, otherwise: Expr | float) -> Expr:
     return call("where", call(">", x, 0), positive, otherwise)
 
 
+def _elu(x: Expr, alpha: float) -> Expr:
+    return call("where", call("<", x, 0), call("expm1_negative", x) * alpha, x)
+
+
 def _hard_sigmoid(x: Expr, alpha: float, beta: float) -> Expr:
     return call("at_most", call("at_least", x * alpha + beta, 0), 1)
 
@@ -55,7 +59,7 @@ _ARITHMETIC: dict[str, Formula] = {
     "Sub": _named("-"),
 }
 _ACTIVATIONS: dict[str, Formula] = {
-    "Elu": lambda x, alpha: _by_sign(x, x, call("expm1_negative", x) * alpha),
+    "Elu": _elu,
     "EluGradient": lambda y, dy, alpha: _by_sign(y, dy, dy * (y + alpha)),
     "Erf": _named("erf"),
     "Exp": _named("exp"),
@@ -66,7 +70,7 @@ _ACTIVATIONS: dict[str, Formula] = {
     "Mish": lambda x: x * call("tanh", _softplus(x)),
     "PRelu": lambda x, slope: call("where", call("<", x, 0), x * slope, x),
     "ReluGradient": lambda y, dy: _by_sign(y, dy, 0),
-    "Selu": lambda x, alpha, gamma: _by_sign(x, x, call("expm1_negative", x) * alpha) * gamma,
+    "Selu": lambda x, alpha, gamma: _elu(x, alpha) * gamma,
     "Sigmoid": _named("sigmoid"),
     "SigmoidGradient": lambda y, dy: dy * y * call("-", 1, y),
     "Softplus": _softplus,

@@ -112,4 +112,5 @@ def _gather(site: Site, x: Tensor, indices: Tensor) -> Tensor:
     data = View(x.view.buffer, x.view.offset, (*strides[:axis], *[0] * rank, *strides[axis + 1 :]))
     where = indices.arranged([*[None] * axis, *range(rank), *[None] * len(strides[axis + 1 :])])
     lookup = Lookup(x.shape[axis], strides[axis] * x.dtype.itemsize, site.node.label)
+    site.schedule.lookups.append((lookup, indices))
     return Tensor(Expr("gather", (where.expr,), (data,), lookup), site.shape)
