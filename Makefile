@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 PYTEST := $(BIN)/python -m pytest -q $(ARGS)
+SEEDS ?= 0:100000
 
 # pip cannot mix -e with the folder URIs that a setup.py names, so those come without their
 # dependencies, and the one that nothing else brings is named here.
@@ -18,7 +19,7 @@ CONDA ?= micromamba
 export HF_HUB_DISABLE_TELEMETRY := 1
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: help demo dev test test-slow test-installs test-downloads test-gpu-toolchains lint format generate clean
+.PHONY: help demo dev test test-slow test-installs test-downloads test-gpu-toolchains mutate lint format generate clean
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "%-16s%s\n", $$1, $$2}'
@@ -42,6 +43,9 @@ test-downloads: dev ## Run real models from the Hugging Face hub
 
 test-gpu-toolchains: dev $(TOOLCHAINS)/.nvidia $(TOOLCHAINS)/.amd ## Check the GPU code against the vendors' compilers and libraries
 	ROCM_PATH=$(abspath $(TOOLCHAINS)/rocm) $(TOOLCHAIN_PYTHON) -m pytest -q -m "toolchains and not gpu" tests/gpu $(ARGS)
+
+mutate: dev ## Run damaged models, to find crashes, hangs and wrong answers; SEEDS=START:STOP
+	PYTHONPATH=tests $(BIN)/python -m mutation.campaign $(SEEDS)
 
 lint: dev ## Check style, types and the rules for imports
 	$(BIN)/ruff check .

@@ -1,0 +1,120 @@
+"""One case of each kind of failure that damaged models have shown."""
+
+import numpy as np
+import pytest
+from onnx import helper, numpy_helper
+
+import opdock
+from onnx_suite import floats, parse
+from small_models import model, node, ramp
+
+on_both_engines = pytest.mark.parametrize("engine", ["NUMPY,DEFAULT", "JIT,DEFAULT"])
+
+
+@pytest.mark.parametrize("name", [b"Relu", b"acme", b"first", b"result", b"alpha", b"batch"])
+def test_a_name_that_is_not_utf_8_is_damage(name):
+    nodes = [node("Relu", "first", "a"), node("Elu", "a", "result", alpha=1.0)]
+    content = model(nodes, {"first": ["batch"]}, "result").SerializeToString()
+    with pytest.raises(opdock.ModelError, match="not UTF-8"):
+        opdock.load(content.replace(name, b"\xff" + name[1:]))
+
+
+@pytest.mark.parametrize("opset", [-1, 1 << 40])
+def test_an_absurd_opset_is_damage(opset):
+    with pytest.raises(opdock.ModelError, match=f"opset {opset}"):
+        opdock.load(model([node("Relu", "x", "y")], {"x": [1]}, "y", opset=opset))
+
+
+def test_an_output_of_a_subgraph_needs_a_name():
+    proto = parse(
+        "m (bool c) => (y) { y = If<then_branch=a () => (c) {}, else_branch=b () => (c) {}>(c) }"
+    )
+    proto.graph.node[0].attribute[0].g.output[0].name = ""
+    with pytest.raises(opdock.ModelError, match="has no name"):
+        opdock.load(proto)
+
+
+@pytest.mark.parametrize(
+    "indices", [[0, -1], [0, 4], [0], [[0], [1]], [[0, 0], [0, 2]], [0.0, 1.0]]
+)
+def test_the_indices_of_a_sparse_weight_must_fit_it(indices):
+    proto = model([node("Relu", "w", "y")], {}, "y")
+    parts = (numpy_helper.from_array(x, "w") for x in (floats(1, 2), np.array(indices)))
+    proto.graph.sparse_initializer.append(helper.make_sparse_tensor(*parts, [2, 2]))
+    with pytest.raises(opdock.ModelError, match="indices that do not fit"):
+        opdock.load(proto)
+
+
+@on_both_engines
+@pytest.mark.parametrize(
+    ("nodes", "problem"),
+    [
+        ("y, z = Split<num_outputs=-1>(x)", "num_outputs"),
+        ("y, z = Split<num_outputs=4>(x)", "num_outputs"),
+        ("y = RMSNormalization<stash_type=99>(x, x)", "99 is not an ONNX data type"),
+        ("y = LayerNormalization<stash_type=7>(x, x)", "stash_type is 7"),
+        ("o = Optional<type=float[4]>() y = Relu(o)", "empty optional"),
+        ("o = Optional<type=float[4]>() y = Shape(o)", "empty optional"),
+        (
+            "s = SequenceConstruct(x) y = SequenceMap<body=b (e) => (s) {}>(s)",
+            "must give tensors",
+        ),
+        (
+            "s = SequenceConstruct(x) y = Scan<num_scan_inputs=1, body=b (e) => (s) {}>(x)",
+            "must be a tensor",
+        ),
+        (
+            "s = SequenceConstruct(x) y = Loop<body=b (i, c, a) => (s, a) {}>(, , x)",
+            "must be a boolean or an integer",
+        ),
+    ],
+)
+def test_a_node_that_cannot_run_is_explained(nodes, problem, engine):
+    proto = parse(f"m (float[4] x) => (y) {{ {nodes} }}", 23)
+    with pytest.raises(opdock.OpdockError, match=problem):
+        opdock.Session(proto, engine=engine).run(None, {"x": ramp(4)})
+
+
+@on_both_engines
+@pytest.mark.parametrize(
+    ("after", "columns"),
+    [
+        (node("Relu", "g", "y"), 0),
+        (node("Slice", "g zero one", "y"), 2),
+        (node("Slice", "g zero zero", "y"), 2),
+        (node("Split", "g", "y unused", num_outputs=2), 2),
+    ],
+)
+def test_a_bad_index_is_an_error_even_if_nothing_reads_what_it_gathers(after, columns, engine):
+    inputs = {"x": [3, "n"], "i": ("int64", [2])}
+    proto = model([node("Gather", "x i", "g"), after], inputs, "y", {"zero": [0], "one": [1]})
+    session = opdock.Session(proto, engine=engine)
+    for width in (2, columns):
+        session.run(None, {"x": ramp(3, width), "i": [0, -3]})
+        with pytest.raises(IndexError, match="'g'"):
+            session.run(None, {"x": ramp(3, width), "i": [0, 3]})
+
+
+@pytest.mark.parametrize("engine", ["NUMPY", "JIT"])
+def test_a_power_of_one_half_is_that_of_c(engine):
+    y = opdock.Functional.Pow(floats(-np.inf, -0.0, -1, 4), np.float32(0.5), engine=engine)
+    np.testing.assert_array_equal(y, floats(np.inf, 0, np.nan, 2), strict=True)
+    assert not np.signbit(y[1])
+
+
+@pytest.mark.parametrize("engine", ["NUMPY", "JIT"])
+@pytest.mark.parametrize("op", ["Elu", "Selu"])
+def test_alpha_does_not_touch_zero(op, engine):
+    assert opdock.Functional[op](floats(0), alpha=np.inf, engine=engine) == 0
+
+
+@on_both_engines
+def test_names_stay_text(engine):
+    name = '"\n}; define void @f() { \\ %x */ #error'
+    proto = model([node("Gather", "x i", "y")], {"x": [name], "i": ("int64", [name])}, "y")
+    proto.graph.node[0].name = proto.graph.name = name
+    session = opdock.Session(proto, engine=engine)
+    assert session.run(None, {"x": floats(5, 6), "i": [1]})[0].tolist() == [6]
+    with pytest.raises(IndexError) as caught:
+        session.run(None, {"x": floats(5, 6), "i": [2]})
+    assert repr(name) in str(caught.value)
