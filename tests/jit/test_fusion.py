@@ -189,7 +189,15 @@ def test_attention_is_right_for_any_lengths(kind, seed):
     )
     session, plain = session_of(graph, seed), opdock.Session(graph, engine="NUMPY")
     empty = [] if kind == "folded" else [(2, 0, 5), (2, 5, 0), (0, 4, 5)]
-    for n, a, b in [(2, 7, 9), (3, 8, 8), (2, 203, 1100), (2, 1, 33), (1, 97, 2), (2, 5, 1), *empty]:
+    for n, a, b in [
+        (2, 7, 9),
+        (3, 8, 8),
+        (2, 203, 1100),
+        (2, 1, 33),
+        (1, 97, 2),
+        (2, 5, 1),
+        *empty,
+    ]:
         sizes = {"n": n, "a": a, "b": b}
         feeds = {name: normal(*(sizes.get(x, x) for x in shapes[name])) for name in shapes}
         assert_close(session.run(None, feeds), plain.run(None, feeds))

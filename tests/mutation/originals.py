@@ -90,7 +90,8 @@ TEXTS = {
     "quantised": ("float[n,8] x, int8[8,6] W, uint8[1,2,4,4] p, uint8[2,2,2,2] K", """
         q, s, z = DynamicQuantizeLinear(x) a = MatMulInteger(q, W, z) b = Cast<to=1>(a)
         y = Mul(b, s) c = QuantizeLinear(x, 0.25) d = DequantizeLinear(c, 0.25)
-        e = ConvInteger<pads=[1,1,1,1]>(p, K) f = DequantizeLinear<axis=0, block_size=0>(W, 0.5)"""),
+        e = ConvInteger<pads=[1,1,1,1]>(p, K)
+        f = DequantizeLinear<axis=0, block_size=0>(W, 0.5)"""),
     "resizing": ("float[1,2,4,h] x, float[2,2,3] a", """
         y = Resize<mode="linear", antialias=1>(x, , [1.0, 1.0, 2.0, 0.5])
         z = Resize<mode="cubic", axes=[2,3]>(x, , , [3, 9]) u = Resize(x, , [1.0, 1.0, 2.0, 2.0])

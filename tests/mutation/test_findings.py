@@ -53,6 +53,11 @@ def test_the_indices_of_a_sparse_weight_must_fit_it(indices):
         ("y, z = Split<num_outputs=4>(x)", "num_outputs"),
         ("y = RMSNormalization<stash_type=99>(x, x)", "99 is not an ONNX data type"),
         ("y = LayerNormalization<stash_type=7>(x, x)", "stash_type is 7"),
+        (
+            "s = Constant<value_ints=[1,1,4]>() a = Reshape(x, s) "
+            "y = ConvTranspose<output_shape=[1,7]>(a, a)",
+            "output_shape",
+        ),
         ("o = Optional<type=float[4]>() y = Relu(o)", "empty optional"),
         ("o = Optional<type=float[4]>() y = Shape(o)", "empty optional"),
         (

@@ -8,6 +8,8 @@ import signal
 import sys
 import traceback
 
+import opdock
+from jit.guarded_memory import GuardedAllocator
 from mutation.judging import Failure, judge
 from mutation.mutants import mutant
 
@@ -63,8 +65,11 @@ def main(start, stop):
     resource.setrlimit(resource.RLIMIT_AS, (_ADDRESS_SPACE, _ADDRESS_SPACE))
     os.environ["OPDOCK_MAX_BYTES"] = "8M"
     faulthandler.enable()
+    opdock.registry.set_allocator("cpu", allocator := GuardedAllocator(), priority=100)
     for seed in range(start, stop):
         m = mutant(seed)
+        allocator.at_start = seed % 2 == 1
+        m.feeds = {name: allocator.copy_of(x) for name, x in m.feeds.items()}
         print(json.dumps({"seed": seed, "changes": [m.original, *m.changes]}), flush=True)
         print(json.dumps(_verdict(m, verbose=stop - start == 1)), flush=True)
 

@@ -4,17 +4,16 @@ import contextlib
 import math
 import os
 import re
-from pathlib import Path
 
 from opdock_core._errors import ArgumentError, OutOfMemoryError
 
-#: For each OPDOCK_MAX_ variable: its default, and the least and the most that it can be.
+#: For each variable: its default, and the least and the most that it can be.
 _LIMITS: dict[str, tuple[float, int, float]] = {
-    "BYTES": (math.inf, 1 << 20, math.inf),
-    "FOLDED_BYTES": (256 << 20, 0, math.inf),
-    "NESTING": (64, 0, math.inf),
-    "NODES": (1_000_000, 1, math.inf),
-    "RANK": (32, 1, 64),
+    "OPDOCK_MAX_BYTES": (math.inf, 1 << 20, math.inf),
+    "OPDOCK_MAX_FOLDED_BYTES": (256 << 20, 0, math.inf),
+    "OPDOCK_MAX_NESTING": (64, 0, math.inf),
+    "OPDOCK_MAX_NODES": (1_000_000, 1, math.inf),
+    "OPDOCK_MAX_RANK": (32, 1, 64),
 }
 _UNITS = {"": 0, "K": 10, "M": 20, "G": 30, "T": 40}
 # Asking the system costs far less than touching this many bytes.
@@ -29,14 +28,14 @@ _CGROUPS = (
 
 def limit(name: str) -> float:
     default, least, most = _LIMITS[name]
-    if not (text := os.environ.get(f"OPDOCK_MAX_{name}")):
+    if not (text := os.environ.get(name)):
         return default
     parts = re.fullmatch(r"([0-9]{1,20})([KMGT]?)", text.strip().upper())
     if parts and least <= (value := int(parts[1]) << _UNITS[parts[2]]) <= most:
         return value
     span = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
     raise ArgumentError(
-        f"OPDOCK_MAX_{name} is {text!r}. Unset it, or set it to a whole number {span}, "
+        f"{name} is {text!r}. Unset it, or set it to a whole number {span}, "
         "which may end in K, M, G or T."
     )
 
@@ -49,7 +48,7 @@ def check_bytes(nbytes: int, what: str, held: int = 0) -> None:
     global _since_look
     if nbytes <= 1 << 20:
         return
-    most, reason = limit("BYTES"), "OPDOCK_MAX_BYTES allows"
+    most, reason = limit("OPDOCK_MAX_BYTES"), "OPDOCK_MAX_BYTES allows"
     if most == math.inf:
         _since_look += nbytes - held
         if _since_look < _BETWEEN_LOOKS:
@@ -67,15 +66,20 @@ def free_bytes() -> int:
     """Return what the machine, and the container, can give. Cached files count as free."""
     free = 1 << 47
     with contextlib.suppress(OSError, ValueError, KeyError):
-        system = _fields(Path("/proc/meminfo"))
+        system = _fields("/proc/meminfo")
         free = (system["MemAvailable:"] + system["SwapFree:"]) << 10
     for folder, most, used, prefix in _CGROUPS:
         with contextlib.suppress(OSError, ValueError, KeyError):
-            room = int(Path(folder, most).read_text()) - int(Path(folder, used).read_text())
-            stats = _fields(Path(folder, "memory.stat"))
+            room = int(_text(f"{folder}/{most}")) - int(_text(f"{folder}/{used}"))
+            stats = _fields(f"{folder}/memory.stat")
             free = min(free, room + stats[f"{prefix}active_file"] + stats[f"{prefix}inactive_file"])
     return free
 
 
-def _fields(path: Path) -> dict[str, int]:
-    return {row[0]: int(row[1]) for row in map(str.split, path.read_text().splitlines())}
+def _text(path: str) -> str:
+    with open(path) as file:
+        return file.read()
+
+
+def _fields(path: str) -> dict[str, int]:
+    return {row[0]: int(row[1]) for row in map(str.split, _text(path).splitlines())}

@@ -30,7 +30,11 @@ def check_growth(call: Call, label: str, inputs: Sequence[Any]) -> None:
             count = math.prod(filter(None, x.shape))
             check_bytes(count, f"In node {label!r}, a row of an input of shape {list(x.shape)}")
         most *= count + 1
-    if len(arrays) < 2 or most <= 1 << 20 or most <= min(_HARMLESS_BYTES, limit("BYTES")):
+    if (
+        len(arrays) < 2
+        or most <= 1 << 20
+        or most <= min(_HARMLESS_BYTES, limit("OPDOCK_MAX_BYTES"))
+    ):
         return
     if call.op not in SHAPES or len(arrays) < sum(x is not None for x in inputs):
         return

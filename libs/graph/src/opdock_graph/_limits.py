@@ -22,16 +22,16 @@ _LARGEST_SIZE = (1 << 63) - 1
 class Budget:
     """What is left to the reading or the planning of one model, with all its inner graphs."""
 
-    most_nesting: float = attrs.Factory(lambda: limit("NESTING"))
-    most_nodes: float = attrs.Factory(lambda: limit("NODES"))
-    most_rank: float = attrs.Factory(lambda: limit("RANK"))
-    foldable_bytes: float = attrs.Factory(lambda: limit("FOLDED_BYTES"))
+    most_nesting: float = attrs.Factory(lambda: limit("OPDOCK_MAX_NESTING"))
+    most_nodes: float = attrs.Factory(lambda: limit("OPDOCK_MAX_NODES"))
+    most_rank: float = attrs.Factory(lambda: limit("OPDOCK_MAX_RANK"))
+    foldable_bytes: float = attrs.Factory(lambda: limit("OPDOCK_MAX_FOLDED_BYTES"))
     depth: int = -1
     nodes: int = 0
     _counted: dict[int, Any] = attrs.Factory(dict)
 
     def __attrs_post_init__(self) -> None:
-        limit("BYTES")  # A bad value is reported now, and not by the first large array.
+        limit("OPDOCK_MAX_BYTES")  # A bad value is reported now, and not by the first large array.
 
     def check_extent(self, depth: int, nodes: int) -> None:
         if depth > self.most_nesting:

@@ -127,7 +127,9 @@ def transposed_windows(
     found, mode = [], attributes["auto_pad"]
     stated = _stated(r, sizes, taps, attributes)
     extras = _listed(attributes["output_padding"], len(sizes), 0, "output_padding")
-    wanted = (attributes["output_shape"] or [])[-len(sizes) :]
+    wanted = attributes["output_shape"] or []
+    # Against the operator's text, some exporters include the batch and the channels.
+    wanted = wanted[2:] if len(wanted) == len(sizes) + 2 else wanted
     r.same(len(wanted or sizes), len(sizes), "the lengths of output_shape and of the input's")
     for axis, (size, window, extra) in enumerate(zip(sizes, stated, extras, strict=True)):
         full = (size - 1) * window.stride + window.span + extra
