@@ -41,7 +41,7 @@ LIBRARIES = {
 def test_the_public_names_are_these():
     assert set(opdock_core.__all__) == CORE
     assert set(opdock_graph.__all__) == GRAPH
-    assert set(opdock.__all__) == CORE | GRAPH | {"backend", "ort"}
+    assert set(opdock.__all__) == CORE | GRAPH | {"backend", "ort", "run_each"}
     assert {name for name in dir(opdock.ort) if not name.startswith("_")} == {
         *("InferenceSession", "SessionOptions", "RunOptions", "ExecutionMode", "capi", "install"),
         *("GraphOptimizationLevel", "get_available_providers", "get_device"),

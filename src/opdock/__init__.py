@@ -1,6 +1,7 @@
 """Run tensor operators, and ONNX models made of them, on any hardware that has a plugin."""
 
 from opdock import backend, ort
+from opdock._each import run_each
 from opdock_core import (
     CPU,
     CUDA,
@@ -95,6 +96,7 @@ __all__ = [
     "memory_stats",
     "ort",
     "registry",
+    "run_each",
     "synchronize",
     "to_device",
     "to_numpy",

@@ -52,6 +52,7 @@ def process(tmp_path):
             stdout=stdout,
             stderr=subprocess.PIPE,
             text=True,
+            timeout=120,
         )
 
     return run

@@ -131,7 +131,7 @@ def test_nothing_is_unpickled(command, name):
         (["a=a.npy", "b=b.npy", "c=b.npy"], "no input 'c'"),
         (["a=absent.npy"], "Cannot read 'absent.npy'"),
         (["a=."], "Cannot read"),
-        (["a=model.onnx"], "not a .npy or .npz"),
+        (["a=model.onnx"], "not a .npy, .npz or .pb"),
         (["a=short.npy"], "cut short"),
         (["short.npz"], "cut short"),
         (["other.zip"], "not of arrays"),
@@ -157,6 +157,8 @@ def test_a_wrong_input_is_named(command, inputs, message):
         ("--output=absent/out.npz", "no folder"),
         ("--output=.", "plain file"),
         ("--output=out.npy", "Use .npz"),
+        ("--output=out.pb", "as .npz or .npy"),
+        ("--output=" + "long" * 100, "name too long"),
         ("--output=./model.onnx", "would replace"),
         ("--output=a.npy", "would replace"),
     ],
@@ -182,3 +184,23 @@ def test_a_failed_save_leaves_the_old_file(command, monkeypatch):
     monkeypatch.setattr(np, "save", fill_the_disk)
     assert "No space left" in command.error(*BOTH, "-o", "out.npz")
     assert (Path("out.npz").read_text(), set(Path().iterdir())) == ("old", before)
+
+
+def test_a_run_that_is_killed_while_it_saves_leaves_the_old_file(process):
+    killer = "import numpy, os\nnumpy.save = lambda file, *_, **__: os.kill(os.getpid(), 9)"
+    Path("out.npz").write_text("old")
+    assert process(*BOTH, "--engine=NUMPY", "-oout.npz", plugin=killer).returncode == -9
+    assert Path("out.npz").read_text() == "old"
+
+
+def test_a_weight_file_is_not_saved_over(command):
+    proto = onnx.load("model.onnx")
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(B, "b"))
+    onnx.save(proto, "model.onnx", save_as_external_data=True, location="w", size_threshold=0)
+    assert "would replace" in command.error("run", "model.onnx", "-ia.npy", "-ow")
+
+
+def test_a_replaced_file_stays_private(command):
+    Path("out.npz").touch(0o600)
+    command.text(*BOTH, "-oout.npz")
+    assert Path("out.npz").stat().st_mode & 0o777 == 0o600

@@ -57,7 +57,13 @@ def test_both_runtimes_take_turns_on_the_same_inputs_and_threads(measure, regist
     assert len(set(contents)) == 1
     runtimes = json.loads(printed.out)["runtimes"]
     assert [(r["name"], r["runs"]) for r in runtimes] == [("opdock", 5), ("ONNX Runtime", 5)]
-    assert "round 5 of 5" in printed.err
+    assert printed.err == ""
+
+
+def test_progress_is_shown_on_a_terminal_and_then_wiped(measure, monkeypatch):
+    save([node("Cos", "x", "y")], {"x": [3]})
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert measure("--runs=2", "--alone").err.endswith("\r\x1b[KTiming, round 2 of 2\r\x1b[K")
 
 
 def test_sizes_come_from_options_then_from_given_inputs_and_else_are_1(measure):

@@ -1,14 +1,19 @@
 """The command line. Each command is a module with `configure(parser)` and `execute(arguments)`."""
 
 import argparse
+import contextlib
+import errno
 import io
 import os
 import sys
+import warnings
 from collections.abc import Sequence
+from typing import NoReturn
 
 import opdock
 from opdock._cli import bench, check, doctor, inspect, new, ops, prune, run
-from opdock._cli.printing import printable_lines
+from opdock._explaining import explain
+from opdock._terminal import printable, tell
 
 _COMMANDS = {
     "ops": ops,
@@ -17,8 +22,9 @@ _COMMANDS = {
     "prune": prune,
     "inspect": inspect,
     "bench": bench,
+    "new": new,
+    "check": check,
 }
-_COMMANDS |= {"new": new, "check": check}
 # What a shell reports for a program that SIGINT or SIGPIPE ended.
 _INTERRUPTED = 130
 _PIPE_CLOSED = 141
@@ -27,34 +33,68 @@ _PIPE_CLOSED = 141
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     arguments = _parser().parse_args(argv)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # Names and strings come from the model, and may not fit the terminal's encoding.
-        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        status: int = arguments.execute(arguments)
-        sys.stdout.flush()
+        return _execute(arguments)
     except BrokenPipeError:
-        # Python flushes once more as it exits, and would complain then.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _drop_output()
         return _PIPE_CLOSED
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interrupt:
+        if arguments.traceback:
+            raise
+        tell(f"Interrupted. {interrupt}".rstrip())
         return _INTERRUPTED
     except Exception as error:
         if arguments.traceback:
             raise
-        print(f"opdock: {printable_lines(_message(error))}", file=sys.stderr)
+        tell(_message(error))
         return 1
+
+
+def _execute(arguments: argparse.Namespace) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Names and strings come from the model, and may not fit the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: tell(f"warning: {message}")
+        status: int = arguments.execute(arguments)
+    if sys.stdout is not None:
+        sys.stdout.flush()
     return status
 
 
 def _message(error: Exception) -> str:
-    if isinstance(error, opdock.OpdockError):
-        return str(error)
+    if (message := explain(error)) is not None:
+        return message
+    # Our own files are named in their errors, so this is standard output.
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        _drop_output()
+        return f"Cannot write the output: {error.strerror}."
     return f"{type(error).__name__}: {error}\nAdd --traceback to see where this came from."
 
 
+def _drop_output() -> None:
+    """Python flushes once more as it exits, and would complain then."""
+    with contextlib.suppress(io.UnsupportedOperation), open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), sys.stdout.fileno())
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """It quotes the arguments, which a shell may have made from the names of files."""
+        super().error(printable(message))
+
+    def exit(self, status: int = 0, message: str | None = None) -> NoReturn:
+        """--help and --version end here, and their reader may have gone."""
+        try:
+            print(end="", flush=True)
+        except OSError as error:
+            _drop_output()
+            status = _PIPE_CLOSED if isinstance(error, BrokenPipeError) else 1
+        super().exit(status, message)
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="opdock", description=opdock.__doc__)
+    parser = _Parser(prog="opdock", description=opdock.__doc__)
     parser.add_argument("--version", action="version", version=f"opdock {opdock.__version__}")
     commands = parser.add_subparsers(title="commands", required=True)
     for name, module in _COMMANDS.items():

@@ -4,9 +4,8 @@ import argparse
 import contextlib
 import functools
 import os
-import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,17 +14,17 @@ import numpy as np
 
 import opdock
 from opdock._cli import options
-from opdock._cli.array_files import read_inputs
+from opdock._cli.input_options import read_inputs
 from opdock._cli.made_up_inputs import make_up
 from opdock._cli.peer import find_peer
 from opdock._cli.printing import counted, print_json, print_table, printable
+from opdock._terminal import Progress, progress_line
 from opdock_graph.inspecting import describe
 
 _ROUNDS = 5
 _SECONDS_PER_TURN = 0.4
 # A runtime's threads spin for a while after a run, and would slow the other's first runs.
 _SETTLE_SECONDS = 0.05
-_Progress = Callable[[str], None]
 
 
 @attrs.define
@@ -62,20 +61,20 @@ def execute(arguments: argparse.Namespace) -> int:
     start = time.perf_counter()
     graph = opdock.load(arguments.model)
     reading = time.perf_counter() - start
-    given, _ = read_inputs(arguments.input, graph.inputs)
+    given, _ = read_inputs(arguments.input, graph)
     made_up, assumed = make_up(graph.inputs, given, arguments.dim)
     feeds, absence = given | made_up, None
-    with _progress() as show:
-        show("Preparing opdock")
+    with progress_line() as line:
+        line.show("Preparing opdock")
         runtimes = [_prepare_ours(graph, feeds, arguments, bool(made_up))]
         runtimes[0].load_seconds += reading
         if not arguments.alone:
-            show("Preparing ONNX Runtime")
+            line.show("Preparing ONNX Runtime")
             peer = _prepare_peer(feeds, arguments)
             runtimes, absence = (
                 (runtimes, peer) if isinstance(peer, str) else ([*runtimes, peer], None)
             )
-        _measure(runtimes, arguments.runs, show)
+        _measure(runtimes, arguments.runs, line)
     report = {
         "inputs": [
             {
@@ -102,16 +101,6 @@ def _usable_cores() -> int:
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
         return min(cores or 1, -(-quota // period))
     return cores or 1
-
-
-@contextlib.contextmanager
-def _progress() -> Iterator[_Progress]:
-    """On a terminal each message replaces the last, and the last is wiped."""
-    start, end = ("\r\x1b[K", "") if sys.stderr.isatty() else ("", "\n")
-    try:
-        yield lambda message: print(start + message, end=end, file=sys.stderr, flush=True)
-    finally:
-        print(start, end="", file=sys.stderr, flush=True)
 
 
 def _prepare_ours(
@@ -154,11 +143,11 @@ def _time(run: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def _measure(runtimes: list[_Runtime], runs: int | None, show: _Progress) -> None:
+def _measure(runtimes: list[_Runtime], runs: int | None, line: Progress) -> None:
     """Take turns, so that a change in the machine's load falls on all alike."""
     rounds = min(_ROUNDS, runs or _ROUNDS)
     for done in range(rounds):
-        show(f"Timing, round {done + 1} of {rounds}")
+        line.show(f"Timing, round {done + 1} of {rounds}")
         for runtime in runtimes:
             if len(runtimes) > 1:
                 time.sleep(_SETTLE_SECONDS)

@@ -6,11 +6,11 @@ import shutil
 import subprocess
 import textwrap
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 
-from opdock import ArgumentError, Graph, OpdockError, Value
+from opdock import Graph, OpdockError, Value
 from opdock._cli.outline import Box, outline, place_of, title_of
 from opdock._cli.printing import counted, printable, tally
+from opdock._files.saving import whole_file
 from opdock_graph.inspecting import Part, Survey, SurveyedStep, describe
 
 #: Fill and border, for each place in turn. Red is kept for what is missing.
@@ -44,10 +44,8 @@ def save_svg(path: str, graph: Graph, survey: Survey) -> None:
     done = subprocess.run([program, "-Tsvg"], input=source.encode(), capture_output=True)
     if done.returncode:
         raise GraphvizError(f"Graphviz failed: {done.stderr.decode(errors='replace').strip()}")
-    try:
-        Path(path).write_bytes(done.stdout)
-    except OSError as error:
-        raise ArgumentError(f"Cannot save to {path}: {error.strerror}.") from error
+    with whole_file(path) as file:
+        file.write(done.stdout)
 
 
 def _statements(graph: Graph, survey: Survey) -> Iterator[str]:

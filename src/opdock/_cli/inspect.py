@@ -6,9 +6,10 @@ from typing import Any
 
 import opdock
 from opdock._cli import options
-from opdock._cli.array_files import check_destination
 from opdock._cli.drawing import save_svg
 from opdock._cli.printing import counted, print_json, print_table, printable, tally
+from opdock._files.onnx_files import files_of
+from opdock._files.saving import check_destination
 from opdock_graph.inspecting import Survey, describe, survey
 
 _MOST_FUSED = 10
@@ -28,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     graph = opdock.load(arguments.model)
     if arguments.svg is not None:
-        check_destination(arguments.svg, [arguments.model], example="model.svg")
+        check_destination(arguments.svg, files_of(graph), example="model.svg")
     target = opdock.registry.target(arguments.device, opdock.CPU, engines=arguments.engine)
     found = survey(graph, target, fallback=arguments.fallback)
     if arguments.svg is not None:
@@ -186,7 +187,7 @@ def _verdict(report: dict[str, Any], arguments: argparse.Namespace) -> str:
         return f"Nothing is missing on {device}{', with fallback' * arguments.fallback}."
     remedies = ["Install a plugin that has what is missing"]
     if arguments.engine and "DEFAULT" not in arguments.engine.upper():
-        remedies.append(f"pass --engine {arguments.engine},DEFAULT")
+        remedies.append(f"pass --engine {printable(arguments.engine)},DEFAULT")
     if opdock.DeviceOption.parse(device).device_type != opdock.CPU and not arguments.fallback:
         remedies.append("try --fallback")
     return f"The model cannot run on {device}.\n{', or '.join(remedies)}."

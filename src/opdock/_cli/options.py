@@ -12,7 +12,7 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="[NAME=]FILE",
-        help="a .npy file for the input NAME, or a .npz of named inputs; may be repeated",
+        help="a .npy or .pb file for the input NAME, or a .npz of named inputs; may be repeated",
     )
 
 

@@ -5,6 +5,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from opdock._terminal import counted, printable, printable_lines
+
+__all__ = ["counted", "print_json", "print_table", "printable", "printable_lines", "tally"]
+
 
 def print_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:
     """Align the columns. A last cell of several lines stays in its column."""
@@ -15,15 +19,6 @@ def print_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:
         print((start + last.replace("\n", "\n" + " " * len(start))).rstrip())
 
 
-def printable(text: str) -> str:
-    """Spell out control characters, with which a name in a model could drive the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
-def printable_lines(text: str) -> str:
-    return "\n".join(map(printable, text.split("\n")))
-
-
 def tally(ops: Iterable[str]) -> list[str]:
     """Count operators, the commonest first: ["2 Add", "Relu"]."""
     return [op if n == 1 else f"{n} {op}" for op, n in Counter(ops).most_common()]
@@ -31,7 +26,3 @@ def tally(ops: Iterable[str]) -> list[str]:
 
 def print_json(report: Any) -> None:
     print(json.dumps(report, indent=2, allow_nan=False))
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"

@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 import opdock
-from opdock._cli.printing import counted, print_json, print_table
+from opdock._cli.printing import counted, print_json, print_table, printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -52,7 +52,9 @@ def _size(graph: opdock.Graph) -> dict[str, int]:
 
 def _print_report(report: dict[str, Any]) -> None:
     def spelled(value: dict[str, Any]) -> str:
-        sizes = ",".join("?" if size is None else str(size) for size in value["shape"] or ())
+        sizes = ",".join(
+            "?" if size is None else printable(str(size)) for size in value["shape"] or ()
+        )
         return (value["dtype"] or "?") + ("" if value["shape"] is None else f"[{sizes}]")
 
     sides = ("input", "output")
@@ -62,4 +64,4 @@ def _print_report(report: dict[str, Any]) -> None:
         f"Kept {after['nodes']} of {counted(before['nodes'], 'node')}, and "
         f"{after['weight_bytes']:,} of {before['weight_bytes']:,} bytes of weights."
     )
-    print(f"Saved to {report['saved']}.")
+    print(f"Saved to {printable(report['saved'])}.")

@@ -4,14 +4,18 @@ import argparse
 import collections
 import math
 import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import opdock
-from opdock._cli import options
-from opdock._cli.array_files import as_plain_arrays, check_destination, read_inputs, write_arrays
-from opdock._cli.printing import counted, print_json, print_table
+from opdock._cli import each, options
+from opdock._cli.input_options import read_inputs
+from opdock._cli.printing import counted, print_json, print_table, printable
+from opdock._files.onnx_files import files_of
+from opdock._files.saving import check_destination, whole_file
+from opdock._files.writing import as_plain_arrays, write_npy, write_npz
 
 _VALUES_SHOWN = 6
 
@@ -20,8 +24,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="an ONNX file")
     options.add_inputs(parser)
     parser.add_argument(
-        "-o", "--output", metavar="FILE", help="save the outputs as .npz, or the only one as .npy"
+        "-o",
+        "--output",
+        metavar="PATH",
+        help="save the outputs as .npz, or the only one as .npy; with --each, in this folder",
     )
+    parser.add_argument("--each", metavar="FOLDER", help="run every input file in it, or resume")
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="with --each, run on a Dask cluster")
     options.add_placement(parser)
     options.add_threads(parser)
     parser.add_argument("--profile", action="store_true", help="run again, and time each step")
@@ -29,19 +38,26 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
+    if arguments.each is not None:
+        return each.execute(arguments)
+    if arguments.scheduler is not None:
+        raise opdock.ArgumentError("A cluster runs a folder of inputs. Add --each FOLDER -o OUT.")
     graph = opdock.load(arguments.model)
-    feeds, sources = read_inputs(arguments.input, graph.inputs)
+    feeds, paths = read_inputs(arguments.input, graph)
+    sources: list[str | Path] = [*files_of(graph), *paths]
     if arguments.output is not None:
-        check_destination(arguments.output, [arguments.model, *sources])
+        check_destination(arguments.output, sources, example="outputs.npz")
+        if arguments.output.lower().endswith(".pb"):
+            raise opdock.ArgumentError("Outputs are saved as .npz or .npy. Name such a file.")
     if arguments.trace is not None:
-        check_destination(arguments.trace, [arguments.model, *sources], example="trace.json")
+        check_destination(arguments.trace, sources, example="trace.json")
         if os.path.realpath(arguments.trace) == os.path.realpath(arguments.output or os.curdir):
             raise opdock.ArgumentError("The trace and the outputs need a file each.")
     session = options.open_session(graph, arguments)
     names = [value.name for value in graph.outputs]
     outputs = as_plain_arrays(dict(zip(names, session.run(None, feeds), strict=True)))
     if arguments.output is not None:
-        write_arrays(arguments.output, outputs)
+        _save(arguments.output, outputs)
     steps = collections.Counter((str(step.device), step.engine) for step in session.placement())
     report: dict[str, Any] = {
         "outputs": [_summary(name, array) for name, array in outputs.items()],
@@ -56,6 +72,16 @@ def execute(arguments: argparse.Namespace) -> int:
         report |= {"profile": _times(profile), "trace": arguments.trace}
     print_json(report) if arguments.json else _print_report(report, profile)
     return 0
+
+
+def _save(path: str, arrays: dict[str, Any]) -> None:
+    single = path.lower().endswith(".npy")
+    if single and len(arrays) != 1:
+        raise opdock.ArgumentError(
+            f"A .npy file holds one array, but there are {len(arrays)}. Use .npz."
+        )
+    with whole_file(path) as file:
+        write_npy(file, *arrays.values()) if single else write_npz(file, arrays)
 
 
 def _times(profile: Any) -> dict[str, Any]:
@@ -116,11 +142,11 @@ def _print_report(report: dict[str, Any], profile: object) -> None:
     ]
     print(f"Ran {', '.join(places) or 'no steps'}.")
     if report["saved"] is not None:
-        print(f"Saved to {report['saved']}.")
+        print(f"Saved to {printable(report['saved'])}.")
     if profile is not None:
         print(f"\n{profile}")
     if report.get("trace") is not None:
-        print(f"Saved the trace to {report['trace']}.")
+        print(f"Saved the trace to {printable(report['trace'])}.")
 
 
 def _contents(output: dict[str, Any]) -> str:

@@ -68,7 +68,7 @@ class Profile:
             for span in sorted(self._spans, key=lambda span: (span.start, -span.end))
         ]
         try:
-            Path(path).write_text(json.dumps({"traceEvents": events}), "ascii")
+            _write_whole(Path(path), json.dumps({"traceEvents": events}))
         except OSError as error:
             raise ArgumentError(f"Cannot save to {path}: {error.strerror}.") from error
 
@@ -94,6 +94,19 @@ class Profile:
             f"{where:{widths[3]}}  {what}"
             for ms, share, calls, where, what in rows
         )
+
+
+def _write_whole(path: Path, text: str) -> None:
+    if path.exists() and not path.is_file():  # A pipe or a device is not to be replaced.
+        path.write_text(text, "ascii")
+        return
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".opdock-{os.urandom(8).hex()}.part")
+    try:
+        draft.write_text(text, "ascii")
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def _where(step: Step) -> str:

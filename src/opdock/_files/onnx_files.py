@@ -1,0 +1,33 @@
+"""What the front door needs of ONNX's files besides `load`: lone tensors, and a model's parts."""
+
+from pathlib import Path
+from typing import Any
+
+from opdock_core import ArgumentError
+from opdock_graph import Graph
+from opdock_graph._reading import ORIGINS
+
+
+def files_of(graph: Graph) -> list[Path]:
+    """Return the file that a graph was loaded from, and then its weight files."""
+    path, stamps = ORIGINS[graph]
+    return [path, *sorted(stamps.keys() - {path})]
+
+
+def parse_tensor(data: bytes, label: str) -> tuple[str, Any]:
+    """Return the name and the array of a serialised `TensorProto`."""
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        proto = onnx.TensorProto.FromString(data)
+        if not proto.data_type or min(proto.dims, default=0) < 0:
+            raise ValueError("it states no dtype, or a negative size")
+        if proto.data_location != proto.EXTERNAL:
+            return proto.name, onnx.numpy_helper.to_array(proto)
+    except (DecodeError, ValueError, TypeError, LookupError, OverflowError) as error:
+        raise ArgumentError(
+            f"{label} is not one ONNX tensor, or is damaged or cut short ({error}). "
+            "Write it with onnx.save_tensor."
+        ) from error
+    raise ArgumentError(f"{label} keeps its data in another file. Save the tensor whole.")

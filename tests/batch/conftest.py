@@ -1,0 +1,3 @@
+from cli.conftest import command, process
+
+__all__ = ["command", "process"]
