@@ -117,3 +117,9 @@ def test_outputs_whose_names_would_meet_in_a_zip_file_stay_apart(command):
     with np.load("out.npz") as saved:
         assert [saved[key] for key in saved.files] == list(range(8))
         assert (saved["__/y"], saved["y"], saved["/layer/y"]) == (1, 4, 6)
+
+
+def test_a_name_that_is_not_utf_8_is_shown_or_refused(command, capsys):
+    save(SURROGATE[0])
+    for arguments in ("run -iin/x.npy -oout.npz", "inspect", "prune -opart.onnx", "bench --runs=1"):
+        assert shown(capsys, *arguments.split(), "model.onnx") in (0, 1)
