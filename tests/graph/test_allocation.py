@@ -89,6 +89,8 @@ def test_a_huge_sparse_weight_is_refused():
 def test_a_huge_number_of_outputs_is_refused():
     with pytest.raises(opdock.OpdockError, match="num_outputs"):
         run(greedy(f"y = Split<num_outputs={N}>(x)"))
+    with pytest.raises(opdock.OutOfMemoryError, match="outputs of Split"):
+        opdock.Functional.Split(floats(1, 2), num_outputs=N)
 
 
 def test_the_limit_is_exact_and_a_bad_one_is_explained(monkeypatch):
@@ -105,9 +107,21 @@ def test_a_containers_limit_counts_and_its_cached_files_are_free(monkeypatch, tm
     files = {"max": "9000", "current": "8000", "stat": "active_file 200\ninactive_file 30"}
     for name, text in files.items():
         (tmp_path / f"memory.{name}").write_text(text)
+    monkeypatch.setattr(_limits, "_until_look", 0)
     monkeypatch.setattr(_limits, "_CGROUPS", [(tmp_path, *_limits._CGROUPS[0][1:])])
     with pytest.raises(opdock.OutOfMemoryError, match="free is 1,230"):
         opdock.empty(1 << 30, "uint8", "cpu")
+
+
+def test_values_that_each_fit_are_refused_once_the_free_memory_is_used_up(monkeypatch):
+    free = iter(range(100 << 20, 0, -16 << 20))
+    monkeypatch.setattr(_limits, "free_bytes", lambda: next(free))
+    monkeypatch.setattr(_limits, "_BETWEEN_LOOKS", 0)
+    monkeypatch.setattr(_limits, "_until_look", 0)
+    nodes = [node("Neg", f"x{i}", f"x{i + 1}") for i in range(10)]
+    session = opdock.Session(model(nodes, {"x0": ("int64", [2 << 20])}, "x10"))
+    with pytest.raises(opdock.OutOfMemoryError, match="node 'x7'"):
+        session.run(None, {"x0": np.zeros(2 << 20, np.int64)})
 
 
 def test_a_cap_on_the_process_gives_the_same_error_and_ctrl_c_stops_an_endless_loop(

@@ -106,7 +106,9 @@ def _changed_array(m, x):
     if how < 0.15:
         return x.astype(m.pick(_DTYPES))
     if how < 0.4:
-        shape = _edited(m, x.shape, lambda: m.pick([0, 0, 1, 1, 2, 3, 9]))
+        shape = _edited(
+            m, [min(size, 48) for size in x.shape], lambda: m.pick([0, 0, 1, 1, 2, 3, 9])
+        )
         return np.resize(x, shape)
     if how < 0.44 and x.ndim:  # An empty array can have any other sizes.
         return np.empty([0, *_edited(m, x.shape[1:], lambda: m.pick([2**20, 2**40]))], x.dtype)

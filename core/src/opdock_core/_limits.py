@@ -18,7 +18,7 @@ _LIMITS: dict[str, tuple[float, int, float]] = {
 _UNITS = {"": 0, "K": 10, "M": 20, "G": 30, "T": 40}
 # Asking the system costs far less than touching this many bytes.
 _BETWEEN_LOOKS = 256 << 20
-_since_look = 0
+_until_look: float = 0
 #: In each version of cgroups: the folder, the limit, the use, and the prefix of the statistics.
 _CGROUPS = (
     ("/sys/fs/cgroup", "memory.max", "memory.current", ""),
@@ -45,15 +45,16 @@ def check_bytes(nbytes: int, what: str, held: int = 0) -> None:
 
     `held` is the part of `nbytes` that is in use already.
     """
-    global _since_look
+    global _until_look
     if nbytes <= 1 << 20:
         return
     most, reason = limit("OPDOCK_MAX_BYTES"), "OPDOCK_MAX_BYTES allows"
     if most == math.inf:
-        _since_look += nbytes - held
-        if _since_look < _BETWEEN_LOOKS:
+        _until_look -= nbytes - held
+        if _until_look > 0:
             return
-        _since_look, most, reason = 0, free_bytes() + held, "the memory that is free is"
+        most, reason = free_bytes() + held, "the memory that is free is"
+        _until_look = min(_BETWEEN_LOOKS, (most - nbytes) // 2)
     if nbytes > most:
         amount = f"{nbytes:,}" if nbytes < 1 << 80 else f"about 2**{nbytes.bit_length()}"
         raise OutOfMemoryError(

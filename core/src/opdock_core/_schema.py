@@ -9,6 +9,7 @@ import attrs
 
 from opdock_core._attributes import Attribute
 from opdock_core._errors import ArgumentError, did_you_mean, either
+from opdock_core._limits import check_bytes
 from opdock_core._spec import Spec
 
 
@@ -74,6 +75,8 @@ class Schema:
     def check_output_count(self, count: int) -> None:
         if count < 1 or (count > len(self.outputs) and not self.outputs[-1].variadic):
             raise self._error(f"has {_count(len(self.outputs), 'output')}, so cannot give {count}.")
+        if count > 1024:
+            check_bytes(count * 128, f"The list of {count:,} outputs of {self.name}")
 
     def bind_attributes(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Return every attribute as its declared type, with defaults filled in."""

@@ -19,6 +19,8 @@ from opdock_graph._rules import SHAPES
 
 #: No smaller result is worth a shape rule's time.
 _HARMLESS_BYTES = 1 << 30
+#: But many results as large as such an input add up.
+_LARGE_BYTES = 16 << 20
 
 
 def check_growth(call: Call, label: str, inputs: Sequence[Any]) -> None:
@@ -30,11 +32,10 @@ def check_growth(call: Call, label: str, inputs: Sequence[Any]) -> None:
             count = math.prod(filter(None, x.shape))
             check_bytes(count, f"In node {label!r}, a row of an input of shape {list(x.shape)}")
         most *= count + 1
-    if (
-        len(arrays) < 2
-        or most <= 1 << 20
-        or most <= min(_HARMLESS_BYTES, limit("OPDOCK_MAX_BYTES"))
-    ):
+    if most <= 1 << 20:
+        return
+    largest = max(x.nbytes for x in arrays)
+    if largest < _LARGE_BYTES and most <= min(_HARMLESS_BYTES, limit("OPDOCK_MAX_BYTES")):
         return
     if call.op not in SHAPES or len(arrays) < sum(x is not None for x in inputs):
         return
