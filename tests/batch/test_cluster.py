@@ -33,20 +33,26 @@ def desk(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def cluster(desk, tmp_path_factory):
+    import dask
     import distributed
 
-    with distributed.LocalCluster(
-        n_workers=2,
-        threads_per_worker=3,
-        processes=True,
-        memory_limit=0,
-        local_directory=tmp_path_factory.mktemp("workers"),
-        preload=[str(Path(__file__).with_name("on_worker.py"))],
-        env={"TEST_DESK": str(desk)},
-        scheduler_kwargs={"allowed_failures": 1, "dashboard": False},
-        silence_logs=logging.CRITICAL,
-        **LOOPBACK,
-    ) as cluster:
+    # Otherwise a worker that is down 15 seconds after an earlier death is closed for good.
+    patient = dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"})
+    with (
+        patient,
+        distributed.LocalCluster(
+            n_workers=2,
+            threads_per_worker=3,
+            processes=True,
+            memory_limit=0,
+            local_directory=tmp_path_factory.mktemp("workers"),
+            preload=[str(Path(__file__).with_name("on_worker.py"))],
+            env={"TEST_DESK": str(desk)},
+            scheduler_kwargs={"allowed_failures": 1, "dashboard": False},
+            silence_logs=logging.CRITICAL,
+            **LOOPBACK,
+        ) as cluster,
+    ):
         yield cluster
 
 

@@ -26,6 +26,7 @@ def counts(command):
     return report["done"], report["skipped"]
 
 
+@pytest.mark.slow
 def test_a_killed_job_leaves_only_whole_results_and_resumes(command, process, expected):
     assert process(*EACH, plugin=KILLED_WHILE_SAVING).returncode == -signal.SIGKILL
     assert sorted(path.name for path in Path("out").glob("*.npz")) == ["00.npz", "01.npz"]

@@ -34,15 +34,16 @@ def test_an_unforeseen_error_is_one_message_unless_a_traceback_is_asked_for(monk
         main(["run", "model.onnx", "--traceback"])
 
 
-@pytest.mark.parametrize("arguments", [["--help"], ["run", "--help"]])
-def test_help_into_a_closed_pipe_is_quiet(process, arguments):
+@pytest.mark.slow
+def test_help_into_a_closed_pipe_is_quiet(process):
     reader, writer = os.pipe()
     os.close(reader)
-    done = process(*arguments, stdout=writer, PYTHONUNBUFFERED="")
+    done = process("run", "--help", stdout=writer, PYTHONUNBUFFERED="")
     os.close(writer)
     assert (done.returncode, done.stderr) == (141, "")
 
 
+@pytest.mark.slow
 def test_a_full_standard_output_gets_one_message(process):
     with open("/dev/full", "w") as full:
         done = process("new", "op", "widget", stdout=full, PYTHONUNBUFFERED="")

@@ -21,8 +21,6 @@ NAMES = {
     "path": "../../up/..\\up",
     "markup": "</text><script>alert(1)</script>]]>&#27;&x;\"'\\N\\l{0}%s",
 }
-# Protocol buffers let no surrogate be assigned, so its bytes take the place of these.
-SURROGATE = "@@@", b"\xed\xa0\x80"
 
 
 def save(name, known=True):
@@ -38,7 +36,7 @@ def save(name, known=True):
     if known:
         body, opsets = [helper.make_node("Cos", ["a"], ["b"], name=name)], proto.opset_import[:1]
         proto.functions.append(helper.make_function("acme", f"Op{name}", "a", "b", body, opsets))
-    Path("model.onnx").write_bytes(proto.SerializeToString().replace(b"@@@", SURROGATE[1]))
+    onnx.save(proto, "model.onnx")
     Path("in").mkdir()
     np.save("in/x.npy", np.float32([0, 0]))
     np.save("in/wrong.npy", np.int8([0]))
@@ -119,7 +117,20 @@ def test_outputs_whose_names_would_meet_in_a_zip_file_stay_apart(command):
         assert (saved["__/y"], saved["y"], saved["/layer/y"]) == (1, 4, 6)
 
 
-def test_a_name_that_is_not_utf_8_is_shown_or_refused(command, capsys):
-    save(SURROGATE[0])
-    for arguments in ("run -iin/x.npy -oout.npz", "inspect", "prune -opart.onnx", "bench --runs=1"):
+@pytest.mark.parametrize(
+    "text", [b"x@@@", b"inner@@@", b"y@@@", b"size@@@", b"Op@@@", b"first@@@", b"\x03@@@"]
+)
+def test_a_name_that_is_not_utf_8_is_shown_or_refused(command, capsys, text):
+    save("@@@")
+    # Protocol buffers let no surrogate be assigned, so its bytes go into the file.
+    content = Path("model.onnx").read_bytes()
+    assert text in content
+    Path("model.onnx").write_bytes(content.replace(text, text[:-3] + b"\xed\xa0\x80"))
+    for arguments in (
+        "run -iin/x.npy -oout.npz --trace=trace.json --engine=NUMPY,DEFAULT",
+        "inspect",
+        "inspect --json",
+        "prune -opart.onnx",
+        "bench --runs=1 --alone --engine=NUMPY,DEFAULT",
+    ):
         assert shown(capsys, *arguments.split(), "model.onnx") in (0, 1)

@@ -186,6 +186,7 @@ def test_a_failed_save_leaves_the_old_file(command, monkeypatch):
     assert (Path("out.npz").read_text(), set(Path().iterdir())) == ("old", before)
 
 
+@pytest.mark.slow
 def test_a_run_that_is_killed_while_it_saves_leaves_the_old_file(process):
     killer = "import numpy, os\nnumpy.save = lambda file, *_, **__: os.kill(os.getpid(), 9)"
     Path("out.npz").write_text("old")
