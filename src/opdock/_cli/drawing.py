@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from opdock import Graph, OpdockError, Value
 from opdock._cli.outline import Box, outline, place_of, title_of
 from opdock._cli.printing import counted, printable, tally
-from opdock._files.saving import whole_file
+from opdock_graph.files import whole_file
 from opdock_graph.inspecting import Part, Survey, SurveyedStep, describe
 
 #: Fill and border, for each place in turn. Red is kept for what is missing.

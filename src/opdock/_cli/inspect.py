@@ -8,8 +8,8 @@ import opdock
 from opdock._cli import options
 from opdock._cli.drawing import save_svg
 from opdock._cli.printing import counted, print_json, print_table, printable, tally
-from opdock._files.onnx_files import files_of
-from opdock._files.saving import check_destination
+from opdock._files.destinations import check_destination
+from opdock_graph.files import files_of
 from opdock_graph.inspecting import Survey, describe, survey
 
 _MOST_FUSED = 10

@@ -13,9 +13,9 @@ import opdock
 from opdock._cli import each, options
 from opdock._cli.input_options import read_inputs
 from opdock._cli.printing import counted, print_json, print_table, printable
-from opdock._files.onnx_files import files_of
-from opdock._files.saving import check_destination, whole_file
+from opdock._files.destinations import check_destination
 from opdock._files.writing import as_plain_arrays, write_npy, write_npz
+from opdock_graph.files import files_of, whole_file
 
 _VALUES_SHOWN = 6
 

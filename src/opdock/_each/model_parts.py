@@ -6,8 +6,8 @@ from pathlib import Path
 
 import attrs
 
-from opdock._files.onnx_files import files_of
 from opdock_graph import Graph
+from opdock_graph.files import files_of
 
 
 @attrs.frozen

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import attrs
 
-from opdock._files.saving import DRAFTS, whole_file
 from opdock_core import ArgumentError, OpdockError
+from opdock_graph.files import DRAFTS, whole_file
 
 # Every later result would fail in the same way.
 _FATAL = errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO

@@ -10,10 +10,10 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from numpy.lib import format as npy
 
-from opdock._files.onnx_files import parse_tensor
 from opdock._files.writing import is_foreign
 from opdock_core import ArgumentError, OpdockError
 from opdock_graph import Value
+from opdock_graph.files import parse_tensor
 from opdock_graph.inspecting import describe
 
 SUFFIXES = ".npy", ".npz", ".pb"

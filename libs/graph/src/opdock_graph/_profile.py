@@ -4,13 +4,12 @@ import json
 import os
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import attrs
 
-from opdock_core import ArgumentError
 from opdock_graph._tasks import Step
+from opdock_graph._whole_files import whole_file
 
 _MOST_ROWS = 30
 _MOST_OPS = 4
@@ -67,10 +66,8 @@ class Profile:
             }
             for span in sorted(self._spans, key=lambda span: (span.start, -span.end))
         ]
-        try:
-            _write_whole(Path(path), json.dumps({"traceEvents": events}))
-        except OSError as error:
-            raise ArgumentError(f"Cannot save to {path}: {error.strerror}.") from error
+        with whole_file(path) as file:
+            file.write(json.dumps({"traceEvents": events}).encode())
 
     def __repr__(self) -> str:
         ran = sorted((time for time in self.steps if time.calls), key=lambda time: -time.seconds)
@@ -94,19 +91,6 @@ class Profile:
             f"{where:{widths[3]}}  {what}"
             for ms, share, calls, where, what in rows
         )
-
-
-def _write_whole(path: Path, text: str) -> None:
-    if path.exists() and not path.is_file():  # A pipe or a device is not to be replaced.
-        path.write_text(text, "ascii")
-        return
-    target = Path(os.path.realpath(path))
-    draft = target.with_name(f".opdock-{os.urandom(8).hex()}.part")
-    try:
-        draft.write_text(text, "ascii")
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _where(step: Step) -> str:

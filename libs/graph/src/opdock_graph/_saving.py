@@ -24,6 +24,7 @@ from opdock_graph._passes.stamping import stamp_opsets
 from opdock_graph._tensors import is_packed
 from opdock_graph._type_names import is_typed
 from opdock_graph._value_types import infer_values
+from opdock_graph._whole_files import DRAFTS
 from opdock_graph._writing import write_model
 
 # Protocol buffers end at 2 GiB, and the nodes need some of that.
@@ -91,7 +92,7 @@ def _portable(graph: Graph, target: Target) -> Graph:
 
 def _write_files(path: Path, model: Any, tensors: Sequence[tuple[Any, Any]], apart: bool) -> None:
     """Weights go under a name that is free, so renaming the model is the only change of state."""
-    draft = path.with_name(f".opdock-{os.urandom(8).hex()}.part")
+    draft = path.with_name(DRAFTS.replace("*", os.urandom(8).hex()))
     former = [each for each in _weight_files(path) if _mentions(path, each.name)]
     with contextlib.ExitStack() as undo:
         outside = []

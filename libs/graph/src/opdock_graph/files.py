@@ -1,11 +1,14 @@
-"""What the front door needs of ONNX's files besides `load`: lone tensors, and a model's parts."""
+"""What the command line needs of files besides `load` and `save`."""
 
 from pathlib import Path
 from typing import Any
 
 from opdock_core import ArgumentError
-from opdock_graph import Graph
+from opdock_graph._graph import Graph
 from opdock_graph._reading import ORIGINS
+from opdock_graph._whole_files import DRAFTS, whole_file
+
+__all__ = ["DRAFTS", "files_of", "parse_tensor", "whole_file"]
 
 
 def files_of(graph: Graph) -> list[Path]:
