@@ -13,7 +13,7 @@ from onnx import helper, numpy_helper
 from onnx_suite import parse
 
 _SIZES = {"n": 3, "t": 5, "h": 7}
-_DOMAINS = {"ai.onnx.ml": 3, "com.microsoft": 1}
+_DOMAINS = {"ai.onnx.ml": 3, "com.microsoft": 1, "ai.onnx.preview.training": 1}
 _FUNCTIONS = """
 <domain: "local", opset_import: ["": 21, "local": 1]>
 Scaled <alpha: float = 0.5> (a) => (b) { c = LeakyRelu<alpha: float = @alpha>(a) b = Add(a, c) }
@@ -129,6 +129,9 @@ TEXTS = {
         d = SequenceMap<body = each (float[] e) => (f) { f = Abs(e) }>(c)
         y = ConcatFromSequence<axis=0>(d) z = SequenceAt(b, 1) o = Optional(x)
         p = OptionalGetElement(o) q = SequenceLength(a)"""),
+    "gradient": ("float[n,4] x, float[4,2] W", """
+        a = MatMul(x, W) b = Tanh(a) c = Mul(b, a) d = Flatten<axis=0>(c)
+        y, z = ai.onnx.preview.training.Gradient<xs=["x","W"], y="d">(x, W)"""),
     "functions": ("float[n,4] x", "a, y = local.Twice<axis=1>(x) z = local.Scaled(a)"),
     "old forms": ("float[1,2,4,4] x", """
         a = Pad<pads=[0,0,1,1,0,0,1,1], mode="reflect">(x)

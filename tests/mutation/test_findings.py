@@ -114,6 +114,29 @@ def test_alpha_does_not_touch_zero(op, engine):
 
 
 @on_both_engines
+def test_a_slope_cannot_make_its_input_larger(engine):
+    with pytest.raises(ValueError, match="slope"):
+        opdock.Functional.PRelu(ramp(3, 1), ramp(5), engine=engine)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "y", "problem"), [("x", ["a"], "a name as y"), ("x x", "a", "Neg takes 1 input")]
+)
+def test_a_faulty_gradient_is_explained(inputs, y, problem):
+    gradient = node("ai.onnx.preview.training.Gradient", "x", "g", xs=["x"], y=y)
+    with pytest.raises(opdock.ModelError, match=problem):
+        opdock.Session(model([node("Neg", inputs, "a"), gradient], {"x": [2]}, "g"))
+
+
+def test_a_scan_of_no_turns_over_sizes_that_clash_has_one_answer():
+    body = "b (a, r) => (c, s) { c = Add(a, r) s = Neg(c) }"
+    scan = f"z, y = Scan<num_scan_inputs=1, body={body}>(v, x)"
+    proto = parse(f"m (float[n] v, float[t,k] x) => (y) {{ {scan} }}")
+    feeds = {"v": ramp(4), "x": ramp(0, 5)}
+    assert {opdock.Session(proto).run(None, feeds)[0].shape for _ in range(12)} == {(0, 5)}
+
+
+@on_both_engines
 def test_names_stay_text(engine):
     name = '"\n}; define void @f() { \\ %x */ #error'
     proto = model([node("Gather", "x i", "y")], {"x": [name], "i": ("int64", [name])}, "y")

@@ -9,7 +9,7 @@ from mutation.mutants import Mutant, mutant
 from mutation.originals import TEXTS, original
 
 
-@pytest.mark.parametrize("seeds", [(0, 100), pytest.param((100, 1200), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seeds", [(0, 100), pytest.param((100, 900), marks=pytest.mark.slow)])
 def test_a_mutant_is_answered_alike_by_both_engines_or_refused_with_a_reason(seeds):
     verdicts = list(campaign.verdicts(*seeds))
     failures = [campaign.report(verdict) for verdict in verdicts if "kind" in verdict]

@@ -72,7 +72,8 @@ FUNCTIONS: dict[str, Callable[..., int]] = {
     "floordiv": lambda a, b: a // b if b else 0,
     "truncdiv": _truncated,
     "times": lambda a, b: max(-_ENORMOUS, min(a * b, _ENORMOUS)),
-    "broadcast": lambda *sizes: next((size for size in sizes if size != 1), 1),
+    # Sizes that clash get here from a loop of no turns, and their order differs from run to run.
+    "broadcast": lambda *sizes: max({*sizes} - {1}, default=1),
     "reshaped": lambda asked, copied, rest: asked if asked > 0 else rest if asked else copied,
 }
 # These give the size of an axis, whatever their arguments are.

@@ -39,7 +39,10 @@ def leaky_relu(xp: Namespace, x: Array, *, alpha: float) -> Array:
 @kernel("PRelu")
 @widening
 def parametric_relu(xp: Namespace, x: Array, slope: Array) -> Array:
-    return xp.where(x < 0, x * slope, x)
+    scaled = x * slope
+    if scaled.shape != x.shape:
+        raise ValueError(f"the slope has shape {slope.shape}: it must broadcast to {x.shape}")
+    return xp.where(x < 0, scaled, x)
 
 
 @kernel("ThresholdedRelu")

@@ -16,6 +16,7 @@ from opdock_graph._passes.constants import lift_constants
 from opdock_graph._passes.sort import sort_nodes
 
 OP = "ai.onnx.preview.training.Gradient"
+_RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 
 
 class _Tape:
@@ -64,10 +65,7 @@ _RULES: dict[str, Sequence[Callable[..., str]]] = {
     "Relu": [lambda t, g, y, x: t.ReluGradient(y, g)],
     "Sigmoid": [lambda t, g, y, x: t.SigmoidGradient(y, g)],
     "Tanh": [lambda t, g, y, x: t.TanhGradient(y, g)],
-    **{
-        op: [lambda t, g, y, x, *sizes: t.Reshape(g, t.Shape(x), allowzero=1)]
-        for op in ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
-    },
+    **{op: [lambda t, g, y, x, *sizes: t.Reshape(g, t.Shape(x), allowzero=1)] for op in _RESHAPES},
 }
 
 
@@ -82,9 +80,19 @@ def expand_gradients(graph: Graph) -> Graph:
     return lift_constants(sort_nodes(attrs.evolve(graph, nodes=nodes)))
 
 
+def _are_names(value: Any) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(x, str) and x for x in value)
+
+
 def _expanded(graph: Graph, node: Node, t: _Tape) -> list[Node]:
     xs, y = node.attributes.get("xs") or [], node.attributes.get("y")
-    roots = [*xs, *(node.attributes.get("zs") or [])]
+    zs = node.attributes.get("zs") or []
+    if not (_are_names(xs) and _are_names(zs) and _are_names([y])):
+        raise ModelError(
+            f"Node {node.label!r} is not valid: Gradient needs a name as y, and lists of names as "
+            "xs and zs."
+        )
+    roots = [*xs, *zs]
     known = {*roots, *(name for other in graph.nodes for name in other.outputs)}
     if y not in known or len(roots) != len(node.inputs) or len(node.outputs) > len(xs):
         raise ModelError(
@@ -134,6 +142,12 @@ def _backward(t: _Tape, step: Node, gradients: dict[str, str], varying: set[str]
     if step.op not in _RULES:
         raise _unsupported(step)
     y, rules = step.outputs[0], _RULES[step.op]
+    if step.op not in _RESHAPES and len(step.inputs) != len(rules):
+        raise ModelError(
+            f"Node {step.label!r} is not valid: {step.op} takes {len(rules)} input(s)."
+        )
+    if y not in gradients:
+        raise ModelError(f"Node {step.label!r} is not valid: {step.op} has one output.")
     for name, rule in zip(step.inputs, rules, strict=False):
         if name in varying:
             part = rule(t, gradients[y], y, *step.inputs)
