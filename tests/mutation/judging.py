@@ -71,7 +71,8 @@ def _difference(found, wanted, values):
         tolerance = 1e-2 if wanted.itemsize == 2 else 1e-3
         same = np.isclose(found, wanted, tolerance, tolerance * scale, equal_nan=True)
         # Near the largest float32, the order of a sum decides whether it overflows.
-        same |= (abs(found) > 1e30) & (abs(wanted) > 1e30) & ((found > 0) == (wanted > 0))
+        same |= (abs(found) > 1e30) & np.isfinite(found) & ~np.isfinite(wanted)
+        same |= (abs(wanted) > 1e30) & np.isfinite(wanted) & ~np.isfinite(found)
     else:
         same = (found == wanted) | (found != found)
     return None if same.all() else f"{found[~same][:4]} for {wanted[~same][:4]}"

@@ -58,6 +58,7 @@ def test_the_indices_of_a_sparse_weight_must_fit_it(indices):
             "y = ConvTranspose<output_shape=[1,7]>(a, a)",
             "output_shape",
         ),
+        ("s = Constant<value_floats=[3e38]>() y = Resize(x, , s)", "64 bits"),
         ("o = Optional<type=float[4]>() y = Relu(o)", "empty optional"),
         ("o = Optional<type=float[4]>() y = Shape(o)", "empty optional"),
         (
@@ -134,6 +135,13 @@ def test_a_scan_of_no_turns_over_sizes_that_clash_has_one_answer():
     proto = parse(f"m (float[n] v, float[t,k] x) => (y) {{ {scan} }}")
     feeds = {"v": ramp(4), "x": ramp(0, 5)}
     assert {opdock.Session(proto).run(None, feeds)[0].shape for _ in range(12)} == {(0, 5)}
+
+
+@on_both_engines
+def test_ceil_mode_drops_every_window_that_starts_in_the_last_padding(engine):
+    window = {"kernel_shape": [2], "strides": [2], "pads": [0, 16], "ceil_mode": 1}
+    y = opdock.Functional.MaxPool(floats(1, 2, 3).reshape(1, 1, 3), **window, engine=engine)
+    assert y.tolist() == [[[2, 3]]]
 
 
 @on_both_engines

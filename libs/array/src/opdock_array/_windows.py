@@ -94,10 +94,8 @@ def plan_sweeps(
             steps = -(-size // stride)
             before, after = split_padding((steps - 1) * stride + width - size, auto_pad)
         elif ceil_mode and auto_pad != "VALID":
-            steps = -(-slack // stride) + 1
-            # A window that would start in the trailing padding is dropped.
-            if (steps - 1) * stride >= size + before:
-                steps -= 1
+            # Windows that would start in the trailing padding are dropped.
+            steps = min(-(-slack // stride) + 1, -(-(size + before) // stride))
         else:
             steps = slack // stride + 1
         if steps < 0:

@@ -24,6 +24,8 @@ def _scaled(r: Reasoner, size: Dim, scale: float) -> Dim:
     if scale == 1 or (up <= _SIMPLE_SCALE and not isinstance(size, int)):
         return size * up // down
     try:
+        if not r.integer(size) * float(scale) < 2**63:
+            raise ValueError(f"the scale {scale:g} makes an axis too long for 64 bits.")
         return int(np.float32(r.integer(size)) * np.float32(scale))
     except UnknownError:
         return r.unknown()
