@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import opdock
+from opdock_graph import _sizes
 from small_models import assert_close, model, node, ramp
 
 X = ramp(2, 4)
@@ -57,3 +58,19 @@ def test_five_times_the_nodes_take_five_times_the_calls(engine, tmp_path):
 def test_a_long_chain_meets_no_recursion_limit(engine, length, tmp_path):
     assert length > sys.getrecursionlimit()
     exercise(chain(length), engine, tmp_path / "chain.onnx")
+
+
+def test_arithmetic_on_shapes_takes_work_in_step_with_the_layers(monkeypatch):
+    """As in a decoder, each layer's sizes are functions of the last layer's."""
+    calls, divide = [], _sizes.FUNCTIONS["floordiv"]
+    monkeypatch.setitem(_sizes.FUNCTIONS, "floordiv", lambda *x: calls.append(1) or divide(*x))
+    nodes = [node("Shape", "x", "s0")]
+    for i in range(40):
+        nodes += [node("Mul", f"s{i} three", f"t{i}"), node("Div", f"t{i} two", f"u{i}")]
+        nodes += [node("Min", f"u{i} s0", f"s{i + 1}"), node("Expand", f"x s{i + 1}", f"y{i}")]
+    outputs = " ".join(f"y{i}" for i in range(40))
+    proto = model(nodes, {"x": ["n"]}, outputs, {"two": [2], "three": [3]})
+    session = opdock.Session(proto, engine="NUMPY")
+    calls.clear()
+    assert_close(session.run(None, {"x": X[0]})[-1], X[0])
+    assert 0 < len(calls) <= 40

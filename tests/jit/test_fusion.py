@@ -168,7 +168,7 @@ def test_convolutions_with_different_borders_share_an_input(axes, seed):
 
 
 def _attention(q, k, v, mask, kind):
-    scores = F.MatMul(q, F.Transpose(k, perm=[0, 1, 3, 2]))
+    scores = F.MatMul(q, F.Mul(F.Transpose(k, perm=[0, 1, 3, 2]), 0.75))
     if kind == "folded":
         flat = F.Softmax(F.Reshape(F.Add(scores, mask), [-1, q.shape[2], k.shape[2]]))
         return F.MatMul(flat, F.Reshape(v, [-1, v.shape[2], 20]))

@@ -23,7 +23,7 @@ from opdock_graph._plan import Plan
 from opdock_graph._regions import compile_regions
 from opdock_graph._repeats import without_repeats
 from opdock_graph._runners import compute_sizes
-from opdock_graph._sizes import Symbol
+from opdock_graph._sizes import Symbol, symbols_in
 from opdock_graph._tasks import Task
 
 _MOST_PLANS = 32
@@ -141,9 +141,14 @@ def _finish(lowering: Lowering, inputs: list[str], outputs: list[str]) -> Plan:
 
 
 def _with_sizes(lowering: Lowering, outputs: list[str]) -> tuple[list[Task], list[str]]:
-    """Add a task for each distinct result of arithmetic on shapes that something reads."""
+    """Add tasks for the distinct results of arithmetic on shapes that something reads.
+
+    One task gives all that come of the inputs' shapes, since each layer's build on the last's.
+    """
     tasks: list[Task] = []
     made: dict[Hashable, str] = {}
+    early: dict[str, Fact] = {}
+    inner = {name for task in lowering.tasks for name in task.node.outputs}
 
     def computed(name: str) -> str:
         fact = lowering.facts.get(name)
@@ -152,14 +157,18 @@ def _with_sizes(lowering: Lowering, outputs: list[str]) -> tuple[list[Task], lis
         key = fact.dtype, fact.shape, *fact.symbolic.flat
         if key not in made:
             made[key] = name
-            tasks.append(compute_sizes(name, fact, lowering.sources))
+            if inner.isdisjoint(lowering.sources[s][0] for s in symbols_in(fact.symbolic.flat)):
+                early[name] = fact
+            else:
+                tasks.append(compute_sizes({name: fact}, lowering.sources))
         return made[key]
 
     for task in lowering.tasks:
         if (inputs := tuple(map(computed, task.node.inputs))) != task.node.inputs:
             task.node = attrs.evolve(task.node, inputs=inputs)
         tasks.append(task)
-    return tasks, list(map(computed, outputs))
+    outputs = list(map(computed, outputs))
+    return [compute_sizes(early, lowering.sources), *tasks] if early else tasks, outputs
 
 
 def _live(tasks: list[Task], outputs: list[str]) -> list[Task]:

@@ -100,20 +100,27 @@ def measure(node: Node, attributes: Mapping[str, Any]) -> Task:
     return Task(node, [None], _HOST, run)
 
 
-def compute_sizes(name: str, fact: Fact, sources: Mapping[Symbol, tuple[str, int]]) -> Task:
-    """Compute a value that is arithmetic on shapes, straight from the shapes that it comes of."""
-    sizes = list(fact.symbolic.flat)
+def compute_sizes(facts: Mapping[str, Fact], sources: Mapping[Symbol, tuple[str, int]]) -> Task:
+    """Compute values that are arithmetic on shapes, straight from the shapes that they come of."""
+    sizes = [size for fact in facts.values() for size in fact.symbolic.flat]
     symbols = symbols_in(sizes)
-    evaluate, dtype, shape = evaluator(symbols, sizes), fact.dtype, fact.symbolic.shape
-    axes = [sources[symbol][1] for symbol in symbols]
+    evaluate, axes = evaluator(symbols, sizes), [sources[symbol][1] for symbol in symbols]
+    forms = [(fact.symbolic.size, fact.dtype, fact.symbolic.shape) for fact in facts.values()]
 
     def run(inputs: list[Any]) -> Sequence[Any]:
         values = evaluate(*[x.shape[axis] for x, axis in zip(inputs, axes, strict=True)])
-        try:
-            return [np.array(values, dtype).reshape(shape)]
-        except OverflowError:
-            wrapped = np.array([value % 2**64 for value in values], np.uint64)
-            return [wrapped.astype(dtype).reshape(shape)]
+        results, start = [], 0
+        for count, dtype, shape in forms:
+            results.append(_wrapped(values[start : start + count], dtype).reshape(shape))
+            start += count
+        return results
 
-    node = Node("Shape", [sources[symbol][0] for symbol in symbols], [name])
+    node = Node("Shape", [sources[symbol][0] for symbol in symbols], list(facts))
     return Task(node, [None] * len(symbols), _HOST, run)
+
+
+def _wrapped(values: Sequence[int], dtype: Any) -> Any:
+    try:
+        return np.array(values, dtype)
+    except OverflowError:
+        return np.array([value % 2**64 for value in values], np.uint64).astype(dtype)

@@ -35,7 +35,8 @@ def lower(region: Graph, facts: Mapping[str, Fact], schedule: Schedule) -> None:
 
     for node in region.nodes:
         given = [facts[name] if name else None for name in node.inputs]
-        site = Site(schedule, node, given, [facts[name].dims for name in node.outputs], unshared)
+        shapes = [facts[name].dims for name in node.outputs]
+        site = Site(schedule, node, given, shapes, unshared, places.get(node.outputs[0]))
         results = LOWERINGS[node.op].function(site, *map(tensor, node.inputs))
         for name, result in zip(
             node.outputs, results if isinstance(results, list) else [results], strict=False
@@ -43,7 +44,8 @@ def lower(region: Graph, facts: Mapping[str, Fact], schedule: Schedule) -> None:
             if result.dtype != facts[name].dtype:
                 result = schedule.rounded(result, facts[name].dtype)
             if name in places:
-                schedule.store(result, places[name])
+                if result is not places[name]:
+                    schedule.store(result, places[name])
                 result = places[name]
             elif name in shared and name in borders and not result.is_leaf:
                 result = schedule.bordered(result, borders[name], channels_last(len(result.shape)))

@@ -69,7 +69,9 @@ def _split(site: Site, x: Tensor, sizes: Tensor | None) -> list[Tensor]:
 @lowers("Concat")
 def _concat(site: Site, *inputs: Tensor) -> Tensor:
     schedule, axis = site.schedule, site.attributes["axis"] % len(site.shape)
-    whole = schedule.allocate(site.shape, schedule.order_of(inputs[0]), inputs[0].dtype)
+    whole = site.place or schedule.allocate(
+        site.shape, schedule.order_of(inputs[0]), inputs[0].dtype
+    )
     first: Dim = 0
     for x in inputs:
         schedule.store(x, whole.sliced(axis, first, x.shape[axis]))

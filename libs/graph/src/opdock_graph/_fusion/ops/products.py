@@ -33,10 +33,17 @@ def product(
     if schedule.panel_width is None:
         raise ValueError("A region with a product needs FusedRegion(..., panel_width=...).")
     width = schedule.panel_width(b.shape[-1] if isinstance(b.shape[-1], int) else None)
-    packed = _pack(schedule, schedule.stored(b), len(shape), width)
+    packed = _pack(schedule, _packable(schedule, b), len(shape), width)
     offsets = tuple(tap * a.buffer.dtype.itemsize for tap in taps)
     expr = Expr("product", views=(a, packed), detail=Product(offsets, run, width))
     return Tensor(expr, tuple(shape), axis=column)
+
+
+def _packable(schedule: Schedule, b: Tensor) -> Tensor:
+    """A cheap function of stored elements, such as a scale, is applied while B is packed."""
+    b = schedule.latest(b)
+    is_cheap = all(part.op in ("load", "constant", "*", "/") for part in b.expr.walk())
+    return b if is_cheap and b.axis is None and b.expr.all_views() else schedule.stored(b)
 
 
 def _pack(schedule: Schedule, b: Tensor, rank: int, width: int) -> View:
@@ -56,9 +63,13 @@ def _pack(schedule: Schedule, b: Tensor, rank: int, width: int) -> View:
         return View(buffer, 0, dense_strides(shape)[:rank])
     packed = schedule.allocate(shape, dtype=b.dtype)
     panels = packed.arranged([*range(rank), *range(rank + 1, last + 1), rank, last + 1])
-    left, step = columns - whole * width, b.view.strides[-1]
-    source = View(b.view.buffer, b.view.offset, (*b.view.strides[:-1], step * width, step))
-    split = Tensor.of(source, [*outer, shape[rank], width])
+
+    def in_panels(view: View) -> View:
+        *others, step = view.strides
+        return View(view.buffer, view.offset, (*others, step * width, step))
+
+    split = Tensor(b.expr.with_views(in_panels), (*outer, shape[rank], width), b.dtype)
+    left = columns - whole * width
     schedule.store(split.sliced(last, 0, whole), panels.sliced(last, 0, whole))
     if left != 0:
         split, panels = (x.sliced(last, whole, shape[rank] - whole) for x in (split, panels))
@@ -82,9 +93,10 @@ def multiply(schedule: Schedule, a: Tensor, b: Tensor, dtype: Any = FLOAT) -> Te
     rows = (
         with_unit_stride(schedule, a, len(a.shape) - 1).broadcast([*batch, *a.shape[-2:]], r).view
     )
-    b = schedule.stored(b).broadcast([*batch, *b.shape[-2:]], r)
+    b = _packable(schedule, b).broadcast([*batch, *b.shape[-2:]], r)
     for axis in range(rank):
-        b = b.sliced(axis, 0, 1) if b.view.strides[axis] == 0 else b
+        is_still = all(view.strides[axis] == 0 for view in b.expr.all_views())
+        b = b.sliced(axis, 0, 1) if is_still else b
     left = View(rows.buffer, rows.offset, (*rows.strides[:-1], 0))
     right = b.arranged([*range(rank), None, None, rank, rank + 1])
     result = product(schedule, shape, rank + 1, left, [0], b.shape[-2], right)

@@ -8,7 +8,7 @@ import attrs
 from opdock_core import Call
 from opdock_graph._facts import Fact
 from opdock_graph._fusion.schedule import Schedule
-from opdock_graph._fusion.tensors import Shape
+from opdock_graph._fusion.tensors import Shape, Tensor
 from opdock_graph._graph import Node
 
 Check: TypeAlias = Callable[[Call], str | None]
@@ -26,6 +26,8 @@ class Site:
     shapes: Sequence[Shape]
     #: The region's constants that have no second reader.
     unshared: Container[str]
+    #: Where the first output must end up, if it is one of the region's.
+    place: Tensor | None
 
     def owns(self, position: int) -> bool:
         """Whether an input is a weight that is read only here."""
