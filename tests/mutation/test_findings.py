@@ -154,3 +154,20 @@ def test_names_stay_text(engine):
     with pytest.raises(IndexError) as caught:
         session.run(None, {"x": floats(5, 6), "i": [2]})
     assert repr(name) in str(caught.value)
+
+
+def test_an_empty_array_with_a_vast_number_of_rows_takes_no_time(run_python):
+    program = """
+        import numpy as np, opdock
+        from opdock import Functional as F
+
+        def attend(x, k):
+            return F.Softmax(x), F.MatMul(F.Softmax(F.MatMul(x, k)), k)
+
+        graph = opdock.trace(attend, x=("float32", [None, None]), k=("float32", [None, None]))
+        session = opdock.Session(graph, engine="JIT")
+        for rows, size in [(3, 4), (1 << 40, 0)]:
+            feeds = {"x": np.ones((rows, size), "f"), "k": np.ones((size, size), "f")}
+            print([y.shape == (rows, size) for y in session.run(None, feeds)])
+    """
+    assert run_python(program).split() == ["[True,", "True]"] * 2

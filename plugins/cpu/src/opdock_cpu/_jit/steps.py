@@ -84,7 +84,9 @@ def _row_step(loop: Loop, machine: Machine) -> Step:
     across: Dim = 1
     kernel: Callable[..., str] = row_kernel
     if formula.reduces:
-        total, grain = rows, grain // (loop.length + _ROW_COST) + 1
+        # An empty array may have any number of rows.
+        total = rows * (1 if formula.accesses[0].step == "zero" else minimum(loop.length, 1))
+        grain = grain // (loop.length + _ROW_COST) + 1
     elif formula.rank and any(access.step == "any" for access in formula.accesses):
         kernel, total, grain, across = strip_kernel, rows, grain // STRIP, _ceil(loop.length, STRIP)
     # A costly function is a long chain of instructions, which needs more vectors in flight.
@@ -124,7 +126,7 @@ def _relay_step(loops: list[Loop], relay: Relay, machine: Machine, threads: int)
         placed = [_passed(argument, block) for argument in step.arguments]
         arguments += [step.code, Inner(placed)]
     work = first.work + middle.work + last.work
-    return Step(Code(relay_kernel, ()), first.tasks, arguments, work)
+    return Step(Code(relay_kernel, ()), first.tasks * minimum(loops[-1].length, 1), arguments, work)
 
 
 def _passed(argument: Argument, block: Dim) -> Argument:
