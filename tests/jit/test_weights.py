@@ -50,5 +50,4 @@ def test_a_transformed_weight_is_let_go_and_later_programs_do_without(op, w, sha
         x = np.ones([batch, *(size if n is None else n for n in shape[1:])], w.dtype)
         (y,) = session.run(None, {"x": x})
         np.testing.assert_allclose(y, opdock.Functional[op](x, w, engine="NUMPY"), 1e-5)
-        gc.collect()
         assert original() is None

@@ -112,6 +112,7 @@ def _check_addresses(target: Target, buffers: list[Buffer]) -> bool:
 
 def _check_reuse(target: Target, allocator: Allocator, are_addresses: bool) -> None:
     """A leak shows as memory that runs out, as addresses that never recur, or as a fat process."""
+    gc.collect()
     addresses, before = set(), _resident_bytes()
     story = f"{_LEAK_BYTES:,} bytes were allocated and freed"
     for done in range(_LEAK_ROUNDS):
@@ -136,7 +137,6 @@ def _resident_bytes() -> int:
     if not (statistics := Path("/proc/self/statm")).exists():
         return 0
     # Memory that is free but still resident would hide a leak, by serving it.
-    gc.collect()
     getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
     return int(statistics.read_text().split()[1]) * mmap.PAGESIZE
 

@@ -93,21 +93,23 @@ def inside(nodes: int, shared: Budget | None = None) -> Iterator[None]:
 def check_extent(graph: Graph) -> None:
     """Measure a graph as it will be once expanded, without expanding it."""
     limits = Budget()
-    known: dict[Graph, tuple[int, int]] = {}
+    limits.check_extent(*_extent(graph, 0, limits, {}))
 
-    def extent(graph: Graph, depth: int) -> tuple[int, int]:
-        limits.check_extent(depth, 0)
-        if graph not in known:
-            height, count = 0, len(graph.nodes)
-            for node in graph.nodes:
-                for inner in (*node.attributes.values(), node.function and node.function.graph):
-                    if type(inner) is Graph:
-                        below, nodes = extent(inner, depth + 1)
-                        height, count = max(height, below + 1), count + nodes
-            known[graph] = height, count
-        return known[graph]
 
-    limits.check_extent(*extent(graph, 0))
+def _extent(
+    graph: Graph, depth: int, limits: Budget, known: dict[Graph, tuple[int, int]]
+) -> tuple[int, int]:
+    """Not a closure: one that calls itself is a cycle, which would keep the weights alive."""
+    limits.check_extent(depth, 0)
+    if graph not in known:
+        height, count = 0, len(graph.nodes)
+        for node in graph.nodes:
+            for inner in (*node.attributes.values(), node.function and node.function.graph):
+                if type(inner) is Graph:
+                    below, nodes = _extent(inner, depth + 1, limits, known)
+                    height, count = max(height, below + 1), count + nodes
+        known[graph] = height, count
+    return known[graph]
 
 
 @contextlib.contextmanager
