@@ -32,6 +32,7 @@ def every_function(x, y):
         x = F[op](x)
     x = F.Pow(F.Min(F.Max(F.Softplus(x), y), F.HardSigmoid(y)), 2.5)
     low, high = F.Or(F.Less(x, y), F.IsNaN(x)), F.And(F.GreaterOrEqual(x, y), F.Equal(x, y))
+    high = F.Or(high, F.Greater(y, x))
     return F.Where(F.Not(F.Xor(low, high)), F.Div(x, y), F.Cast(F.LessOrEqual(x, y), to=1))
 
 
