@@ -11,6 +11,8 @@ import pytest
 from docs import pages
 from docs.pages import PAGES, ROOT, RUNNABLE, blocks, shell_lines
 
+pytestmark = pytest.mark.slow
+
 WITH_EXAMPLES = [page for page in PAGES if any(b.language in RUNNABLE for b in blocks(page))]
 
 

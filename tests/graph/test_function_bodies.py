@@ -19,6 +19,8 @@ from opdock_graph import _onnx_bodies
 from standins.strict_device import STRICT, strict_registry
 from standins.strict_namespace import xp
 
+pytestmark = pytest.mark.slow
+
 OPS = [line.split('"')[1] for line in _onnx_bodies.TABLE.read_text().splitlines()]
 # Some operators have a hundred cases.
 MOST_CASES = 12

@@ -24,6 +24,8 @@ from standins.primitive_device import (
 from standins.strict_device import STRICT
 from standins.strict_namespace import DTYPES
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 #: The cases of ONNX's suite that a body leaves to a kernel.
 UNCOVERED = re.compile(r"with_argmax|training_mode|training_dropout(?!_zero)|mod_.*float")

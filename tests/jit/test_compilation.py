@@ -17,6 +17,8 @@ from opdock_cpu._jit.codegen import runner
 from opdock_cpu._jit.executable import Function
 from opdock_cpu._jit.machine import Machine, native_lanes
 
+pytestmark = pytest.mark.slow
+
 COUNTING = """
     from opdock_cpu._jit import llvm
     compiled, optimised = [], llvm.optimised

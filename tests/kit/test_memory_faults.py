@@ -8,6 +8,8 @@ from kit.planted import only_failure, results
 from opdock import CPU
 from standins import zeta as zeta_device
 
+pytestmark = pytest.mark.slow
+
 
 class Heap(opdock.Allocator):
     def __init__(self):
