@@ -6,6 +6,7 @@ import pytest
 
 from opdock import OutOfMemoryError
 from opdock_core import as_dtype
+from opdock_gpu import _pool
 
 MIB = 1 << 20
 
@@ -61,6 +62,18 @@ def test_the_default_streams_of_two_threads_share_no_block(gpu):
 
     with concurrent.futures.ThreadPoolExecutor(1) as thread:
         assert address() == address() != thread.submit(address).result()
+
+
+def test_a_new_stream_for_each_request_strands_only_so_many_blocks(stand_in_gpu, monkeypatch):
+    monkeypatch.setattr(_pool, "MOST_SHELVES", 4)
+    gpu = stand_in_gpu
+    for _ in range(20):
+        with gpu.cupy.cuda.Stream():
+            empty(gpu, 1024)
+        empty(gpu, MIB)
+    # The block that is in steady use is never the oldest, so it is kept.
+    assert sum(size >= MIB for _, size in calls(gpu, "malloc")) == 1
+    assert len(calls(gpu, "malloc")) - len(calls(gpu, "free")) == 4 + 1
 
 
 def test_a_block_stays_on_its_card(stand_in_gpu):

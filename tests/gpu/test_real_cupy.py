@@ -1,10 +1,12 @@
 """The real CuPy wheel, with no driver: what we assume of it, and what its stand-in claims."""
 
+import functools
 import inspect
 import json
 import re
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 import numpy as np
@@ -121,6 +123,18 @@ def test_real_arrays_on_our_buffers_are_located_compared_and_freed(cupy):
     assert allocator.freed is None
     del row
     assert allocator.freed == (4096, 1)
+
+
+def test_a_function_takes_the_arguments_that_we_launch_with(cupy):
+    function = cupy.cuda.Function.__new__(cupy.cuda.Function)
+    # Finding the current stream would need a driver.
+    launch = functools.partial(function, (1,), (1,), stream=types.SimpleNamespace(ptr=0))
+    errors = cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError
+    # It has no code, so the driver, or the want of one, refuses it once the arguments are packed.
+    with pytest.raises(errors):
+        launch((4096, np.uint32(1), np.float32(2)), shared_mem=0)
+    with pytest.raises(TypeError, match="Unsupported type"):
+        launch(("text",), shared_mem=0)
 
 
 def test_doctor_with_the_real_wheel(cupy):

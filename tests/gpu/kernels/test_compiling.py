@@ -1,15 +1,16 @@
 """The runtime compiler, the cache of its binaries, and an author's own kernels."""
 
 import re
+import types
 
 import attrs
 import numpy as np
 import pytest
 
-from gpu.kernels.checking import check, host_of, normal
-from opdock import CPU, DeviceUnavailableError, KernelError
+from gpu.kernels.checking import check, host_of, normal, traced
+from opdock import CPU, DeviceOption, DeviceUnavailableError, Functional, KernelError
 from opdock_cuda._toolchain import TOOLCHAIN as NVIDIA
-from opdock_gpu._kernels.card import card
+from opdock_gpu._kernels import card
 from opdock_gpu._kernels.runtime_compiler import RuntimeCompiler
 from opdock_gpu.kernels import launcher
 from opdock_rocm._toolchain import TOOLCHAIN as AMD
@@ -69,10 +70,9 @@ def test_a_launcher_refuses_a_device_that_is_no_gpu(registry):
 
 def test_binaries_come_from_disk_unless_they_are_damaged(stand_in_gpu, monkeypatch, tmp_path):
     monkeypatch.setenv("OPDOCK_CACHE_DIR", str(tmp_path))
-    toolchain = {"cuda": NVIDIA, "hip": AMD}[stand_in_gpu.device_type]
+    monkeypatch.setattr(card, "MOST_KERNELS", 0)
 
     def compilations_after(length):
-        card(toolchain, 0).kernels.clear()
         check(stand_in_gpu, "Sub", normal(length), normal(length, seed=1))
         return len(host_of(stand_in_gpu).sources)
 
@@ -80,6 +80,43 @@ def test_binaries_come_from_disk_unless_they_are_damaged(stand_in_gpu, monkeypat
     (binary,) = tmp_path.glob("jit/*")
     binary.write_bytes(binary.read_bytes()[:-1])
     assert compilations_after(16) == 2
+
+
+def test_a_card_unloads_the_kernels_used_longest_ago_once_their_launches_are_done(
+    stand_in_gpu, monkeypatch
+):
+    monkeypatch.setattr(card, "MOST_KERNELS", 2)
+    gpu, ctx = stand_in_gpu, types.SimpleNamespace(device=DeviceOption(stand_in_gpu.device_type))
+    x = gpu.to_device(np.float32([3]))
+
+    def events_of_launch(shift):
+        gpu.machine.log.clear()
+        y = gpu.cupy.empty_like(x)
+        launcher(SCALE, "scale", options=[f"-DSHIFT={shift}"])(ctx, 1, 1, y, x, np.float32(2), 1)
+        events = [name for name, *_ in gpu.machine.log if name != "malloc"]
+        assert y.get().tolist() == [6 + shift]
+        return events
+
+    assert [events_of_launch(shift) for shift in (1, 2, 1)] == [["load"], ["load"], []]
+    assert [events_of_launch(shift) for shift in (3, 1)] == [["load"], []]
+    assert events_of_launch(2) == ["synchronize", "unload", "load"]
+
+
+def test_a_session_keeps_its_kernels_loaded_until_it_is_dropped(stand_in_gpu, monkeypatch):
+    monkeypatch.setattr(card, "MOST_KERNELS", 0)
+    gpu, x = stand_in_gpu, normal(8)
+
+    def unloaded_after_another_session(function):
+        gpu.session(traced(function, x=x), engine="JIT").run(None, {"x": x})
+        return gpu.machine.log.count(("unload", 0))
+
+    kept = gpu.session(traced(lambda x: Functional.Neg(x), x=x), engine="JIT")
+    kept.run(None, {"x": x})
+    assert unloaded_after_another_session(lambda x: Functional.Abs(x)) == 0
+    assert unloaded_after_another_session(lambda x: Functional.Abs(x)) == 1
+    np.testing.assert_array_equal(kept.run(None, {"x": x})[0], -x)
+    del kept
+    assert unloaded_after_another_session(lambda x: Functional.Abs(x)) == 3
 
 
 def test_generated_kernels_run_on_the_card_that_holds_the_input(stand_in_gpu):

@@ -15,6 +15,7 @@ from opdock import KernelError, Registry, Session
 from opdock_cuda._toolchain import TOOLCHAIN as NVIDIA
 from opdock_gpu._kernels import geometry, program
 from opdock_gpu._kernels.arguments import arguments
+from opdock_gpu._kernels.card import Kernel
 from opdock_gpu._kernels.codegen import terms
 from opdock_gpu._kernels.codegen.kernel import kernel_source
 from opdock_gpu._kernels.codegen.library import header
@@ -75,14 +76,14 @@ def sources_for(architecture):
             name = f"{kind}_{numbers[kind]}"
             sources[name] = kernel_source(name, variant, arguments(nest, variant))
             functions.update(term.op for term in nest.terms)
-            gpu.kernels[variant] = lambda *launch: None
+        return dict.fromkeys(wanted, Kernel(lambda *launch: None))
 
     with cupy.playing(machine), host_gpu.playing(machine):
         for kind, function, arrays in kinds():
             inputs = dict(zip("xy", arrays, strict=False))
             limit = 0 if "64_bit" in kind else geometry._MOST_FOR_32_BITS
             with (
-                mock.patch.object(program, "_load_missing", record),
+                mock.patch.object(program, "_kernels_for", record),
                 mock.patch.object(geometry, "_MOST_FOR_32_BITS", limit),
             ):
                 graph = traced(function, **inputs)

@@ -26,11 +26,6 @@ def asnumpy(a):
     return a.get()
 
 
-def RawModule(code=None, *, path=None):
-    """Needs something that can run kernels, which `standins.host_gpu` puts here."""
-    raise NotImplementedError("nothing that runs kernels has been plugged into the stand-in")
-
-
 class _DefaultPool:
     def free_all_blocks(self):
         _machine.current().log.append(("free CuPy's pool", cuda.runtime.getDevice()))

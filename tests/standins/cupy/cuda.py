@@ -91,6 +91,16 @@ def get_current_stream(device_id=-1):
     return entered[-1] if entered else Stream.null
 
 
+class Module:
+    """Needs something that can run kernels, which `standins.host_gpu` puts in its place."""
+
+    def load(self, cubin):
+        raise NotImplementedError("nothing that runs kernels has been plugged into the stand-in")
+
+    def get_function(self, name):
+        raise NotImplementedError("nothing that runs kernels has been plugged into the stand-in")
+
+
 class Memory:
     def __init__(self, size):
         self._machine = _machine.current()

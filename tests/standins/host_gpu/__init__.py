@@ -28,7 +28,7 @@ class Host:
 
 @contextlib.contextmanager
 def playing(machine, request=None):
-    """Be the runtime compiler of both vendors, and the stand-in's `RawModule`."""
+    """Be the runtime compiler of both vendors, and the stand-in's `cuda.Module`."""
     host = Host(machine)
     compilers = {prefix: Compiler(prefix, host) for prefix in ("nvrtc", "hiprtc")}
 
@@ -40,7 +40,7 @@ def playing(machine, request=None):
     try:
         with (
             mock.patch.object(runtime_compiler, "open_library", open_library),
-            mock.patch.object(cupy, "RawModule", functools.partial(Module, host)),
+            mock.patch.object(cupy.cuda, "Module", functools.partial(Module, host)),
         ):
             yield host
     finally:

@@ -1,10 +1,10 @@
-"""cupy.RawModule, for the binaries of the stand-in's compiler."""
+"""cupy.cuda.Module, for the binaries of the stand-in's compiler."""
 
 import ctypes
 import functools
 import math
 import threading
-from pathlib import Path
+import weakref
 
 import attrs
 import numpy as np
@@ -38,27 +38,32 @@ def _scheduler():
 
 
 class Module:
-    def __init__(self, host, *, path):
-        self._host = host
-        self._path = path
+    """As in CuPy, it is unloaded when it and its functions are gone."""
 
-    def get_function(self, name):
-        """As in CuPy, the file is first read here, for the card that is current."""
-        architecture, _, code = Path(self._path).read_bytes().partition(b"\n")
-        if architecture.decode() != self._host.machine.architecture:
+    def __init__(self, host):
+        self.host = host
+
+    def load(self, cubin):
+        machine = self.host.machine
+        architecture, _, code = cubin.partition(b"\n")
+        if architecture.decode() != machine.architecture:
             raise CUDADriverError(f"a binary for {architecture} cannot run on this card")
         _scheduler()
-        library = ctypes.CDLL(str(building.kept(code, ".so", lambda path: path.write_bytes(code))))
-        if not hasattr(library, f"call_{name}"):
+        file = building.kept(code, ".so", lambda path: path.write_bytes(code))
+        self.library, self.device = ctypes.CDLL(str(file)), runtime.getDevice()
+        machine.log.append(("load", self.device))
+        weakref.finalize(self, machine.log.append, ("unload", self.device))
+
+    def get_function(self, name):
+        if not hasattr(self.library, f"call_{name}"):
             raise CUDADriverError(f"named symbol not found: {name}")
-        return Kernel(self._host, name, library)
+        return Function(self, name)
 
 
-class Kernel:
-    def __init__(self, host, name, library):
-        self._host = host
-        self._name = name
-        self._device = runtime.getDevice()
+class Function:
+    def __init__(self, module, name):
+        self._module, self._name = module, name
+        self._host, self._device, library = module.host, module.device, module.library
         self._entry = library[f"call_{name}"]
         signature = library[f"signature_{name}"]
         signature.restype = ctypes.c_char_p

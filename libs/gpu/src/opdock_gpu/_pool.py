@@ -1,9 +1,11 @@
 """A pool of device memory, since the driver's own calls are slow and wait for the whole card."""
 
+import collections
+import itertools
 import sys
 import threading
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, TypeAlias
 
 import attrs
 
@@ -13,6 +15,11 @@ from opdock_gpu._cupy import cupy
 _SMALLEST = 512
 # cudaError_t and hipError_t agree on this.
 _OUT_OF_MEMORY = 2
+#: One stream has about 200 sizes. With a new stream for each request, there is no end to them.
+MOST_SHELVES = 1024
+
+#: Free blocks that can serve the same requests: their card, their queue and their size.
+_Shelf: TypeAlias = tuple[int, Hashable, int]
 
 
 def _size_class(nbytes: int) -> int:
@@ -38,10 +45,13 @@ class PoolAllocator(Allocator):
     """
 
     def __init__(self) -> None:
-        # Single operations on these are atomic. A lock could be met by a finaliser on the thread
-        # that holds it.
+        # A finaliser can interrupt the thread that holds the lock, so `free` uses only these two,
+        # on which single operations are atomic.
         self._live: dict[tuple[int, int], _Block] = {}
-        self._free: dict[tuple[int, Hashable, int], list[_Block]] = {}
+        self._returned: collections.deque[tuple[_Shelf, _Block]] = collections.deque()
+        self._lock = threading.Lock()
+        #: The oldest comes first, and none is empty.
+        self._shelves: dict[_Shelf, list[_Block]] = {}
         # `free` runs in finalisers, where nothing can be imported and globals may be gone.
         self._cuda: Any = None
         self._is_exiting = sys.is_finalizing
@@ -50,9 +60,8 @@ class PoolAllocator(Allocator):
         if self._cuda is None:
             self._cuda = cupy.cuda
         size, (stream, queue) = _size_class(nbytes), self._current(index)
-        try:
-            block = self._free[index, queue, size].pop()
-        except (KeyError, IndexError):
+        if (block := self._take((index, queue, size))) is None:
+            self._keep(MOST_SHELVES)
             block = _Block(self._malloc(size, index), size, stream, queue)
         if block.queue != queue:
             self._wait_for(block.stream, stream, index)
@@ -64,13 +73,33 @@ class PoolAllocator(Allocator):
         if self._is_exiting():
             return
         block = self._live.pop((index, handle))
-        self._free.setdefault((index, self._current(index)[1], block.size), []).append(block)
+        self._returned.append(((index, self._current(index)[1], block.size), block))
 
     def empty_cache(self) -> None:
-        for (index, _, _), blocks in self._free.copy().items():
+        self._keep(0)
+
+    def _take(self, shelf: _Shelf) -> _Block | None:
+        with self._lock:
+            self._sort_returned()
+            blocks = self._shelves.get(shelf)
+            if blocks and len(blocks) == 1:
+                del self._shelves[shelf]
+            return blocks.pop() if blocks else None
+
+    def _sort_returned(self) -> None:
+        while self._returned:
+            shelf, block = self._returned.popleft()
+            self._shelves.setdefault(shelf, []).append(block)
+
+    def _keep(self, count: int) -> None:
+        """Give all but the newest shelves back to the driver, which waits for their kernels."""
+        with self._lock:
+            self._sort_returned()
+            oldest = list(itertools.islice(self._shelves, max(len(self._shelves) - count, 0)))
+            surplus = [(shelf[0], block) for shelf in oldest for block in self._shelves.pop(shelf)]
+        for index, block in surplus:
             with self._cuda.Device(index):
-                while (block := _take(blocks)) is not None:
-                    self._cuda.runtime.free(block.address)
+                self._cuda.runtime.free(block.address)
 
     def _current(self, index: int) -> tuple[Any, Hashable]:
         stream = self._cuda.get_current_stream(index)
@@ -104,10 +133,3 @@ class PoolAllocator(Allocator):
         raise MemoryError(
             f"The card has {free:,} of {total:,} bytes free, and the pool has reserved {held:,}."
         )
-
-
-def _take(blocks: list[_Block]) -> _Block | None:
-    try:
-        return blocks.pop()
-    except IndexError:
-        return None

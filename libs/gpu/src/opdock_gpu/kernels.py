@@ -61,10 +61,10 @@ def launcher(source: str, name: str, *, options: Sequence[str] = ()) -> Callable
         if 0 in grid:
             return
         gpu = card(_TOOLCHAINS[device.device_type], device.device_id)
-        if key not in gpu.kernels:
+        if (kernel := gpu.find(key)) is None:
             # The compiler's messages then count lines as the author does.
-            (gpu.kernels[key],) = gpu.load(f"#line 1\n{source}", [name], key[2])
-        gpu.kernels[key](grid, _dimensions(block), arguments, shared_mem=shared_bytes)
+            (kernel,) = gpu.load(f"#line 1\n{source}", {key: name}, key[2])
+        kernel.launch(grid, _dimensions(block), arguments, shared_mem=shared_bytes)
 
     return launch
 

@@ -1,16 +1,29 @@
 """One GPU: what kernels must know of it, and the kernels that are loaded on it."""
 
+import collections
 import functools
-import tempfile
-from collections.abc import Hashable, Iterable, Sequence
-from pathlib import Path
+import threading
+import weakref
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
+
+import attrs
 
 from opdock_gpu._cupy import cupy
 from opdock_gpu._kernels.codegen.library import header
 from opdock_gpu._kernels.runtime_compiler import RuntimeCompiler
 from opdock_gpu._kernels.toolchain import Toolchain
 from opdock_graph.compiling import cached_binary
+
+#: For each card, besides those that a program still holds.
+MOST_KERNELS = 1024
+
+
+@attrs.frozen(eq=False)
+class Kernel:
+    """It stays loaded for as long as this is held."""
+
+    launch: Callable[..., None]
 
 
 class Card:
@@ -19,24 +32,48 @@ class Card:
         self.toolchain = toolchain
         self.architecture = toolchain.architecture(properties)
         self.warp: int = properties["warpSize"]
-        #: Threads that race to fill an entry only repeat work, so no lock is needed.
-        self.kernels: dict[Hashable, Any] = {}
         self._compiler = RuntimeCompiler(toolchain)
+        self._lock = threading.Lock()
+        self._recent: collections.OrderedDict[Hashable, Kernel] = collections.OrderedDict()
+        #: CuPy unloads a module with its last function, though a launch may still be queued, or
+        #: another card be current. So the functions of dropped kernels wait here.
+        self._dropped: list[Any] = []
 
-    def load(self, source: str, names: Iterable[str], options: Sequence[str]) -> list[Any]:
-        """Compile a source, unless its binary is on disk. The card must be the current one."""
+    def find(self, key: Hashable) -> Kernel | None:
+        with self._lock:
+            if (kernel := self._recent.get(key)) is not None:
+                self._recent.move_to_end(key)
+            return kernel
+
+    def load(self, source: str, names: Mapping[Any, str], options: Sequence[str]) -> list[Kernel]:
+        """Return the kernels of a source, and keep each under its key. The card must be current."""
+        self._unload_dropped()
+        # A RawModule would never be unloaded: CuPy remembers every one.
+        module = cupy.cuda.Module()
+        module.load(self._binary(source, options))
+        kernels = [Kernel(module.get_function(name)) for name in names.values()]
+        for kernel in kernels:
+            weakref.finalize(kernel, self._dropped.append, kernel.launch).atexit = False
+        with self._lock:
+            self._recent.update(zip(names, kernels, strict=True))
+            while len(self._recent) > MOST_KERNELS:
+                self._recent.popitem(last=False)
+        return kernels
+
+    def _binary(self, source: str, options: Sequence[str]) -> bytes:
         source = header(self.toolchain.prelude, self.warp) + source
         options = [*self.toolchain.options(self.architecture), *options]
-        binary = cached_binary(
+        return cached_binary(
             "\n".join([self._compiler.version, *options, source]),
             lambda: self._compiler.compile(source, options).binary,
         )
-        # CuPy loads binaries only from files, and has read one once it has given a function.
-        with tempfile.TemporaryDirectory(prefix="opdock-") as folder:
-            path = Path(folder, "kernels.bin")
-            path.write_bytes(binary)
-            module = cupy.RawModule(path=str(path))
-            return [module.get_function(name) for name in names]
+
+    def _unload_dropped(self) -> None:
+        with self._lock:
+            # Finalisers may append meanwhile, and the wait would not cover those.
+            if count := len(self._dropped):
+                cupy.cuda.runtime.deviceSynchronize()
+                del self._dropped[:count]
 
 
 card = functools.cache(Card)

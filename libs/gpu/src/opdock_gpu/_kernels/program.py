@@ -8,7 +8,7 @@ import attrs
 
 from opdock_core import ArgumentError
 from opdock_gpu._kernels.arguments import arguments
-from opdock_gpu._kernels.card import Card, card
+from opdock_gpu._kernels.card import Card, Kernel, card
 from opdock_gpu._kernels.codegen.kernel import kernel_source
 from opdock_gpu._kernels.geometry import WIDEST_LOAD, Variant, blocks_for, choose
 from opdock_gpu._kernels.nests import Nest, in_order_of_output, nest_of, sizes_in
@@ -20,6 +20,7 @@ from opdock_graph.compiling import Address, Dim, FusedRegion, Loop
 # The first base addresses of a launch. Constants never move, so they count from the null address.
 _NULL, _SCRATCH, _FIRST_ARRAY = range(3)
 _OPTIONS = {"threads": (64, 128, 256, 512, 1024), "items": (1, 2, 4, 8, 16, 32)}
+_MOST_ALIGNMENTS = 16
 
 
 def compile_region(toolchain: Toolchain, region: Graph, options: CompileOptions) -> FusedRegion:
@@ -54,7 +55,7 @@ def _overridden(settings: LaunchSettings, options: Mapping[str, Any]) -> LaunchS
 
 @attrs.frozen
 class _Launch:
-    kernel: Any
+    kernel: Kernel
     grid: tuple[int]
     block: tuple[int]
     #: For each pointer, a base and an offset.
@@ -93,17 +94,19 @@ class _Program:
         bases = [0 if array is None else array.data.ptr for array in used]
         alignments = tuple([base % WIDEST_LOAD for base in bases])
         if (launches := self._launches.get(alignments)) is None:
+            if len(self._launches) >= _MOST_ALIGNMENTS:
+                self._launches.clear()
             launches = self._launches[alignments] = self._plan(alignments)
         for launch in launches:
             pointers = [bases[base] + offset for base, offset in launch.pointers]
-            launch.kernel(launch.grid, launch.block, (*pointers, *launch.scalars))
+            launch.kernel.launch(launch.grid, launch.block, (*pointers, *launch.scalars))
 
     def _plan(self, alignments: Sequence[int]) -> list[_Launch]:
         chosen = [(nest, self._choose(nest, alignments)) for nest in self._nests]
-        _load_missing(self._gpu, {variant: nest for nest, variant in chosen})
+        kernels = _kernels_for(self._gpu, {variant: nest for nest, variant in chosen})
         return [
             _Launch(
-                self._gpu.kernels[variant],
+                kernels[variant],
                 (blocks_for(nest, variant),),
                 (variant.threads,),
                 [(operand.base, operand.offset) for operand in nest.operands],
@@ -113,16 +116,15 @@ class _Program:
         ]
 
 
-def _load_missing(gpu: Card, wanted: Mapping[Variant, Nest]) -> None:
-    """Compile them together, since most of hiprtc's time goes on starting."""
-    missing = [variant for variant in wanted if variant not in gpu.kernels]
+def _kernels_for(gpu: Card, wanted: Mapping[Variant, Nest]) -> dict[Variant, Kernel]:
+    """Compile the missing ones together, since most of hiprtc's time goes on starting."""
+    kernels = {variant: kernel for variant in wanted if (kernel := gpu.find(variant))}
+    missing = [variant for variant in wanted if variant not in kernels]
     if not missing:
-        return
-    names = [f"{'rows' if v.formula.reduces else 'elementwise'}{i}" for i, v in enumerate(missing)]
-    source = "".join(
-        kernel_source(name, variant, arguments(wanted[variant], variant))
-        for name, variant in zip(names, missing, strict=True)
-    )
+        return kernels
+    kinds = ["rows" if variant.formula.reduces else "elementwise" for variant in missing]
+    names = {variant: f"{kinds[i]}{i}" for i, variant in enumerate(missing)}
+    source = "".join(kernel_source(names[v], v, arguments(wanted[v], v)) for v in missing)
     # Softmax computes its input twice. Were one time contracted, x - max(x) could exceed 0.
-    kernels = gpu.load(source, names, [gpu.toolchain.no_contraction])
-    gpu.kernels.update(zip(missing, kernels, strict=True))
+    loaded = gpu.load(source, names, [gpu.toolchain.no_contraction])
+    return kernels | dict(zip(missing, loaded, strict=True))
