@@ -52,6 +52,14 @@ def scalar(r: Reasoner, fact: Fact) -> Dim:
     return sizes[0]
 
 
+def natural_sizes(r: Reasoner, fact: Fact) -> list[Dim]:
+    """Return the elements of an input that holds sizes."""
+    sizes = fact.sizes(r)
+    for size in sizes:
+        r.require(size, 0, "a size cannot be negative.")
+    return sizes
+
+
 def listed_sizes(r: Reasoner, fact: Fact, count: int, name: str) -> list[Dim]:
     """Return the elements of an input that must hold `count` sizes."""
     if fact.count is None:

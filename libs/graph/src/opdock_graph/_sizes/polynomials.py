@@ -1,14 +1,10 @@
-"""Symbolic sizes: integer polynomials in symbols, and in a few functions of such polynomials.
-
-Arithmetic returns a plain `int` wherever the result is constant. `==` compares forms, so it is
-true only for sizes that are always equal. To order sizes, ask a `Reasoner`.
-"""
+"""The form of a size, and arithmetic that keeps it canonical."""
 
 import functools
 import itertools
 import math
 import weakref
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias, TypeVar, cast
 
 import attrs
@@ -19,7 +15,6 @@ _Operation = TypeVar("_Operation", bound=Callable[..., Any])
 _ONE: _Monomial = frozenset()
 _NUMBERS = itertools.count()
 _LONGEST_TEXT = 80
-_LONGEST_SUM = 32
 #: A product of more terms, or of a higher degree, is not multiplied out.
 _MOST_TERMS, _MOST_DEGREE = 1024, 32
 #: No size that can be used comes near this.
@@ -106,7 +101,7 @@ class Size:
     @_remembered
     def __add__(self, other: Dim) -> Dim:
         total = dict(self.terms)
-        for monomial, factor in _terms(other).items():
+        for monomial, factor in terms_of(other).items():
             total[monomial] = total.get(monomial, 0) + factor
         return _simplest(total)
 
@@ -157,10 +152,10 @@ class Size:
         return other - other // self * self
 
     def __repr__(self) -> str:
-        return "+".join(_products(self, str))
+        return "+".join(products_of(self, str))
 
 
-def _terms(size: Dim) -> Mapping[_Monomial, int]:
+def terms_of(size: Dim) -> Mapping[_Monomial, int]:
     return size.terms if isinstance(size, Size) else {_ONE: int(size)}
 
 
@@ -173,7 +168,7 @@ def _simplest(terms: Mapping[_Monomial, int]) -> Dim:
     return Size(terms) if any(terms) else terms.get(_ONE, 0)
 
 
-def _products(size: Size, name: Callable[[Any], str]) -> list[str]:
+def products_of(size: Size, name: Callable[[Any], str]) -> list[str]:
     products = (
         [str(factor)] * (factor != 1 or not monomial)
         + sorted(name(atom) for atom, power in monomial for _ in range(power))
@@ -228,7 +223,7 @@ def _leading(size: Dim) -> tuple[_Monomial, int]:
     def order(term: tuple[_Monomial, int]) -> list[int]:
         return sorted(atom.number for atom, power in term[0] for _ in range(power))[::-1]
 
-    return max(_terms(size).items(), key=order)
+    return max(terms_of(size).items(), key=order)
 
 
 def never_negative(size: Dim) -> bool:
@@ -237,7 +232,7 @@ def never_negative(size: Dim) -> bool:
         return size >= 0
     return all(
         factor >= 0 and not any(atom.signed for atom, _ in monomial)
-        for monomial, factor in _terms(size).items()
+        for monomial, factor in terms_of(size).items()
     )
 
 
@@ -251,75 +246,11 @@ def stays_within(size: Dim, limit: int) -> bool:
     )
 
 
-def _atoms(sizes: Iterable[Dim]) -> list[Symbol | Applied]:
-    return [atom for size in sizes for monomial in _terms(size) for atom, _ in monomial]
+def atoms_in(sizes: Iterable[Dim]) -> list[Symbol | Applied]:
+    return [atom for size in sizes for monomial in terms_of(size) for atom, _ in monomial]
 
 
 def symbols_in(sizes: Iterable[Dim]) -> list[Symbol]:
     """Return them in the order in which they were made."""
-    groups = (atom.symbols if isinstance(atom, Applied) else [atom] for atom in _atoms(sizes))
+    groups = (atom.symbols if isinstance(atom, Applied) else [atom] for atom in atoms_in(sizes))
     return sorted(set(itertools.chain(*groups)), key=lambda symbol: symbol.number)
-
-
-def _applied_in(sizes: Iterable[Dim], skipped: Container[Applied] = ()) -> list[Applied]:
-    """Return the functions at any depth, each after those in its arguments."""
-    found: set[Applied] = set()
-    pending = _atoms(sizes)
-    while pending:
-        if isinstance(atom := pending.pop(), Applied) and atom not in found and atom not in skipped:
-            found.add(atom)
-            pending += _atoms(atom.arguments)
-    return sorted(found, key=lambda atom: atom.number)
-
-
-def substitute(
-    size: Dim, known: Mapping[Symbol, Dim], memo: "dict[Applied, Dim] | None" = None
-) -> Dim:
-    """Calls that have the same `known` can share a `memo`."""
-    if not isinstance(size, Size):
-        return int(size)
-    results = {} if memo is None else memo
-
-    def value(atom: Symbol | Applied) -> Dim:
-        if isinstance(atom, Applied):
-            return results[atom]
-        return known[atom] if atom in known else size_of(atom)
-
-    def polynomial(size: Dim) -> Dim:
-        return sum(
-            math.prod((value(atom) for atom, power in monomial for _ in range(power)), start=factor)
-            for monomial, factor in _terms(size).items()
-        )
-
-    for atom in _applied_in([size], results):
-        results[atom] = apply(atom.function, *map(polynomial, atom.arguments))
-    return polynomial(size)
-
-
-def evaluator(symbols: Sequence[Symbol], sizes: Sequence[Dim]) -> Callable[..., tuple[int, ...]]:
-    """Return a fast function from the values of `symbols` to those of `sizes`."""
-    # The source holds only integers and names made here, never text from a model.
-    names: dict[Any, str] = {symbol: f"a{index}" for index, symbol in enumerate(symbols)}
-    lines = [f"def evaluate({', '.join(names.values())}):"]
-
-    def define(item: Size | Applied, text: str) -> None:
-        names[item] = f"v{len(lines)}"
-        lines.append(f" {names[item]} = {text}")
-
-    def name(size: Dim) -> str:
-        if not isinstance(size, Size):
-            return str(int(size))
-        if size not in names:
-            products = _products(size, names.__getitem__)
-            # Python's compiler recurses on each +.
-            long = len(products) > _LONGEST_SUM
-            define(size, f"sum(({','.join(products)}))" if long else "+".join(products))
-        return names[size]
-
-    for atom in _applied_in(sizes):
-        define(atom, f"{atom.function}({', '.join(map(name, atom.arguments))})")
-    results = "".join(f"{name(size)}," for size in sizes)
-    scope: dict[str, Any] = dict(FUNCTIONS)
-    exec("\n".join([*lines, f" return ({results})"]), scope)
-    evaluate: Callable[..., tuple[int, ...]] = scope["evaluate"]
-    return evaluate
