@@ -89,6 +89,7 @@ def test_every_standard_operator_has_a_shape_rule():
         ("Gemm", [(2, 3), (1, 3, 4)], {}, "B must have rank 2"),
         ("Gemm", [(), (1, 4)], {}, "A must have rank 1 or more"),
         ("Gemm", [(3,), (3, 4), (1, 4)], {}, "C has rank 2"),
+        ("Conv", [(1, 1, 4, 4), (1, 1, 2, 2)], {"kernel_shape": [2]}, "length of kernel_shape"),
         ("DepthToSpace", [(1, 6, 2, 2)], {"blocksize": 2}, "remainder"),
         ("DepthToSpace", [(1, 4, 2, 2)], {"blocksize": -2}, "positive"),
         ("SpaceToDepth", [(1, 1, 4, 3)], {"blocksize": 2}, "remainder"),
@@ -139,3 +140,11 @@ def test_a_model_with_a_node_that_cannot_run_names_it():
         opdock.Session(
             parse("g (float[3] x) => (float[n] v) <int64[1] k = {4}> { v, i = TopK(x, k) }")
         )
+
+
+def test_dividing_by_a_size_of_zero_gives_what_the_kernel_gives():
+    model = parse("""g (float[n, 0] x) => (int64[2] y) <int64[2] c = {6, 4}> {
+        shape = Shape(x)  y = Div(c, shape)
+    }""")
+    (y,) = opdock.Session(model).run(None, {"x": normal(2, 0)})
+    assert y.tolist() == opdock.Functional.Div([6, 4], [2, 0], engine="NUMPY").tolist()

@@ -34,7 +34,8 @@ def _decided(answer: bool | None) -> bool:
 def _divide(r: Reasoner, a: Dim, b: Dim) -> Dim:
     if (exact := divide_exactly(a, b)) is not None:
         return exact
-    return a // b if never_negative(a) and never_negative(b) else apply("truncdiv", a, b)
+    floors = b != 0 and never_negative(a) and never_negative(b)
+    return a // b if floors else apply("truncdiv", a, b)
 
 
 _PAIRWISE: dict[str, Callable[[Reasoner, Any, Any], Any]] = {
@@ -108,20 +109,11 @@ def _concat(r: Reasoner, *inputs: Fact, axis: int, **_: Any) -> Any:
 
 @content_rule("Gather")
 def _gather(r: Reasoner, x: Fact, indices: Fact, *, axis: int, **_: Any) -> Any:
-    content, chosen = (
-        _content(x),
-        np.reshape(
-            indices.integers(r), indices.constant.shape if indices.constant is not None else -1
-        ),
-    )
-    if (
-        chosen.size
-        and not -content.shape[axis] <= chosen.min() <= chosen.max() < content.shape[axis]
-    ):
-        raise ValueError(
-            f"the indices {chosen.tolist()} do not fit an axis of {content.shape[axis]}."
-        )
-    return content.take(chosen.astype(np.intp), axis)
+    content, chosen = _content(x), indices.integers(r)
+    size = content.shape[axis]
+    if not all(-size <= index < size for index in chosen):
+        raise ValueError(f"the indices {chosen} do not fit an axis of {size}.")
+    return content.take(np.array(chosen, np.intp), axis)
 
 
 @content_rule("Slice")

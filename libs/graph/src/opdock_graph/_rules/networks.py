@@ -84,7 +84,9 @@ def _stated(r: Reasoner, sizes: Shape, taps: Shape, attributes: dict[str, Any]) 
     r.same(len(taps), rank, "the numbers of spatial axes of the kernel and of the input")
     if attributes["auto_pad"] not in ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""):
         raise ValueError("auto_pad must be NOTSET, VALID, SAME_UPPER or SAME_LOWER.")
-    for size, stated in zip(taps, attributes["kernel_shape"] or taps, strict=True):
+    kernel_shape = attributes["kernel_shape"] or taps
+    r.same(len(kernel_shape), rank, "the length of kernel_shape and the number of spatial axes")
+    for size, stated in zip(taps, kernel_shape, strict=True):
         r.require(r.same(size, stated, "kernel_shape and the weights"), 1, "the kernel is empty.")
     strides = _listed(attributes["strides"], rank, 1, "strides")
     dilations = _listed(attributes["dilations"], rank, 1, "dilations")
@@ -160,11 +162,8 @@ def convolved(r: Reasoner, x: Fact, w: Fact, bias: Fact | None, **attributes: An
     _grouped(r, x, w, attributes["group"])
     r.same(x.dims[1], w.dims[1] * attributes["group"], "the channels of the input and the weights")
     _check_bias(r, bias, w.dims[0])
-    return [
-        x.dims[0],
-        w.dims[0],
-        *(v.count for v in windows(r, x.dims[2:], w.dims[2:], attributes)),
-    ]
+    moves = windows(r, x.dims[2:], w.dims[2:], attributes)
+    return [x.dims[0], w.dims[0], *(window.count for window in moves)]
 
 
 @shape_rule("ConvTranspose")
