@@ -172,6 +172,10 @@ def _with_gradient(body):
         ("p = Exp(b)  q = Div(a, p)  r = Sigmoid(q)  s = Log(r)  y = Neg(s)", (2, 2, 1)),
         ("p = MatMul(a, b)  q = Relu(p)  r = Flatten(q)  s = Exp(r)  y = Sqrt(s)", (4, 3, 2)),
         ("y = Mul(a, a)", ()),
+        ("p = MatMul(a, b)  y = Tanh(p)", (3,)),
+        ("p = MatMul(b, a)  y = Tanh(p)", (2,)),
+        ("p = MatMul(b, b)  y = Mul(p, a)", (4,)),
+        ("n = Constant <value_ints = [6]> ()  v = Reshape(a, n)  y = MatMul(v, b)", (2, 6, 4)),
     ],
 )
 def test_gradient_agrees_with_finite_differences(body, shape):

@@ -38,13 +38,40 @@ def _filled(t: _Tape, like: str, value: float) -> str:
     return t.Expand(t.CastLike(t.Constant(value_float=value), like), t.Shape(like))
 
 
+def _shaped(t: _Tape, x: str, like: str) -> str:
+    return t.Reshape(x, t.Shape(like), allowzero=1)
+
+
+def _ones_up_to(t: _Tape, rank: str, x: str) -> str:
+    """Return a size of 1 for each axis that `x` lacks of `rank`."""
+    missing = t.Max(t.Sub(rank, t.Shape(t.Shape(x))), t.Constant(value_ints=[0]))
+    return t.ConstantOfShape(missing, value=np.ones(1, np.int64))
+
+
 def _summed_to(t: _Tape, gradient: str, like: str) -> str:
     """Undo broadcasting, whatever the ranks turn out to be."""
-    shape, ones = t.Shape(like), np.ones(1, np.int64)
-    missing = t.Sub(t.Shape(t.Shape(gradient)), t.Shape(shape))
-    padded = t.Concat(t.ConstantOfShape(missing, value=ones), shape, axis=0)
-    axes = t.Reshape(t.NonZero(t.Equal(padded, t.Constant(value=ones))), t.Constant(value=-ones))
-    return t.Reshape(t.ReduceSum(gradient, axes, noop_with_empty_axes=1), shape, allowzero=1)
+    padded = t.Concat(_ones_up_to(t, t.Shape(t.Shape(gradient)), like), t.Shape(like), axis=0)
+    is_one = t.Equal(padded, t.Constant(value_int=1))
+    axes = t.Reshape(t.NonZero(is_one), t.Constant(value_ints=[-1]))
+    return _shaped(t, t.ReduceSum(gradient, axes, noop_with_empty_axes=1), like)
+
+
+def _as_matrices(t: _Tape, g: str, a: str, b: str) -> tuple[str, str, str]:
+    """MatMul takes a vector as a row on its left and as a column on its right."""
+    two = t.Constant(value_ints=[2])
+    a = t.Reshape(a, t.Concat(_ones_up_to(t, two, a), t.Shape(a), axis=0), allowzero=1)
+    b = t.Reshape(b, t.Concat(t.Shape(b), _ones_up_to(t, two, b), axis=0), allowzero=1)
+    return _shaped(t, g, t.MatMul(a, b)), a, b
+
+
+def _left_factor(t: _Tape, g: str, y: str, a: str, b: str) -> str:
+    g, _, columns = _as_matrices(t, g, a, b)
+    return t.Einsum(g, columns, equation="...ik,...jk->...ij")
+
+
+def _right_factor(t: _Tape, g: str, y: str, a: str, b: str) -> str:
+    g, rows, columns = _as_matrices(t, g, a, b)
+    return _shaped(t, _summed_to(t, t.Einsum(rows, g, equation="...ij,...ik->...jk"), columns), b)
 
 
 # For each input, its gradient from that of the output `g`, the output `y` and the inputs.
@@ -53,10 +80,7 @@ _RULES: dict[str, Sequence[Callable[..., str]]] = {
     "Sub": [lambda t, g, y, a, b: g, lambda t, g, y, a, b: t.Neg(g)],
     "Mul": [lambda t, g, y, a, b: t.Mul(g, b), lambda t, g, y, a, b: t.Mul(g, a)],
     "Div": [lambda t, g, y, a, b: t.Div(g, b), lambda t, g, y, a, b: t.Neg(t.Div(t.Mul(g, y), b))],
-    "MatMul": [
-        lambda t, g, y, a, b: t.Einsum(g, b, equation="...ik,...jk->...ij"),
-        lambda t, g, y, a, b: t.Einsum(a, g, equation="...ij,...ik->...jk"),
-    ],
+    "MatMul": [_left_factor, _right_factor],
     "Identity": [lambda t, g, y, x: g],
     "Neg": [lambda t, g, y, x: t.Neg(g)],
     "Exp": [lambda t, g, y, x: t.Mul(g, y)],
@@ -65,7 +89,7 @@ _RULES: dict[str, Sequence[Callable[..., str]]] = {
     "Relu": [lambda t, g, y, x: t.ReluGradient(y, g)],
     "Sigmoid": [lambda t, g, y, x: t.SigmoidGradient(y, g)],
     "Tanh": [lambda t, g, y, x: t.TanhGradient(y, g)],
-    **{op: [lambda t, g, y, x, *sizes: t.Reshape(g, t.Shape(x), allowzero=1)] for op in _RESHAPES},
+    **{op: [lambda t, g, y, x, *sizes: _shaped(t, g, x)] for op in _RESHAPES},
 }
 
 
