@@ -1,7 +1,10 @@
+import math
+
 import numpy as np
 import pytest
 
 import opdock
+from onnx_suite import parse
 from opdock import ArgumentError, Functional, Session, trace
 from small_models import assert_close, ramp
 
@@ -57,6 +60,36 @@ def test_arithmetic_on_sizes_is_recorded(batch):
     assert sizes.tolist() == [(batch - 5) // 2, batch % 3, batch * batch + 1]
 
 
+def test_a_size_that_many_layers_have_changed_takes_a_few_nodes_for_each():
+    def function(x):
+        for _ in range(12):
+            x = Functional.Slice(x, [1], [2**63 - 1])
+        return x.shape[0]
+
+    graph = trace(function, x=BATCH)
+    assert len(graph.nodes) < 12 * 10
+    assert [Session(graph).run(None, {"x": ramp(n, 8)})[0] for n in (5, 20)] == [0, 8]
+
+
+def test_a_product_of_sizes_too_long_to_multiply_out_is_recorded():
+    graph = trace(lambda x: math.prod([x.shape[0]] * 40), x=BATCH)
+    assert Session(graph, engine="NUMPY").run(None, {"x": ramp(2, 8)}) == [2**40]
+
+
+def test_a_branch_that_nothing_reads_may_call_a_function_of_its_own():
+    branch = opdock.load(
+        parse("""g () => (float[1] y) <float[1] c = {1}> { y = local.F(c) }
+        <domain: "local", opset_import: ["": 21]>
+        F (x) => (y) { y = Neg(x) }""")
+    )
+
+    def function(x):
+        Functional.If(True, then_branch=branch, else_branch=branch, num_outputs=1)
+        return Functional.Abs(x)
+
+    assert [node.op for node in trace(function, x=BATCH).nodes] == ["Abs"]
+
+
 def test_a_third_partys_operator_stays_one_node(registry):
     @registry.op("acme.Pair", outputs=("A", "B"))
     def pair(x, bias=None, *, flip: bool = False, names: list[str] = ()):
@@ -74,6 +107,8 @@ def test_a_third_partys_operator_stays_one_node(registry):
         (lambda x: x + 1, {"x": BATCH}, "Functional calls"),
         (lambda x: x if x.shape[0] > 1 else None, {"x": BATCH}, "only when the graph runs"),
         (lambda x: None, {"x": BATCH}, "returned None"),
+        (lambda x: {0: x}, {"x": BATCH}, "cannot be named 0"),
+        (lambda x: {"": x}, {"x": BATCH}, "cannot be named ''"),
         (lambda x, y: x, {"x": BATCH}, "a keyword for each parameter"),
         (lambda x: x, {"x": "float32"}, r"\(dtype, shape\)"),
         (lambda x: Functional.Add(x, ramp(3)), {"x": BATCH}, "do not broadcast"),

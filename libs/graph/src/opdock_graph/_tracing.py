@@ -10,14 +10,14 @@ import attrs
 import numpy as np
 
 from opdock_core import CPU, ArgumentError, Call, as_dtype, registry
-from opdock_core.planning import as_array
+from opdock_core.planning import Target, as_array
 from opdock_graph._builder import Builder, Traced
 from opdock_graph._facts import Fact
 from opdock_graph._graph import Graph, Node, Value
-from opdock_graph._passes.dead_code import remove_dead_code
-from opdock_graph._sizes import Applied, Size, Symbol
+from opdock_graph._passes.dead_code import remove_dead_code, side_effects_in
+from opdock_graph._sizes import Applied, Dim, Size, Symbol, applied_in
 
-_OPERATORS = {"min": "Min", "max": "Max", "truncdiv": "Div"}
+_OPERATORS = {"min": "Min", "max": "Max", "times": "Mul", "truncdiv": "Div"}
 
 
 def trace(function: Callable[..., Any], /, **inputs: Any) -> Graph:
@@ -61,6 +61,8 @@ def _declare(name: str, description: Any) -> Value:
 
 def _named(returned: Any) -> Mapping[str, Any]:
     if isinstance(returned, Mapping):
+        if odd := [key for key in returned if not (isinstance(key, str) and key)]:
+            raise ArgumentError(f"An output cannot be named {odd[0]!r}. Use text, such as 'y'.")
         return returned
     if hasattr(returned, "_asdict"):
         return dict(returned._asdict())
@@ -72,6 +74,13 @@ def _named(returned: Any) -> Mapping[str, Any]:
 
 
 class Recorder(Builder):
+    """Keeps each call as a node, and spells arithmetic on sizes out as nodes too."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        #: The tensor of one element that holds each. Nested sizes use their parts many times.
+        self._computed: dict[Symbol | Applied, str] = {}
+
     def infer(self, call: Call, names: Sequence[str]) -> list[Fact]:
         try:
             return super().infer(call, names)
@@ -81,41 +90,46 @@ class Recorder(Builder):
             raise ArgumentError(f"{call}: {error}") from None
 
     def add_sizes(self, content: Any) -> str:
-        parts = [self._compute(size) for size in content.flat]
+        for atom in applied_in(content.flat, self._computed):
+            self._computed[atom] = self._applied(atom)
+        parts = [self._polynomial(size) for size in content.flat]
         if content.ndim == 0:
             return self.add_call("Squeeze", parts)
         return self.add_call("Concat", parts, axis=0)
 
-    def _compute(self, size: int | Size | Symbol | Applied) -> str:
-        """Add the nodes that compute a size, as a tensor of one element."""
+    def _combine(self, op: str, parts: Sequence[str]) -> str:
+        return functools.reduce(lambda a, b: self.add_call(op, [a, b]), parts)
 
-        def combine(op: str, parts: list[str]) -> str:
-            return functools.reduce(lambda a, b: self.add_call(op, [a, b]), parts)
+    def _atom(self, atom: Symbol | Applied) -> str:
+        if isinstance(atom, Symbol) and atom not in self._computed:
+            name, axis = self.sources[atom]
+            self._computed[atom] = self.add_call("Shape", [name], start=axis, end=axis + 1)
+        return self._computed[atom]
 
-        if isinstance(size, Symbol):
-            name, axis = self.sources[size]
-            return self.add_call("Shape", [name], start=axis, end=axis + 1)
-        if isinstance(size, Size):
-            products = (
-                [self._compute(atom) for atom, power in monomial for _ in range(power)]
-                + [self._compute(factor) for _ in range(factor != 1 or not monomial)]
-                for monomial, factor in size.terms.items()
-            )
-            return combine("Add", [combine("Mul", product) for product in products])
-        if not isinstance(size, Applied):
+    def _polynomial(self, size: Dim) -> str:
+        """Add the nodes for a size whose functions are computed already."""
+        if not isinstance(size, Size):
             return self.name_of(np.array([size], np.int64))
-        parts = [self._compute(argument) for argument in size.arguments]
-        if size.function == "floordiv":
+        products = (
+            [self._atom(atom) for atom, power in monomial for _ in range(power)]
+            + [self._polynomial(factor) for _ in range(factor != 1 or not monomial)]
+            for monomial, factor in size.terms.items()
+        )
+        return self._combine("Add", [self._combine("Mul", product) for product in products])
+
+    def _applied(self, atom: Applied) -> str:
+        combine, parts = self._combine, [self._polynomial(size) for size in atom.arguments]
+        if atom.function == "floordiv":
             return combine("Div", [combine("Sub", [parts[0], combine("Mod", parts)]), parts[1]])
-        if size.function == "broadcast":
-            nonempty = combine("Min", [*parts, self._compute(1)])
+        if atom.function == "broadcast":
+            nonempty = combine("Min", [*parts, self._polynomial(1)])
             return combine("Mul", [combine("Max", parts), nonempty])
-        if size.function == "reshaped":
+        if atom.function == "reshaped":
             asked, copied, rest = parts
-            zero = self._compute(0)
+            zero = self._polynomial(0)
             literal = self.add_call("Where", [combine("Less", [asked, zero]), rest, asked])
             return self.add_call("Where", [combine("Equal", [asked, zero]), copied, literal])
-        return combine(_OPERATORS[size.function], parts)
+        return combine(_OPERATORS[atom.function], parts)
 
     def finish(self, inputs: list[Value], results: Mapping[str, Any], title: str) -> Graph:
         written = {name for node in self.nodes for name in node.outputs}
@@ -141,8 +155,7 @@ class Recorder(Builder):
             if fact.constant is not None and name not in written
         }
         graph = Graph(map(rename, self.nodes), inputs, outputs, constants, name=title)
-        snapshot = self.target.snapshot
-        return remove_dead_code(graph, lambda op: snapshot.versions(op)[-1].side_effects)
+        return remove_dead_code(graph, side_effects_in(self.target.snapshot))
 
     def _output(self, public: str, name: str, inputs: list[Value]) -> Value:
         """A size keeps the name of the input's size that it is; any other has none."""

@@ -20,7 +20,7 @@ from opdock_graph._sizes.polynomials import (
 _LONGEST_SUM = 32
 
 
-def applied_in(sizes: Iterable[Dim], skipped: Container[Applied] = ()) -> list[Applied]:
+def applied_in(sizes: Iterable[Dim], skipped: Container[Symbol | Applied] = ()) -> list[Applied]:
     """Return the functions at any depth, each after those in its arguments."""
     found: set[Applied] = set()
     pending = atoms_in(sizes)
