@@ -221,3 +221,10 @@ def test_the_onnx_backend_runs_models_and_nodes():
     assert_close(outputs["h"], X @ W)
     assert_close(opdock.backend.run_model(LAYER, {"x": X})[1], X @ W)
     assert_close(opdock.backend.run_node(helper.make_node("Neg", ["x"], ["y"]), [X])[0], -X)
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_lone_node_takes_an_array_for_each_input_that_has_a_name(count):
+    clip = helper.make_node("Clip", ["x", "", "most"], ["y"])
+    with pytest.raises(opdock.ModelError, match=rf"reads \['x', 'most'\], but got {count}"):
+        opdock.backend.run_node(clip, [X, np.float32(0), np.float32(5)][:count])

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from opdock_core import ArgumentError, DeviceOption, OpdockError, registry
+from opdock_graph._errors import ModelError
 from opdock_graph._graph import Graph, Value
 from opdock_graph._reading import read_node
 from opdock_graph._session import Session
@@ -70,7 +71,12 @@ def run_node(
     **kwargs: Any,
 ) -> tuple[Any, ...]:
     """Run one `onnx.NodeProto`, with an array for each of its inputs that has a name."""
-    feeds = dict(zip(filter(None, node.input), inputs, strict=False))
+    names, inputs = list(filter(None, node.input)), list(inputs)
+    feeds = dict(zip(names, inputs, strict=False))
+    if len(feeds) < len(set(names)) or any(x is not None for x in inputs[len(names) :]):
+        raise ModelError(
+            f"The node reads {names}, but got {len(inputs)} input(s). Give an array for each."
+        )
     values = [
         Value(name, container="seq(tensor(undefined))")
         if isinstance(x, list)
