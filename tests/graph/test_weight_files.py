@@ -165,8 +165,18 @@ def test_a_save_that_fails_leaves_what_was_there(path, monkeypatch, failing_call
     assert_computes(path)
 
 
+def test_saving_over_a_model_works_where_files_have_no_modes(path, monkeypatch):
+    def chmod(*arguments, **keywords):
+        raise PermissionError(1, "Operation not permitted")
+
+    monkeypatch.setattr(os, "chmod", chmod)
+    layer(-W).save(path, external_data=True)
+    assert_computes(path, -W)
+
+
 def test_a_wrong_destination_is_explained(tmp_path):
-    for where, problem in ((tmp_path, "plain file"), (tmp_path / "a/b", "no folder"), (3, "path")):
+    wrong = {tmp_path: "plain file", tmp_path / "a/b": "no folder", 3: "path"}
+    for where, problem in (wrong | {tmp_path / ("a" * 300): "too long"}).items():
         with pytest.raises(ArgumentError, match=problem):
             layer().save(where)
 

@@ -5,8 +5,7 @@ import itertools
 import mmap
 import os
 import re
-import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -24,7 +23,7 @@ from opdock_graph._passes.stamping import stamp_opsets
 from opdock_graph._tensors import is_packed
 from opdock_graph._type_names import is_typed
 from opdock_graph._value_types import infer_values
-from opdock_graph._whole_files import DRAFTS
+from opdock_graph._whole_files import new_file, replacing
 from opdock_graph._writing import write_model
 
 # Protocol buffers end at 2 GiB, and the nodes need some of that.
@@ -38,9 +37,11 @@ def save(graph: Graph, destination: str | os.PathLike[str], external_data: bool 
     if not isinstance(destination, str | os.PathLike):
         raise ArgumentError(f"save takes a path, not a {type(destination).__name__}.")
     path = Path(destination)
-    if os.fspath(destination).endswith(os.sep) or (path.exists() and not path.is_file()):
+    # Path's own tests raise for a name that is too long, or a folder that cannot be entered.
+    is_special = os.path.exists(path) and not os.path.isfile(path)
+    if is_special or os.fspath(destination).endswith(os.sep):
         raise ArgumentError(f"Cannot save to {destination}. Name a plain file, such as model.onnx.")
-    if not path.parent.is_dir():
+    if not os.path.isdir(path.parent):
         raise ArgumentError(f"Cannot save to {path}: there is no folder {path.parent}. Make it.")
     target = opdock_core.registry.target(CPU)
     model, tensors = write_model(_portable(graph, target), target)
@@ -92,27 +93,23 @@ def _portable(graph: Graph, target: Target) -> Graph:
 
 def _write_files(path: Path, model: Any, tensors: Sequence[tuple[Any, Any]], apart: bool) -> None:
     """Weights go under a name that is free, so renaming the model is the only change of state."""
-    draft = path.with_name(DRAFTS.replace("*", os.urandom(8).hex()))
     former = [each for each in _weight_files(path) if _mentions(path, each.name)]
+    outside = []
+    for proto, array in tensors:
+        if apart and array.nbytes >= _LEAST_EXTERNAL_BYTES and array.dtype.kind not in "OUT":
+            outside.append((proto, array))
+        else:
+            _put_inside(proto, array)
     with contextlib.ExitStack() as undo:
-        outside = []
-        for proto, array in tensors:
-            if apart and array.nbytes >= _LEAST_EXTERNAL_BYTES and array.dtype.kind not in "OUT":
-                outside.append((proto, array))
-            else:
-                _put_inside(proto, array)
         if outside:
             names = (f"{path.name}{f'.{n}' if n else ''}.data" for n in itertools.count())
             weights = next(p for p in map(path.with_name, names) if not os.path.lexists(p))
-            with _created(weights, undo) as file:
+            with new_file(weights, like=path) as file:
+                undo.callback(weights.unlink, missing_ok=True)
                 for proto, array in outside:
                     _append(file, weights.name, proto, _content(array))
-        with _created(draft, undo) as file:
+        with replacing(path) as file:
             file.write(model.SerializeToString())
-        if path.exists():
-            for made in (draft, *([weights] if outside else [])):
-                shutil.copymode(path, made)
-        draft.replace(path)
         undo.pop_all()
     for old in former:
         # A copy of the old model may still need them. A mapping outlives the file's name.
@@ -120,15 +117,6 @@ def _write_files(path: Path, model: Any, tensors: Sequence[tuple[Any, Any]], apa
             others = (p for p in path.parent.glob("*.onnx*") if p.suffix != ".data")
             if not any(_mentions(other, old.name) for other in others):
                 old.unlink()
-
-
-@contextlib.contextmanager
-def _created(path: Path, undo: contextlib.ExitStack) -> Iterator[IO[bytes]]:
-    with path.open("xb") as file:
-        undo.callback(path.unlink, missing_ok=True)
-        yield file
-        file.flush()
-        os.fsync(file.fileno())
 
 
 def _content(array: Any) -> Any:

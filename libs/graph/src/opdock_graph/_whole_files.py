@@ -15,24 +15,36 @@ DRAFTS = ".opdock-*.part"
 
 @contextlib.contextmanager
 def whole_file(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    """Open a draft, which takes the place of `path` if the block ends well."""
+    """Like `replacing`, but it follows links, and writes straight into a pipe or a device."""
     target = Path(os.path.realpath(path))
-    draft = target.with_name(DRAFTS.replace("*", os.urandom(8).hex()))
     try:
-        if os.path.exists(path) and not target.is_file():  # A pipe or a device is not replaced.
-            with open(path, "wb") as file:
-                yield file
-            return
-        with draft.open("xb") as file:
-            # Some file systems have no modes, and there may be no old file.
-            with contextlib.suppress(OSError):
-                shutil.copymode(target, draft)
+        is_special = os.path.exists(path) and not target.is_file()
+        with open(path, "wb") if is_special else replacing(target) as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
     except OSError as error:
         raise ArgumentError(f"Cannot save to {path}: {error.strerror or error}.") from error
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Open a draft, which takes the place of `path` if the block ends well."""
+    draft = path.with_name(DRAFTS.replace("*", os.urandom(8).hex()))
+    try:
+        with new_file(draft, like=path) as file:
+            yield file
+        draft.replace(path)
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
+
+
+@contextlib.contextmanager
+def new_file(path: Path, like: Path) -> Iterator[IO[bytes]]:
+    """Create a file with the mode of another. It is on the disk when the block ends."""
+    with path.open("xb") as file:
+        # Some file systems have no modes, and there may be no other file.
+        with contextlib.suppress(OSError):
+            shutil.copymode(like, path)
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
