@@ -50,6 +50,8 @@ def test_a_sparse_weight_is_made_dense(indices):
     parts = numpy_helper.from_array(floats(5, 6), "w"), numpy_helper.from_array(np.array(indices))
     model.graph.sparse_initializer.append(helper.make_sparse_tensor(*parts, [2, 2]))
     assert_same(run(model)[0], floats([0, 5], [6, 0]))
+    model.graph.input.append(model.graph.output[0])
+    assert_same(run(model, w=np.eye(2, dtype="f"))[0], floats([1, 0], [0, 1]))
 
 
 def test_every_spelling_of_a_constant_is_read():

@@ -85,6 +85,48 @@ def test_pruning_drops_the_functions_that_are_no_longer_called(saved):
     assert_runs(head, {"x": X}, [2 * X])
 
 
+@pytest.mark.parametrize("with_header", [True, False])
+def test_a_function_whose_name_has_a_dot_stays_in_its_domain(saved, with_header):
+    proto = parse("""g (float[2, 2] x) => (float[2, 2] y) { y = local.Outer(x) }
+    <domain: "local", opset_import: ["": 21]>
+    Inner (x) => (y) { y = Neg(x) }
+    <domain: "local", opset_import: ["": 21, "local": 1]>
+    Outer (x) => (y) { y = local.Inner(x) }
+    """)
+    proto.functions[0].name = proto.functions[1].node[0].op_type = "Inner.1"
+    graph = opdock.load(proto)
+    again = saved(graph if with_header else attrs.evolve(graph, header=Header()))
+    assert (again.functions[0].domain, again.functions[0].name) == ("local", "Inner.1")
+    assert_runs(again, {"x": X}, [-X])
+
+
+def test_functions_of_one_name_from_two_models_are_kept_apart(saved):
+    a, b = (
+        opdock.load(
+            parse(f"""g (float[2, 2] x) => (float[2, 2] {op}) {{ {op} = local.F(x) }}
+            <domain: "local", opset_import: ["": 21]>
+            F (x) => (y) {{ y = {op}(x) }}""")
+        )
+        for op in ("Neg", "Abs")
+    )
+    both = Graph([*a.nodes, *b.nodes], a.inputs, [*a.outputs, *b.outputs])
+    assert_runs(saved(both), {"x": X}, [-X, abs(X)])
+
+
+def test_strings_survive_to_their_last_byte(saved):
+    texts = [b"a\0", b"\0", b""]
+    proto = parse("g () => (string[3] s) {}")
+    proto.graph.initializer.add(name="s", data_type=8, dims=[3], string_data=texts)
+    assert saved(opdock.load(proto)).graph.initializer[0].string_data == texts
+
+
+def test_doc_strings_that_are_not_utf_8_are_escaped(saved):
+    proto = parse("g (float[2] x) => (float[2] x) {}")
+    proto.doc_string = proto.graph.doc_string = proto.producer_name = "cafe"
+    again = saved(opdock.load(proto.SerializeToString().replace(b"cafe", b"caf\xe9")))
+    assert again.doc_string == again.graph.doc_string == again.producer_name == r"caf\xe9"
+
+
 def test_the_attributes_of_an_unknown_operator_keep_their_types(saved):
     proto = parse("g (float[2] x) => (float[2] y) { y = local.Unknown(x) }")
     kinds, tensor = onnx.AttributeProto, numpy_helper.from_array(X)
@@ -249,6 +291,14 @@ def test_an_operator_with_no_body_is_saved_as_it_is(saved, registry):
     proto = saved(opdock.trace(lambda x: F["acme.Opaque"](x, gains=[]), x=MATRIX), check=False)
     assert (opsets(proto)["acme"], list(proto.functions)) == (3, [])
     assert proto.graph.node[0].attribute[0].type == onnx.AttributeProto.FLOATS
+
+
+def test_a_node_saved_without_its_body_does_not_get_that_of_another(saved, registry):
+    registry.op("acme.Odd")(lambda x: F.Neg(x) if x.shape[0] > 1 else x)
+    graph = opdock.trace(lambda x, y: [F["acme.Odd"](x), F["acme.Odd"](y)], x=X, y=MATRIX)
+    with pytest.warns(UserWarning, match="saved without its body"):
+        proto = saved(graph, check=False)
+    assert [bool(node.function) for node in opdock.load(proto).nodes] == [True, False]
 
 
 def test_a_body_that_needs_sizes_is_saved_only_where_they_are_fixed(saved, registry):

@@ -1,8 +1,28 @@
-"""Models whose opsets do not fit core's table."""
+"""Models whose names and opsets do not fit core's table."""
 
 from opdock_core import UnknownOperatorError
 from opdock_core.planning import newest_opset
 from opdock_graph._graph import Node
+
+
+class _DottedName(str):
+    """An operator whose own name has a dot, so that its domain ends before the last one."""
+
+    parts: tuple[str, str]
+
+
+def join_op(domain: str, name: str) -> str:
+    op = f"{domain}.{name}" if domain else name
+    if "." not in name:
+        return op
+    dotted = _DottedName(op)
+    dotted.parts = domain, name
+    return dotted
+
+
+def split_op(op: str) -> tuple[str, str]:
+    """Return the domain and the name that a file has for an operator."""
+    return op.parts if isinstance(op, _DottedName) else op.rpartition(".")[::2]
 
 
 def opset_meant(op: str, stated: int | None) -> int | None:
@@ -12,7 +32,7 @@ def opset_meant(op: str, stated: int | None) -> int | None:
 
 def check_known(node: Node) -> None:
     """Refuse an operator that the installed `onnx` says has changed since core was made."""
-    domain, _, bare = node.op.rpartition(".")
+    domain, bare = split_op(node.op)
     newest = newest_opset(domain)
     if newest is None or node.opset is None or node.opset <= newest:
         return

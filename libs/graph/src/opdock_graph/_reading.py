@@ -23,7 +23,7 @@ from opdock_graph._graph import (
 )
 from opdock_graph._limits import check_extent, inside, within_the_process
 from opdock_graph._model_files import ModelFiles, Stamps
-from opdock_graph._opsets import opset_meant
+from opdock_graph._opsets import join_op, opset_meant
 from opdock_graph._parsing import parse_model
 from opdock_graph._passes.constants import lift_constants
 from opdock_graph._passes.sort import check_closed, check_inputs_are_used, sort_nodes
@@ -83,8 +83,9 @@ def _read_model(
         raise ModelError(f"{source} is damaged ({error}). Export or download it again.") from error
     check_extent(graph)
     check_closed(graph)
-    fields = {name: getattr(proto, name) for name in attrs.fields_dict(Header) if name != "opsets"}
+    fields = {n: _prose(getattr(proto, n)) for n in attrs.fields_dict(Header) if n != "opsets"}
     weights = {tensor.name for tensor in proto.graph.initializer}
+    weights |= {sparse.values.name for sparse in proto.graph.sparse_initializer}
     # Before IR version 4 every weight had to be listed as an input, so that says nothing.
     listed = proto.graph.input if proto.ir_version >= 4 else ()
     return attrs.evolve(
@@ -152,7 +153,13 @@ def _check_text(*names: Any) -> None:
 
 
 def _op_name(domain: str, name: str) -> str:
-    return f"{domain}.{name}" if _domain(domain) else name
+    _check_text(domain, name)
+    return join_op(_domain(domain), name)
+
+
+def _prose(field: Any) -> Any:
+    """Text that is only for people need not be UTF-8."""
+    return field.decode(errors="backslashreplace") if isinstance(field, bytes) else field
 
 
 def read_function(
@@ -166,7 +173,7 @@ def read_function(
     inputs, outputs = map(Value, proto.input), map(Value, proto.output)
     header = Header(opsets={d: opsets[d] for d in read_opsets(proto.opset_import)})
     graph = Graph(
-        nodes, inputs, outputs, name=proto.name, doc_string=proto.doc_string, header=header
+        nodes, inputs, outputs, name=proto.name, doc_string=_prose(proto.doc_string), header=header
     )
     graph = lift_constants(sort_nodes(graph))
     attributes = dict.fromkeys(proto.attribute) | defaults
@@ -197,7 +204,7 @@ def read_graph(
         map(_read_value, proto.output),
         constants,
         name=proto.name,
-        doc_string=proto.doc_string,
+        doc_string=_prose(proto.doc_string),
         value_info=map(_read_value, proto.value_info),
     )
     return lift_constants(sort_nodes(graph))
@@ -206,7 +213,7 @@ def read_graph(
 def read_node(proto: Any, opsets: Mapping[str, int], library: _Library | None = None) -> Node:
     domain, op = _domain(proto.domain), _op_name(proto.domain, proto.op_type)
     inputs, outputs = list(proto.input), list(proto.output)
-    _check_text(proto.op_type, domain, proto.name, *inputs, *outputs)
+    _check_text(proto.name, *inputs, *outputs)
     function = library.find(op, proto.overload) if library else None
     if domain not in opsets and not domain and function is None:
         raise ModelError(f"The model uses {op} but states no opset. Add one to its opset_import.")

@@ -31,6 +31,10 @@ def read_tensor(proto: Any, files: ModelFiles | None, data: Any = None) -> Any:
         raise ValueError(f"the weight {proto.name!r} has the shape {list(proto.dims)}")
     if proto.data_location == proto.EXTERNAL:
         data = _external(proto, files, dtype)
+    if data is None and dtype.hasobject:
+        # ONNX's reader pads each string to the longest, and then drops the NULs that end one.
+        texts = np.array([text.decode() for text in proto.string_data], object)
+        return _frozen(texts.reshape(tuple(proto.dims)))
     if data is None:
         return _frozen(numpy_helper.to_array(proto))
     if is_packed(dtype):
@@ -73,6 +77,5 @@ def read_sparse(proto: Any, files: ModelFiles | None) -> Any:
 
 
 def _frozen(array: Any) -> Any:
-    array = array.astype(object) if array.dtype.kind in "UT" else array
     array.flags.writeable = False
     return array

@@ -1,5 +1,6 @@
 """Write a `Graph` as an ONNX model. The `onnx` package is slow to import, so it comes late."""
 
+import itertools
 import numbers
 from collections.abc import Mapping
 from typing import Any
@@ -20,6 +21,8 @@ from opdock_graph._graph import (
     TypeName,
     Value,
 )
+from opdock_graph._opsets import join_op, split_op
+from opdock_graph._passes.composites import nodes_in
 from opdock_graph._type_names import dtype_spelled
 
 # For each IR version, the last code of `TensorProto.DataType` that it has.
@@ -54,8 +57,9 @@ def write_model(graph: Graph, target: Target) -> tuple[Any, list[tuple[Any, Any]
             raise ArgumentError(f"Metadata is text, but has {key!r}: {text!r}. Convert with str().")
         model.metadata_props.add(key=key, value=text)
     _write_opsets(model, header.opsets)
-    functions = graph.functions()
-    writer = _Writer(target, is_first_ir=header.ir_version == 3 and not graph.overridable)
+    functions = _function_names(graph)
+    is_first_ir = header.ir_version == 3 and not graph.overridable
+    writer = _Writer(target, functions, is_first_ir=is_first_ir)
     writer.graph(model.graph, graph, outermost=True)
     for function in functions:
         writer.function(model.functions.add(), function)
@@ -68,14 +72,28 @@ def write_model(graph: Graph, target: Target) -> tuple[Any, list[tuple[Any, Any]
     return model, writer.tensors
 
 
+def _function_names(graph: Graph) -> dict[Function, str]:
+    """A file finds a function by its name, which nodes from two models may use for two things."""
+    functions, names = graph.functions(), {}
+    nodes = [node for scope in (graph, *(f.graph for f in functions)) for node in nodes_in(scope)]
+    taken = {(node.op, "") for node in nodes if node.function is None}
+    for function in functions:
+        op, (domain, stem), counter = function.op, split_op(function.op), itertools.count(2)
+        while (op, function.overload) in taken:
+            op = join_op(domain, f"{stem}_{next(counter)}")
+        taken.add((op, function.overload))
+        names[function] = op
+    return names
+
+
 def _write_opsets(proto: Any, opsets: Mapping[str, int]) -> None:
     for domain, version in opsets.items():
         proto.opset_import.add(domain=domain, version=version)
 
 
 class _Writer:
-    def __init__(self, target: Target, *, is_first_ir: bool) -> None:
-        self._snapshot = target.snapshot
+    def __init__(self, target: Target, names: Mapping[Function, str], *, is_first_ir: bool) -> None:
+        self._snapshot, self._names = target.snapshot, names
         #: In IR version 3 every weight must be an input too, so a subgraph can have none.
         self.is_first_ir = is_first_ir
         self.tensors: list[tuple[Any, Any]] = []
@@ -106,7 +124,7 @@ class _Writer:
 
     def function(self, proto: Any, function: Function) -> None:
         graph = function.graph
-        proto.domain, _, proto.name = function.op.rpartition(".")
+        proto.domain, proto.name = split_op(self._names[function])
         if function.overload:
             proto.overload = function.overload
         if graph.doc_string:
@@ -128,7 +146,7 @@ class _Writer:
             self._node(proto.node.add(), Node("Constant", [], [name], {"value": array}))
 
     def _node(self, proto: Any, node: Node) -> None:
-        domain, _, proto.op_type = node.op.rpartition(".")
+        domain, proto.op_type = split_op(self._names[node.function] if node.function else node.op)
         overload = node.function.overload if node.function else ""
         for field, text in (("domain", domain), ("name", node.name), ("overload", overload)):
             if text:

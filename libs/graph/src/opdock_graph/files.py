@@ -6,6 +6,7 @@ from typing import Any
 from opdock_core import ArgumentError
 from opdock_graph._graph import Graph
 from opdock_graph._reading import ORIGINS
+from opdock_graph._tensors import read_tensor
 from opdock_graph._whole_files import DRAFTS, whole_file
 
 __all__ = ["DRAFTS", "files_of", "parse_tensor", "whole_file"]
@@ -27,7 +28,7 @@ def parse_tensor(data: bytes, label: str) -> tuple[str, Any]:
         if not proto.data_type or min(proto.dims, default=0) < 0:
             raise ValueError("it states no dtype, or a negative size")
         if proto.data_location != proto.EXTERNAL:
-            return proto.name, onnx.numpy_helper.to_array(proto)
+            return proto.name, read_tensor(proto, None)
     except (DecodeError, ValueError, TypeError, LookupError, OverflowError) as error:
         raise ArgumentError(
             f"{label} is not one ONNX tensor, or is damaged or cut short ({error}). "

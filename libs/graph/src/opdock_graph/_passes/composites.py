@@ -17,7 +17,7 @@ from opdock_graph._builder import Builder, Traced, fact_of, padded
 from opdock_graph._errors import ModelError, UnknownError
 from opdock_graph._facts import Fact
 from opdock_graph._graph import Function, Graph, Node, Value
-from opdock_graph._opsets import opset_meant
+from opdock_graph._opsets import opset_meant, split_op
 from opdock_graph._tracing import Recorder
 
 #: For the nodes that were looked at, the call and what is known of its outputs.
@@ -57,7 +57,7 @@ class _Definer:
         self.calls: Calls = {}
 
     def is_as_read(self, node: Node) -> bool:
-        domain = node.op.rpartition(".")[0]
+        domain = split_op(node.op)[0]
         if node.function or domain not in self._stated:
             return bool(node.function or (self._stated and domain and not self._is_known(node)))
         return node.opset == opset_meant(node.op, self._stated[domain])
@@ -130,7 +130,7 @@ class _Definer:
         defined = self.graph(traced, {}, open_)
         key = node.op, attributes_key(call.attributes), _outline(defined)
         if key not in self._functions:
-            domain, _, bare = node.op.rpartition(".")
+            domain, bare = split_op(node.op)
             is_free = newest_opset(domain) is None and domain != "com.microsoft"
             stem = node.op if is_free else f"{_OWN_DOMAIN}.{bare}"
             taken = {function.op for function in self._functions.values()}

@@ -14,7 +14,7 @@ from opdock_core import ArgumentError, Call, Schema, Spec, UnknownOperatorError,
 from opdock_core.planning import Target, adapter_for, newest_opset
 from opdock_graph._errors import ModelError
 from opdock_graph._graph import Function, Graph, Node
-from opdock_graph._opsets import opset_meant
+from opdock_graph._opsets import opset_meant, split_op
 from opdock_graph._passes.composites import Calls, is_standard, nodes_in
 from opdock_graph._passes.shadowing import remove_shadowing
 
@@ -52,7 +52,7 @@ def stamp_opsets(graph: Graph, calls: Calls, target: Target, *, must: bool = Fal
         # A function from a file keeps its own opsets, unless the graph around it changes them.
         if scope is graph or calls or not scope.header.opsets:
             for node in nodes_in(scope):
-                by_domain[node.op.rpartition(".")[0]].append(node)
+                by_domain[split_op(node.op)[0]].append(node)
         if calls and scope is not graph and scope.constants:
             by_domain[""] += _as_constant_nodes(scope, calls, target)
     opsets = dict(stated)
@@ -166,14 +166,14 @@ class _Restamper:
 
     def _function(self, function: Function) -> Function:
         if function not in self._functions:
-            used = {"", *(node.op.rpartition(".")[0] for node in nodes_in(function.graph))}
+            used = {"", *(split_op(node.op)[0] for node in nodes_in(function.graph))}
             opsets = {domain: n for domain, n in self._opsets.items() if domain in used}
             graph = _with_opsets(remove_shadowing(self.graph(function.graph)), opsets)
             self._functions[function] = attrs.evolve(function, graph=graph)
         return self._functions[function]
 
     def _node(self, node: Node) -> Node:
-        opset, inputs = self._opsets[node.op.rpartition(".")[0]], list(node.inputs)
+        opset, inputs = self._opsets[split_op(node.op)[0]], list(node.inputs)
         attributes = {
             key: self.graph(value) if isinstance(value, Graph) else value
             for key, value in node.attributes.items()
