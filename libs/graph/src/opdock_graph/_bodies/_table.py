@@ -48,12 +48,6 @@ def steering(x: Value | None) -> list[Length]:
     return [GuardedSize.around(size) for size in fact.symbolic.flat]
 
 
-def axis_of(axis: int, rank: int) -> int:
-    if not -rank <= axis < rank:
-        raise ValueError(f"axis {axis} is out of range for rank {rank}")
-    return axis % rank
-
-
 def at_least(size: Length, least: int) -> Length:
     reasoner = Reasoner()
     return GuardedSize.around(reasoner.maximum(GuardedSize.inside(size, reasoner), least))
@@ -80,6 +74,11 @@ def positions(size: Length, axis: int = 0, rank: int = 1) -> Value:
 def is_float(x: Value) -> bool:
     """NumPy's kind of bfloat16 is not "f"."""
     return "float" in x.dtype.name
+
+
+def blank(x: Value) -> Value:
+    """Return the scalar that stands for nothing in the dtype of `x`."""
+    return np.full((), "" if x.dtype.hasobject else 0, x.dtype)
 
 
 def cast(x: Value, dtype: Any) -> Value:

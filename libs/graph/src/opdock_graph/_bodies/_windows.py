@@ -5,8 +5,11 @@ from collections.abc import Sequence
 import attrs
 
 from opdock_core import Functional
-from opdock_graph._bodies._table import Length, Value, at_least, is_zero
+from opdock_graph._bodies._table import Length, Value, is_zero
 from opdock_graph._bodies.layout import bordered
+from opdock_graph._guarded import GuardedSize
+from opdock_graph._reasoning import Reasoner
+from opdock_graph._rules.networks import windows
 
 
 @attrs.frozen
@@ -20,7 +23,7 @@ class Sweep:
     after: Length
     steps: Length
     #: How far the last window of `ceil_mode` may reach beyond the padding.
-    overhang: int = 0
+    overhang: int
 
 
 def sweeps_of(
@@ -32,36 +35,24 @@ def sweeps_of(
     strides: Sequence[int] | None,
     ceil_mode: int = 0,
 ) -> list[Sweep]:
-    rank = x.ndim - 2
-    pads = pads if pads and auto_pad in ("NOTSET", "") else [0] * 2 * rank
-    columns = kernel_shape, strides or [1] * rank, dilations or [1] * rank, pads[:rank], pads[rank:]
-    rounds_up = bool(ceil_mode) and auto_pad != "VALID"
-    return [_sweep(auto_pad, rounds_up, *row) for row in zip(x.shape[2:], *columns, strict=True)]
-
-
-def _sweep(
-    auto_pad: str,
-    rounds_up: bool,
-    size: Length,
-    taps: int,
-    stride: int,
-    dilation: int,
-    before: int,
-    after: int,
-) -> Sweep:
-    width = (taps - 1) * dilation + 1
-    if auto_pad.startswith("SAME"):
-        steps = (size + stride - 1) // stride
-        total = at_least((steps - 1) * stride + width - size, 0)
-        first = (total + (auto_pad == "SAME_LOWER")) // 2
-        return Sweep(taps, stride, dilation, first, total - first, steps)
-    overhang = stride - 1 if rounds_up else 0
-    steps = (size + before + after + overhang - width) // stride + 1
-    if rounds_up:
-        # The last window is dropped if it would start in the trailing padding.
-        excess = at_least(steps - (size + before + stride - 1) // stride, 0)
-        steps = steps - 1 + at_least(1 - excess, 0)
-    return Sweep(taps, stride, dilation, before, after, steps, overhang)
+    r = Reasoner()
+    sizes, taps = ([GuardedSize.inside(n, r) for n in side] for side in (x.shape[2:], kernel_shape))
+    stated = {"dilations": dilations, "kernel_shape": None, "pads": pads, "strides": strides}
+    rounds_up = bool(ceil_mode) and auto_pad in ("NOTSET", "")
+    return [
+        Sweep(
+            r.integer(window.taps),
+            window.stride,
+            window.dilation,
+            before=GuardedSize.around(window.before),
+            after=GuardedSize.around(window.after),
+            steps=GuardedSize.around(window.count),
+            overhang=window.stride - 1 if rounds_up else 0,
+        )
+        for window in windows(
+            r, sizes, taps, stated | {"auto_pad": auto_pad, "ceil_mode": ceil_mode}
+        )
+    ]
 
 
 def padded(x: Value, axis: int, sweep: Sweep, fill: Value) -> Value:

@@ -2,18 +2,9 @@
 
 import math
 
-import numpy as np
-
 from opdock_core import Functional
-from opdock_graph._bodies._table import (
-    Family,
-    Length,
-    Value,
-    axis_of,
-    positions,
-    reshaped,
-    steering,
-)
+from opdock_graph._bodies._table import Family, Length, Value, blank, positions, reshaped, steering
+from opdock_graph._reasoning import axis_of
 
 BODIES = Family()
 
@@ -47,4 +38,4 @@ def triangle(x: Value, k: Value = None, *, upper: int) -> Value:
     (diagonal,), (rows, columns) = steering(k) or [0], x.shape[-2:]
     offsets = Functional.Sub(positions(columns), positions(rows, 0, 2))
     outside = Functional.Less(offsets, diagonal) if upper else Functional.Less(diagonal, offsets)
-    return Functional.Where(outside, np.full((), "" if x.dtype.hasobject else 0, x.dtype), x)
+    return Functional.Where(outside, blank(x), x)

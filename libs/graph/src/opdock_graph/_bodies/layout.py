@@ -12,12 +12,13 @@ from opdock_graph._bodies._table import (
     Length,
     Value,
     at_least,
-    axis_of,
+    blank,
     is_zero,
     reshaped,
     steering,
     uncovered,
 )
+from opdock_graph._reasoning import axis_of
 
 BODIES = Family()
 
@@ -120,7 +121,7 @@ def _copied_from(size: Length, before: Length, after: Length, mode: str) -> Valu
 def pad(x: Value, pads: Value, value: Value = None, axes: Value = None, *, mode: str) -> Value:
     chosen = range(x.ndim) if axes is None else [axis_of(axis, x.ndim) for axis in steering(axes)]
     widths, count = steering(pads), len(chosen)
-    fill = np.full((), "" if x.dtype.hasobject else 0, x.dtype) if value is None else value
+    fill = blank(x) if value is None else value
     for axis, before, after in zip(chosen, widths[:count], widths[count:], strict=True):
         size = x.shape[axis]
         skipped, cut = at_least(-before, 0), at_least(-after, 0)

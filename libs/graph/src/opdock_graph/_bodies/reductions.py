@@ -6,7 +6,6 @@ from opdock_core import Functional
 from opdock_graph._bodies._table import (
     Family,
     Value,
-    axis_of,
     cast,
     is_float,
     is_zero,
@@ -15,6 +14,7 @@ from opdock_graph._bodies._table import (
     widened,
 )
 from opdock_graph._bodies.arithmetic import mirrored
+from opdock_graph._reasoning import axis_of
 
 BODIES = Family()
 
