@@ -156,6 +156,13 @@ def test_cross_attention_takes_keys_flat_or_split_into_heads():
     check("MultiHeadAttention", query, key, value, None, i32([5, 2]), num_heads=2)
 
 
+@pytest.mark.parametrize("tokens", [1, 3, 6])
+def test_the_last_query_of_causal_cross_attention_sees_every_key(tokens):
+    query, keywords = normal(2, tokens, 8), {"num_heads": 2, "unidirectional": 1}
+    check("MultiHeadAttention", query, *normal(2, 2, 5, 8), **keywords)
+    check("MultiHeadAttention", query, *normal(2, 2, 2, 5, 4), None, i32([5, 4]), **keywords)
+
+
 def test_packed_projections_mean_the_same_as_separate_ones():
     packed, op = normal(2, 3, 2, 3, 4), MS + "MultiHeadAttention"
     query, key, value = (packed[:, :, :, part].reshape(2, 3, 8) for part in range(3))
@@ -227,6 +234,17 @@ def test_grouped_attention_fills_its_cache(lengths, tokens, room, packed):
 )
 def test_grouped_attention_options(extras, attributes):
     check("GroupQueryAttention", *grouped([7], 3, 4, *extras), **attributes, **GROUPS)
+
+
+def test_a_first_prompt_counts_on_from_its_first_position_id():
+    inputs = grouped([3, 3], 3, None, *angles(16), np.int64([[4, 2, 7], [1, 2, 3]]))
+    check("GroupQueryAttention", *inputs, do_rotary=1, **GROUPS)
+
+
+def test_a_layer_with_no_keys_of_its_own_attends_to_the_cache():
+    query, key, value, _, _, *lengths = grouped([4], 1, 4)
+    inputs = query, key[:, :0], value[:, :0], *normal(2, 1, 2, 4, 32), *lengths, *angles(16)
+    check("GroupQueryAttention", *inputs, do_rotary=1, **GROUPS)
 
 
 def test_the_short_rows_of_a_prompt_start_at_position_zero():

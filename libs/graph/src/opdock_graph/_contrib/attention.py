@@ -15,6 +15,7 @@ from opdock_graph._contrib._table import (
     wants,
 )
 from opdock_graph._contrib.quantized import matmul_integer_to_float
+from opdock_graph._errors import UnknownError
 
 OPERATORS = Family()
 
@@ -173,6 +174,26 @@ def _unpacked(packed: Value, count: int) -> list[Value]:
     return [Functional.Reshape(part, [0, 0, -1]) for part in parts]
 
 
+def _lengths_may_differ(query: Value, key: Value) -> bool:
+    try:
+        return bool(query.shape[-2] != key.shape[-2])
+    except UnknownError:
+        return True
+
+
+def _causal_bias(query: Value, key: Value, past_key: Value) -> Value:
+    """The last query sees every key, where ONNX's `is_causal` hides those after its own place."""
+    past = [0] if past_key is None else size_of(past_key, 2)
+    count = size_of(query, -2)
+    rows = Functional.Unsqueeze(count_to(count), [1])
+    keys = count_to(Functional.Add(size_of(key, -2), past))
+    visible = Functional.Or(
+        Functional.LessOrEqual(keys, Functional.Add(rows, past)),
+        Functional.Equal(Functional.Add(rows, 1), count),
+    )
+    return Functional.CastLike(Functional.Where(visible, 0.0, -np.inf), key)
+
+
 @OPERATORS.add(
     "com.microsoft.MultiHeadAttention", "output", "present_key?", "present_value?", "qk?"
 )
@@ -209,6 +230,9 @@ def multi_head_attention(
         if not cached:
             key = Functional.Add(key, Functional.Slice(bias, width, twice))
             value = Functional.Add(value, Functional.Slice(bias, twice, [np.iinfo(np.int64).max]))
+    if unidirectional and _lengths_may_differ(query, key):
+        attention_bias = add_optional(_causal_bias(query, key, past_key), attention_bias)
+        unidirectional = 0
     y, *rest = _attend(
         (split_heads(query, num_heads) if cached else query, key, value),
         key_padding_mask,

@@ -50,6 +50,13 @@ def rotary_embedding(
     )
 
 
+def _stated_positions(position_ids: Value, query: Value, total: Value) -> Value:
+    """In a first prompt, every row counts on from the first id, and the others are not read."""
+    first = Functional.Slice(Functional.Reshape(position_ids, [-1]), [0], [1])
+    is_first_prompt = Functional.Equal(size_of(query, 2), total)
+    return Functional.Where(is_first_prompt, *(_positions(x, query) for x in (first, position_ids)))
+
+
 def _cached(past: Value, new: Value, starts: Value, total: Value) -> Value:
     """Write `new` into the cache, which grows to `total` tokens unless it has room already."""
     if past is None:
@@ -148,10 +155,11 @@ def group_query_attention(
     starts = Functional.Max(Functional.Sub(lengths, tokens), 0)
     positions = Functional.Add(Functional.Unsqueeze(starts, [1]), count_to(tokens))
     if do_rotary:
-        ids = positions if position_ids is None else _positions(position_ids, query)
+        ids = positions if position_ids is None else _stated_positions(position_ids, query, total)
+        # A layer that shares the cache of another brings no keys of its own.
         query, key = (
             Functional.RotaryEmbedding(
-                *(x, cos_cache, sin_cache, ids),
+                *(x, cos_cache, sin_cache, Functional.Slice(ids, [0], size_of(x, 2), [1])),
                 interleaved=rotary_interleaved,
                 rotary_embedding_dim=2 * int(cos_cache.shape[1]),
             )
