@@ -2,8 +2,6 @@
 
 import copy
 import functools
-import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any, ParamSpec, TypeVar
 
@@ -34,21 +32,19 @@ def memoized(build: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Resu
     A forest has millions of attribute values. Comparing them with a kept copy is far cheaper than
     hashing them, and unlike a key made of `id`s it cannot go stale.
     """
-    kept: OrderedDict[Hashable, tuple[list[Any], _Result]] = OrderedDict()
-    lock = threading.Lock()
+
+    # lru_cache keeps order among threads with no lock that a forked child could find held.
+    @functools.lru_cache(maxsize=_CAPACITY)
+    def slot_for(fingerprints: Hashable) -> list[tuple[list[Any], _Result] | None]:
+        return [None]
 
     @functools.wraps(build)
     def remembering(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
         values = [*args, *kwargs.values()]
-        key = (*kwargs, *map(_fingerprint, values))
-        entry = kept.get(key)
+        slot = slot_for((*kwargs, *map(_fingerprint, values)))
+        entry = slot[0]
         if entry is None or not all(map(_same, entry[0], values)):
-            entry = [copy.copy(value) for value in values], build(*args, **kwargs)
-        with lock:
-            kept[key] = entry
-            kept.move_to_end(key)
-            if len(kept) > _CAPACITY:
-                kept.popitem(last=False)
+            entry = slot[0] = [copy.copy(value) for value in values], build(*args, **kwargs)
         return entry[1]
 
     return remembering

@@ -137,7 +137,7 @@ def _tail_variable(x: Array) -> Array:
     return (13 * x - 33) / (5 * x + 15)
 
 
-@functools.cache
+@functools.lru_cache(maxsize=1)
 def _erfc_tail() -> tuple[float, ...]:
     """erfc(x) * exp(x^2) on [1, 6] as a polynomial in `_tail_variable`, fitted to C's erfc."""
     points = np.linspace(1, 6, 641)  # Multiples of 1/128, whose squares are exact.

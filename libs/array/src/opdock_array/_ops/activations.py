@@ -157,7 +157,7 @@ def shrink(xp: Namespace, x: Array, *, bias: float, lambd: float) -> Array:
     return y.astype(x.dtype, copy=False)
 
 
-@functools.cache
+@functools.lru_cache(maxsize=32)
 def _limits(dtype: np.dtype[Any]) -> tuple[float, float]:
     if dtype.kind in "iu":
         return np.iinfo(dtype).min, np.iinfo(dtype).max

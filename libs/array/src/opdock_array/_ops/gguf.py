@@ -27,7 +27,7 @@ _SIGNS = tuple(tuple(1 - 2 * (code >> bit & 1) for bit in range(8)) for code in 
 _EVEN_SIGNS = tuple(_SIGNS[code | (code.bit_count() & 1) << 7] for code in range(128))
 
 
-@functools.cache
+@functools.lru_cache(maxsize=8)
 def _codebook(name: str) -> np.ndarray:
     lines = resources.files(__package__).joinpath("gguf_codebooks.jsonl").read_text().splitlines()
     book = next(book for book in map(json.loads, lines) if book.get("name") == name)

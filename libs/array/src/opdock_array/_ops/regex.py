@@ -37,7 +37,7 @@ _TOKEN = re.compile(
 )
 
 
-@functools.cache
+@functools.lru_cache(maxsize=128)
 def _class_ranges(name: str, negated: bool) -> str:
     """The inside of a character class: one of ours by its text, or Unicode's by its name."""
     characters = map(chr, range(sys.maxunicode + 1))
