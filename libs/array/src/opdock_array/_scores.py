@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from opdock_array._numeric import erf, sigmoid, softmax
+from opdock_array._special import erf, sigmoid, softmax
 from opdock_array._table import Array, Namespace
 
 

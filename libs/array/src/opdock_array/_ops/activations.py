@@ -6,18 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from opdock_array._numeric import (
-    blockwise,
-    erf,
-    largest_finite,
-    normalize_axis,
-    sigmoid,
-    softmax,
-    widen,
-    widening,
-)
+from opdock_array._arguments import normalize_axis
+from opdock_array._numeric import largest_finite, widen, widening
+from opdock_array._special import blockwise, erf, log_softmax, sigmoid, softmax
 from opdock_array._table import Array, Namespace, kernel
 
+kernel("LogSoftmax")(log_softmax)
 kernel("Sigmoid")(sigmoid)
 
 
@@ -179,23 +173,6 @@ def clip(xp: Namespace, x: Array, low: Array = None, high: Array = None) -> Arra
 @kernel("Softmax")
 def normalized_exponential(xp: Namespace, x: Array, *, axis: int) -> Array:
     return softmax(xp, x, axis)
-
-
-@kernel("LogSoftmax")
-@widening
-def log_softmax(xp: Namespace, x: Array, *, axis: int) -> Array:
-    axis = normalize_axis(axis, x.ndim)
-    if x.size == 0:
-        return x
-    shifted = x - x.max(axis=axis, keepdims=True)
-    # The 1 that a maximum adds to the sum is left to log1p. Otherwise it would swallow the
-    # other terms, and the log-probability of a near certainty would be 0.
-    peaks = shifted == 0
-    others = xp.exp(shifted)
-    others -= peaks
-    ties = peaks.sum(axis=axis, keepdims=True, dtype=x.dtype) - 1
-    shifted -= xp.log1p(others.sum(axis=axis, keepdims=True) + ties)
-    return shifted
 
 
 @kernel("Hardmax")

@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from opdock_array._numeric import divide_towards_zero, erf, widen, widening
+from opdock_array._numeric import divide_towards_zero, widen, widening
+from opdock_array._special import erf
 from opdock_array._table import Array, Namespace, binary, kernel
 
 _FUNCTIONS = {

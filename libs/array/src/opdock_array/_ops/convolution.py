@@ -4,8 +4,9 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from opdock_array._numeric import sigmoid, widen
+from opdock_array._numeric import widen
 from opdock_array._room import check_room
+from opdock_array._special import sigmoid
 from opdock_array._table import Array, Namespace, kernel
 from opdock_array._windows import (
     Sweep,

@@ -9,6 +9,13 @@ from opdock_array._numeric import widen, widening
 from opdock_array._table import Array, Namespace, kernel
 
 
+def matrix_product(a: Array, b: Array) -> Array:
+    if a.ndim > 2 and b.ndim == 2:  # One large product is faster than one for each batch.
+        rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])
+        return (rows @ b).reshape(*a.shape[:-1], b.shape[1])
+    return a @ b
+
+
 @kernel("MatMul")
 @widening
 def matmul(xp: Namespace, a: Array, b: Array) -> Array:
@@ -17,10 +24,7 @@ def matmul(xp: Namespace, a: Array, b: Array) -> Array:
             f"shapes {a.shape} and {b.shape} cannot be multiplied: "
             "the first needs as many columns as the second has rows"
         )
-    if a.ndim > 2 and b.ndim == 2:  # One large product is faster than one for each batch.
-        rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])
-        return xp.matmul(rows, b).reshape(*a.shape[:-1], b.shape[1])
-    return xp.matmul(a, b)
+    return matrix_product(a, b)
 
 
 def _scaled(x: Array, factor: float) -> Array:

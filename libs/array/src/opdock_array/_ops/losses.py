@@ -4,6 +4,7 @@ from typing import Any
 
 from opdock_array._bounds import checked_indices
 from opdock_array._numeric import widen
+from opdock_array._special import log_softmax
 from opdock_array._table import Array, Namespace, kernel
 
 
@@ -71,13 +72,7 @@ def softmax_cross_entropy_loss(
     ctx: Any,
 ) -> tuple[Array, Array | None]:
     _check(scores, labels, weights, reduction)
-    log_prob = widen(scores)
-    if scores.size:
-        log_prob = log_prob - log_prob.max(axis=1, keepdims=True)
-        # The peak's own 1 is left to log1p, or a confident prediction's loss would round to 0.
-        peaks = log_prob == 0
-        rest = xp.where(peaks, 0, xp.exp(log_prob)).sum(axis=1, keepdims=True)
-        log_prob -= xp.log1p(rest + (peaks.sum(axis=1, keepdims=True) - 1).astype(rest.dtype))
+    log_prob = log_softmax(xp, widen(scores), axis=1)
     loss = _loss(xp, "SoftmaxCrossEntropyLoss", log_prob, labels, weights, ignore_index, reduction)
     shown = log_prob.astype(scores.dtype, copy=False) if any(ctx.wanted[1:]) else None
     return loss.astype(scores.dtype, copy=False), shown

@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 
 from opdock_array._memo import memoized
-from opdock_array._numeric import sigmoid
 from opdock_array._scores import as_rows, class_labels, transform
+from opdock_array._special import sigmoid
 from opdock_array._table import Array, Namespace, kernel
 
 

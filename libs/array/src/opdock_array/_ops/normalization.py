@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from opdock_array._numeric import compute_dtype, normalize_axis, widen
+from opdock_array._arguments import normalize_axis
+from opdock_array._numeric import compute_dtype, widen
 from opdock_array._table import Array, Namespace, kernel
 from opdock_core import dtype_from_code
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from opdock_array._numeric import normalize_axis
+from opdock_array._arguments import normalize_axis
 from opdock_array._table import Array, Namespace, kernel
 from opdock_core import dtype_from_code
 

@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from opdock_array._ops.convolution import convolve
+from opdock_array._ops.convolution import check_filters, check_kernel_shape, convolve
+from opdock_array._ops.linear_algebra import matrix_product
 from opdock_array._ops.quantization import as_float32, encode, holds_integers
 from opdock_array._table import Array, Namespace, kernel
+from opdock_array._windows import spatial_shape
 
 _EXACT_IN_FLOAT32 = 2**24
 _MATMUL_TERMS = _EXACT_IN_FLOAT32 // (256 * 128)
@@ -48,14 +50,6 @@ def _as_matrices(a: Array, b: Array) -> tuple[Array, Array, tuple[int, ...]]:
     return a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b, added
 
 
-def _product(a: Array, b: Array) -> Array:
-    if a.ndim > 2 and b.ndim == 2:
-        # One tall product is much faster than one for each matrix of the batch.
-        rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])
-        return (rows @ b).reshape(*a.shape[:-1], b.shape[1])
-    return a @ b
-
-
 def _integer_product(a: Array, b: Array, a_zero: Array | None, b_zero: Array | None) -> Array:
     depth = a.shape[-1]
     left, right = a.astype(np.float32), b.astype(np.float32)
@@ -69,7 +63,7 @@ def _integer_product(a: Array, b: Array, a_zero: Array | None, b_zero: Array | N
 
     def part(start: int) -> Array:
         terms = slice(start, start + _MATMUL_TERMS)
-        return _product(left[..., terms], right[..., terms, :]).astype(np.int32)
+        return matrix_product(left[..., terms], right[..., terms, :]).astype(np.int32)
 
     total = part(0)
     for start in range(_MATMUL_TERMS, depth, _MATMUL_TERMS):
@@ -112,7 +106,7 @@ def qlinear_matmul(
     if holds_integers(a.dtype) and holds_integers(b.dtype):
         total = _integer_product(a, b, a_zero_point, b_zero_point).astype(np.float32)
     else:
-        total = _product(
+        total = matrix_product(
             as_float32(xp, a) - _per_row("a_zero_point", as_float32(xp, a_zero_point), a),
             as_float32(xp, b) - _per_column("b_zero_point", as_float32(xp, b_zero_point), b),
         )
@@ -141,14 +135,9 @@ def _integer_convolution(
     kernel_shape: list[int] | None,
     **geometry: Any,
 ) -> Array:
-    group = geometry["group"]
-    if x.ndim < 3 or x.ndim != w.ndim or x.shape[1] != w.shape[1] * group:
-        raise ValueError(
-            f"weights of shape {w.shape} in {group} group(s) do not fit an input of shape "
-            f"{x.shape}: expected [N, C, ...] and [M, C / group, ...] of one rank"
-        )
-    if kernel_shape and tuple(kernel_shape) != w.shape[2:]:
-        raise ValueError(f"kernel_shape is {kernel_shape}, but the weights have {w.shape[2:]}")
+    group, sizes = geometry["group"], spatial_shape(x)
+    check_filters(x, w, group)
+    check_kernel_shape(w, kernel_shape)
     channels, step = w.shape[1], _CONV_TERMS // max(math.prod(w.shape[2:]), 1)
     # A window too large for even one channel to be exact in float32 needs float64.
     dtype, step = (np.float32, step) if step else (np.float64, max(channels, 1))
@@ -158,12 +147,12 @@ def _integer_convolution(
         x -= _per_channel("x_zero_point", x_zero, 1, 0).astype(dtype)
     if w_zero is not None:
         w -= _per_channel("w_zero_point", w_zero, w.shape[0], w.ndim - 1).astype(dtype)
-    grouped = x.reshape(x.shape[0], group, channels, *x.shape[2:])
+    grouped = x.reshape(x.shape[0], group, channels, *sizes)
 
     def part(start: int) -> Array:
         weights = w[:, start : start + step]
         image = grouped[:, :, start : start + step]
-        image = image.reshape(x.shape[0], group * weights.shape[1], *x.shape[2:])
+        image = image.reshape(x.shape[0], group * weights.shape[1], *sizes)
         sums = convolve(xp, image, weights, **geometry)
         return (sums if dtype is np.float32 else sums.astype(np.int64)).astype(np.int32)
 

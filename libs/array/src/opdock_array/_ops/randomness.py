@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from opdock_array._numeric import compute_dtype, softmax, widen
+from opdock_array._numeric import compute_dtype, widen
 from opdock_array._room import check_room
+from opdock_array._special import softmax
 from opdock_array._table import Array, Namespace, kernel
 from opdock_core import dtype_from_code
 

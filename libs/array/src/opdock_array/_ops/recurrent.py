@@ -7,7 +7,8 @@ from typing import Any, TypeAlias
 import attrs
 
 from opdock_array._bounds import checked_indices
-from opdock_array._numeric import sigmoid, widen
+from opdock_array._numeric import widen
+from opdock_array._special import sigmoid
 from opdock_array._table import Array, Namespace, kernel
 
 _Activation: TypeAlias = Callable[[Array], Array]

@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from opdock_array._numeric import divide_towards_zero, normalize_axis, widen, widening
+from opdock_array._arguments import normalize_axis
+from opdock_array._numeric import divide_towards_zero, widen, widening
 from opdock_array._table import Array, Namespace, kernel
 
 _Axes = tuple[int, ...]

@@ -9,8 +9,8 @@ from fractions import Fraction
 import attrs
 import numpy as np
 
+from opdock_array._arguments import normalize_axes
 from opdock_array._interpolation import blending_dtype, cubic_weight, saturate
-from opdock_array._numeric import normalize_axes
 from opdock_array._room import check_room
 from opdock_array._table import Array, Namespace, kernel
 

@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
+from opdock_array._arguments import normalize_axis
 from opdock_array._bounds import checked_indices
-from opdock_array._numeric import normalize_axis, widen
+from opdock_array._numeric import widen
 from opdock_array._ops.gather import element_coordinates
 from opdock_array._table import Array, Namespace, kernel
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from opdock_array._numeric import normalize_axis
+from opdock_array._arguments import normalize_axis
 from opdock_array._room import check_room
 from opdock_array._table import Array, Namespace, kernel
 

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from opdock_array._numeric import normalize_axis, widen
+from opdock_array._arguments import normalize_axis
+from opdock_array._numeric import widen
 from opdock_array._table import Array, Namespace, kernel
 
 # From this length on, and for a small k, selecting before sorting pays.

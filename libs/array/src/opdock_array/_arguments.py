@@ -1,0 +1,19 @@
+"""Reading the kinds of argument that many operators have."""
+
+from collections.abc import Iterable
+
+
+def normalize_axis(axis: int, ndim: int) -> int:
+    """`axis` counted from the front."""
+    if not -ndim <= axis < ndim:
+        remedy = f"use one from {-ndim} to {ndim - 1}" if ndim else "a scalar has no axes"
+        raise ValueError(f"axis {axis} is out of range for rank {ndim}: {remedy}")
+    return axis + ndim if axis < 0 else axis
+
+
+def normalize_axes(axes: Iterable[int], ndim: int) -> tuple[int, ...]:
+    """Distinct `axes` counted from the front, in the order given."""
+    normal = tuple([normalize_axis(axis, ndim) for axis in axes])
+    if len(set(normal)) != len(normal):
+        raise ValueError(f"axes {list(normal)} repeat an axis: name each only once")
+    return normal
