@@ -57,3 +57,9 @@ def test_dropout_scales_what_it_keeps():
     assert run("Dropout", f32(1), None, np.array(True), seed=0).shape == ()
     with pytest.raises(ValueError, match="less than 1"):
         run("Dropout", x, f32(1), np.array(True))
+
+
+def test_a_uniform_range_may_be_wider_than_the_largest_float():
+    y = Functional.RandomUniform(shape=[4000], low=-3e38, high=3e38, seed=1.0)
+    quartiles = np.quantile(y.astype(np.float64) / 3e38, [0.25, 0.5, 0.75])
+    np.testing.assert_allclose(quartiles, [-0.5, 0, 0.5], atol=0.06)

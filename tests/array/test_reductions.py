@@ -1,4 +1,5 @@
 import math
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -91,3 +92,20 @@ def test_log_cum_sum_exp_treats_each_prefix_alone():
     assert_same(y, f32([-INF, -INF, -1000, 1000, INF, INF, NAN, NAN]))
     y = run("LogCumSumExp", np.zeros((1, 50000), np.float32), axis=-1)
     assert_same(y, f32(np.log(np.arange(1, 50001))[None]), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        i64([2**62] * 3),
+        i64([2**63 - 1, 2**63 - 2]),
+        i64([-(2**63)] * 3),
+        i64([-(2**63), 1 - 2**63]),
+        i64([-1, 0, 0]),
+        i64([-7, 9, 2]),
+        np.uint64([2**64 - 1] * 2 + [5]),
+    ],
+)
+def test_the_mean_of_64_bit_integers_survives_a_sum_that_overflows(values):
+    expected = math.trunc(Fraction(sum(values.tolist()), len(values)))
+    assert_same(run("ReduceMean", values), np.array([expected], values.dtype))

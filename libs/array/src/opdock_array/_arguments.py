@@ -1,6 +1,9 @@
 """Reading the kinds of argument that many operators have."""
 
 from collections.abc import Iterable
+from typing import Any
+
+from opdock_array._table import Array
 
 
 def normalize_axis(axis: int, ndim: int) -> int:
@@ -17,3 +20,10 @@ def normalize_axes(axes: Iterable[int], ndim: int) -> tuple[int, ...]:
     if len(set(normal)) != len(normal):
         raise ValueError(f"axes {list(normal)} repeat an axis: name each only once")
     return normal
+
+
+def scalar(name: str, x: Array) -> Any:
+    """The one element of an input that is on the host, as a Python number."""
+    if x.size != 1:
+        raise ValueError(f"{name} has shape {x.shape}: pass a scalar")
+    return x.item()

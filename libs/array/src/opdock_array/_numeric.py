@@ -1,7 +1,8 @@
 """The dtype that a kernel computes in, and arithmetic that depends on it."""
 
 import functools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import ml_dtypes
@@ -9,6 +10,8 @@ import numpy as np
 
 from opdock_array._table import Array, Namespace
 
+# The relative error of a running total in float32 can grow by 1e-8 with each term.
+_LONGEST_FLOAT32_RUN = 4096
 _FLOAT32 = np.dtype(np.float32)
 _NARROW_FLOATS = frozenset(
     np.dtype(scalar)
@@ -65,3 +68,17 @@ def to_host(x: Array) -> np.ndarray[Any, Any]:
 def divide_towards_zero(xp: Namespace, a: Array, b: Array) -> Array:
     """The quotient of integers as C gives it, where NumPy's rounds down."""
     return (a - xp.fmod(a, b)) // b
+
+
+def summed(xp: Namespace, x: Array, axes: Sequence[int]) -> Array:
+    """The sum over `axes`, which are kept, to an accuracy that does not depend on the layout.
+
+    NumPy adds pairwise only along the axis that is innermost in memory. Along the others it keeps
+    a running total, which in float32 is 1% off after a million terms.
+    """
+    axes = tuple(axes)
+    if xp is np and x.size > _LONGEST_FLOAT32_RUN and x.dtype == _FLOAT32:
+        run = math.prod([x.shape[axis] for axis in axes if x.strides[axis] != x.itemsize])
+        if run > _LONGEST_FLOAT32_RUN:
+            return x.sum(axis=axes, keepdims=True, dtype=np.float64).astype(_FLOAT32)
+    return x.sum(axis=axes, keepdims=True)

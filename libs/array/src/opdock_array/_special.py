@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opdock_array._arguments import normalize_axis
-from opdock_array._numeric import compute_dtype, widen, widening
+from opdock_array._numeric import compute_dtype, summed, widen, widening
 from opdock_array._table import Array, Namespace
 
 # Below the 128 KiB from which glibc maps new pages for each allocation.
@@ -105,7 +105,7 @@ def softmax(xp: Namespace, x: Array, axis: int) -> Array:
     wide = widen(x)
     weights = wide - wide.max(axis=axis, keepdims=True)
     xp.exp(weights, out=weights)
-    weights /= weights.sum(axis=axis, keepdims=True)
+    weights /= summed(xp, weights, [axis])
     return weights.astype(x.dtype, copy=False)
 
 
@@ -121,5 +121,5 @@ def log_softmax(xp: Namespace, x: Array, *, axis: int) -> Array:
     others = xp.exp(shifted)
     others -= peaks
     ties = peaks.sum(axis=axis, keepdims=True, dtype=x.dtype) - 1
-    shifted -= xp.log1p(others.sum(axis=axis, keepdims=True) + ties)
+    shifted -= xp.log1p(summed(xp, others, [axis]) + ties)
     return shifted

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from opdock_array._arguments import normalize_axis
-from opdock_array._numeric import compute_dtype, widen
+from opdock_array._numeric import compute_dtype, summed, widen
 from opdock_array._table import Array, Namespace, kernel
 from opdock_core import dtype_from_code
 
 
 def _mean(xp: Namespace, x: Array, axes: Sequence[int]) -> Array:
     # xp.mean would warn about an empty axis.
-    return xp.sum(x, axis=tuple(axes), keepdims=True) / math.prod(x.shape[axis] for axis in axes)
+    return summed(xp, x, axes) / math.prod(x.shape[axis] for axis in axes)
 
 
 def _moments(xp: Namespace, x: Array, axes: Sequence[int]) -> tuple[Array, Array, Array]:
@@ -167,7 +167,7 @@ def lp_normalization(xp: Namespace, x: Array, *, axis: int, p: int) -> Array:
         raise ValueError(f"p is {p}; use 1 or 2")
     axis = normalize_axis(axis, x.ndim)
     wide = widen(x)
-    norm = xp.sum(xp.abs(wide) if p == 1 else wide * wide, axis=axis, keepdims=True)
+    norm = summed(xp, xp.abs(wide) if p == 1 else wide * wide, [axis])
     if p == 2:
         norm = xp.sqrt(norm)
     return xp.where(norm == 0, xp.zeros_like(norm), wide / norm).astype(x.dtype, copy=False)

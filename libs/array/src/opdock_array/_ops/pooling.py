@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from opdock_array._bounds import checked_indices
-from opdock_array._numeric import widen
+from opdock_array._numeric import summed, widen
 from opdock_array._room import check_room
 from opdock_array._table import Array, Namespace, kernel
 from opdock_array._windows import (
@@ -173,7 +173,7 @@ def _image_axes(x: Array) -> tuple[int, ...]:
 
 @kernel("GlobalAveragePool")
 def global_average_pool(xp: Namespace, x: Array) -> Array:
-    sums = xp.sum(widen(x), axis=_image_axes(x), keepdims=True)
+    sums = summed(xp, widen(x), _image_axes(x))
     return (sums / math.prod(x.shape[2:])).astype(x.dtype, copy=False)
 
 
@@ -187,7 +187,7 @@ def global_max_pool(xp: Namespace, x: Array) -> Array:
 
 @kernel("GlobalLpPool")
 def global_lp_pool(xp: Namespace, x: Array, *, p: int) -> Array:
-    sums = xp.sum(_powers(xp, x, p), axis=_image_axes(x), keepdims=True)
+    sums = summed(xp, _powers(xp, x, p), _image_axes(x))
     return (sums ** (1 / p)).astype(x.dtype, copy=False)
 
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from opdock_array._numeric import compute_dtype, widen
+from opdock_array._arguments import scalar
+from opdock_array._numeric import compute_dtype, largest_finite, widen
 from opdock_array._room import check_room
 from opdock_array._special import softmax
 from opdock_array._table import Array, Namespace, kernel
@@ -50,7 +51,11 @@ def _uniform(
     high: float,
     seed: float | None,
 ) -> Array:
-    y = _draw(xp, _generator(xp, seed).random, shape, dtype) * (high - low) + low
+    draws = _draw(xp, _generator(xp, seed).random, shape, dtype)
+    if high - low <= largest_finite(draws.dtype):
+        y = draws * (high - low) + low
+    else:
+        y = draws * high + (1 - draws) * low
     if low < high:  # Rounding to the dtype must not reach the excluded end.
         y = xp.minimum(y, float(np.nextafter(dtype.type(high), dtype.type(low))))
     return y.astype(dtype, copy=False)
@@ -118,8 +123,8 @@ def dropout(
     seed: int | None,
     ctx: Any,
 ) -> tuple[Array, Array]:
-    rate = 0.5 if ratio is None else widen(ratio).item()
-    if training_mode is None or not training_mode.item() or rate == 0:
+    rate = 0.5 if ratio is None else scalar("ratio", widen(ratio))
+    if training_mode is None or not scalar("training_mode", training_mode) or rate == 0:
         return x, xp.ones(x.shape, bool) if any(ctx.wanted[1:]) else None
     if not 0 <= rate < 1:
         raise ValueError(f"ratio is {rate}: it must be at least 0, and less than 1")

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from opdock_array._arguments import normalize_axis
-from opdock_array._numeric import divide_towards_zero, widen, widening
+from opdock_array._numeric import divide_towards_zero, summed, widen, widening
 from opdock_array._table import Array, Namespace, kernel
 
 _Axes = tuple[int, ...]
@@ -49,11 +49,7 @@ def _extreme(xp: Namespace, x: Array, axes: _Axes, *, largest: bool) -> Array:
 
 _reduction("ReduceMax")(functools.partial(_extreme, largest=True))
 _reduction("ReduceMin")(functools.partial(_extreme, largest=False))
-
-
-@_reduction("ReduceSum")
-def _sum(xp: Namespace, x: Array, axes: _Axes) -> Array:
-    return x.sum(axis=axes, keepdims=True)
+_reduction("ReduceSum")(summed)
 
 
 @_reduction("ReduceProd")
@@ -63,18 +59,26 @@ def _product(xp: Namespace, x: Array, axes: _Axes) -> Array:
 
 @_reduction("ReduceMean")
 def _mean(xp: Namespace, x: Array, axes: _Axes) -> Array:
-    total, count = _sum(xp, x, axes), math.prod([x.shape[axis] for axis in axes])
-    return total / count if x.dtype.kind == "f" else divide_towards_zero(xp, total, max(count, 1))
+    count = math.prod([x.shape[axis] for axis in axes])
+    if x.dtype.kind == "f":
+        return summed(xp, x, axes) / count
+    count = max(count, 1)
+    if x.itemsize < 8:
+        return divide_towards_zero(xp, summed(xp, x, axes), count)
+    # No wider integer holds the sum, so each term is divided first.
+    rest = summed(xp, x % count, axes)
+    floor = summed(xp, x // count, axes) + rest // count
+    return floor + ((floor < 0) & (rest % count != 0))
 
 
 @_reduction("ReduceSumSquare")
 def _sum_of_squares(xp: Namespace, x: Array, axes: _Axes) -> Array:
-    return _sum(xp, x * x, axes)
+    return summed(xp, x * x, axes)
 
 
 @_reduction("ReduceL1")
 def _l1_norm(xp: Namespace, x: Array, axes: _Axes) -> Array:
-    return _sum(xp, xp.abs(x), axes)
+    return summed(xp, xp.abs(x), axes)
 
 
 @_reduction("ReduceL2")
@@ -84,7 +88,7 @@ def _l2_norm(xp: Namespace, x: Array, axes: _Axes) -> Array:
 
 @_reduction("ReduceLogSum")
 def _log_sum(xp: Namespace, x: Array, axes: _Axes) -> Array:
-    return xp.log(_sum(xp, _real(x), axes))
+    return xp.log(summed(xp, _real(x), axes))
 
 
 @_reduction("ReduceLogSumExp")
