@@ -128,6 +128,11 @@ def test_maps_become_rows():
     assert_same(y, np.int64([[0, 2, 0, 1, 0]]))
 
 
+@pytest.mark.parametrize("keys", [{"keys_int64s": [2**32]}, {"keys_tensor": np.int64([2**32])}])
+def test_a_key_does_not_wrap_around_to_match_a_narrower_input(keys):
+    assert_same(run(ML + "LabelEncoder", np.int32([0]), values_int64s=[5], **keys), np.int64([-1]))
+
+
 def test_rows_become_maps():
     assert run(ML + "ZipMap", f32([0.25, 0.75]), classlabels_int64s=[9, 4]) == [{9: 0.25, 4: 0.75}]
     assert run(ML + "ZipMap", np.zeros((0, 1), f32), classlabels_strings=["a"]) == []
@@ -136,7 +141,26 @@ def test_rows_become_maps():
 @pytest.mark.parametrize(
     ("op", "inputs", "attributes", "message"),
     [
-        ("ArrayFeatureExtractor", (normal(2, 3), [3]), {}, "3"),
+        ("ArrayFeatureExtractor", (normal(2, 3), [3]), {}, "index 3 is out of range"),
+        ("FeatureVectorizer", (normal(2, 3),), {"inputdimensions": [-1]}, "0 or more"),
+        (
+            "LinearRegressor",
+            (normal(2, 1),),
+            {"coefficients": [1.0], "intercepts": [1.0, 2.0]},
+            "each of 1 scores",
+        ),
+        (
+            "SVMClassifier",
+            (normal(2, 1),),
+            {"classlabels_ints": [0, 1], "vectors_per_class": [2]},
+            "each of 2 classes",
+        ),
+        (
+            "SVMRegressor",
+            (normal(2, 1),),
+            {"n_supports": 1, "support_vectors": [1.0], "kernel_params": [1.0]},
+            "gamma, coef0 and degree",
+        ),
         ("CastMap", ({5: 1.0},), {"map_form": "SPARSE", "max_map": 5}, "max_map is 5"),
         ("LabelEncoder", ([1],), {"keys_strings": ["a"], "values_int64s": [1]}, "input is int64"),
         ("LabelEncoder", ([1],), {"keys_int64s": [1, 2], "values_int64s": [1]}, "2 keys but 1"),

@@ -78,6 +78,13 @@ def test_a_bad_index_on_a_device_is_reported_once_at_the_next_wait():
     raise_deferred_errors()
 
 
+def test_a_bad_feature_index_on_a_device_is_reported():
+    extract = strict_registry().functional["ai.onnx.ml.ArrayFeatureExtractor"]
+    extract(f32([[1, 2]]), i64([2]), device_option=STRICT)
+    with pytest.raises(IndexError, match="an earlier ArrayFeatureExtractor"):
+        raise_deferred_errors()
+
+
 def test_a_bad_index_is_not_blamed_on_another_thread():
     thread = threading.Thread(target=_gather_on_device, args=[-3])
     thread.start()

@@ -96,3 +96,18 @@ def test_weights_follow_the_pool_and_counts_follow_ngram_indexes():
         weights=[10.0, 1.0],
     )
     assert_same(y, np.float32([1, 0, 20]))
+
+
+@pytest.mark.parametrize(
+    ("attributes", "message"),
+    [
+        ({"ngram_indexes": [0]}, "ngram_indexes must"),
+        ({"ngram_indexes": [1, -1]}, "ngram_indexes must"),
+        ({"ngram_indexes": [0, 1], "weights": [1.0] * 3}, "weights must"),
+    ],
+)
+def test_each_gram_needs_a_column_and_a_weight(attributes, message):
+    pool = {"ngram_counts": [0], "pool_int64s": [7, 8]}
+    lengths = {"min_gram_length": 1, "max_gram_length": 1, "max_skip_count": 0}
+    with pytest.raises(OpdockError, match=message):
+        run("TfIdfVectorizer", np.int32([7, 8]), mode="TFIDF", **pool, **lengths, **attributes)

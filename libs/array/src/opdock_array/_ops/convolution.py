@@ -230,9 +230,8 @@ def col2im(
 ) -> Array:
     if x.dtype.kind in "OUST":
         raise ValueError("overlapping blocks are summed, which strings cannot be; pass numbers")
-    sweeps = plan_sweeps(
-        image_shape.tolist(), block_shape.tolist(), dilations=dilations, pads=pads, strides=strides
-    )
+    sizes, block = image_shape.ravel().tolist(), block_shape.ravel().tolist()
+    sweeps = plan_sweeps(sizes, block, dilations=dilations, pads=pads, strides=strides)
     taps, steps = [sweep.taps for sweep in sweeps], [sweep.steps for sweep in sweeps]
     if x.ndim != 3 or x.shape[1] % math.prod(taps) or x.shape[2] != math.prod(steps):
         raise ValueError(

@@ -91,8 +91,8 @@ def nonzero(xp: Namespace, x: Array) -> Array:
 @kernel("OneHot")
 def one_hot(xp: Namespace, indices: Array, depth: Array, values: Array, *, axis: int) -> Array:
     axis = normalize_axis(axis, indices.ndim + 1)
-    if depth.size != 1 or not depth.item() >= 0:
-        raise ValueError(f"depth is {depth.tolist()}: pass one number, 0 or more")
+    if depth.size != 1 or not 0 <= depth.item() < np.inf:
+        raise ValueError(f"depth is {depth.tolist()}: pass one finite number, 0 or more")
     if values.shape != (2,):
         raise ValueError(f"values has shape {values.shape}: pass [off_value, on_value]")
     count = int(depth.item())

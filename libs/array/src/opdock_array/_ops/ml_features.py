@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from opdock_array._bounds import checked_indices
 from opdock_array._room import check_room
 from opdock_array._table import Array, Namespace, kernel
 
@@ -25,8 +26,10 @@ def _per_feature(xp: Namespace, name: str, values: Any, x: Array, dtype: Any) ->
 
 @kernel("ai.onnx.ml.ArrayFeatureExtractor")
 def array_feature_extractor(xp: Namespace, x: Array, indices: Array) -> Array:
+    features = x.shape[-1] if x.ndim else 1
+    columns = checked_indices(xp, indices.reshape(-1), features, "ArrayFeatureExtractor")
     # Converters rely on a vector giving a matrix of one row, as it does in ONNX Runtime.
-    return xp.take(x[None] if x.ndim == 1 else x, indices.reshape(-1), axis=-1)
+    return xp.take(x[None] if x.ndim == 1 else x, columns, axis=-1)
 
 
 @kernel("ai.onnx.ml.Binarizer")
@@ -41,8 +44,10 @@ def feature_vectorizer(xp: Namespace, *xs: Array, inputdimensions: list[int] | N
         x.reshape(len(x), math.prod(x.shape[1:])) if x.ndim > 1 else x.reshape(1, -1) for x in xs
     ]
     widths = inputdimensions or [table.shape[1] for table in tables]
-    if len(widths) != len(xs):
-        raise ValueError(f"inputdimensions is {widths}: give one for each of the {len(xs)} inputs")
+    if len(widths) != len(xs) or min(widths) < 0:
+        raise ValueError(
+            f"inputdimensions is {widths}: give 0 or more for each of the {len(xs)} inputs"
+        )
     columns = []
     for table, width in zip(tables, widths, strict=True):
         check_room(xp, [len(table), width], 4)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from opdock_array._arguments import scalar
 from opdock_array._casting import cast
 from opdock_array._memo import memoized
 from opdock_array._room import check_room
@@ -54,7 +55,9 @@ def label_encoder(
 ) -> Array:
     listed = {"f": keys_floats, "i": keys_int64s, "O": keys_strings}[x.dtype.kind]
     keys = listed if keys_tensor is None else keys_tensor
-    places = _find(xp, x, keys, "the keys_* attribute of that type")
+    # Keys take the dtype of what is looked up, and must not wrap around into a narrow one.
+    wide = x.astype(np.int64, copy=False) if x.dtype.kind == "i" else x
+    places = _find(xp, wide, keys, "the keys_* attribute of that type")
     choices = ((values_floats, np.float32), (values_int64s, np.int64), (values_strings, object))
     given = [np.array(values, dtype) for values, dtype in choices if values is not None]
     given += [values_tensor] if values_tensor is not None else []
@@ -64,7 +67,7 @@ def label_encoder(
     _check_lengths(keys, values)
     default = {"f": default_float, "i": default_int64, "O": default_string}[values.dtype.kind]
     if default_tensor is not None:
-        default = default_tensor.item()
+        default = scalar("default_tensor", default_tensor)
     return _choose(places, values, default, values.dtype)
 
 

@@ -27,6 +27,10 @@ def _matrix(xp: Namespace, name: str, values: list[float] | None, rows: int, col
 def _affine(
     xp: Namespace, x: Array, weights: list[float] | None, offsets: list[float] | None, count: int
 ) -> Array:
+    if len(offsets or ()) not in (0, 1, count):
+        raise ValueError(
+            f"the intercepts are {offsets}: give one, or one for each of {count} scores"
+        )
     scores = x @ _matrix(xp, "coefficients", weights, count, x.shape[1]).T
     return scores + xp.asarray(_floats(offsets)) if offsets else scores
 
@@ -82,6 +86,8 @@ def _similarities(
 ) -> Array:
     """The kernel function of each sample and each support vector."""
     vectors = _matrix(xp, "support_vectors", support_vectors, count, x.shape[1])
+    if len(kernel_params or ()) not in (0, 3):
+        raise ValueError(f"kernel_params is {kernel_params}: give gamma, coef0 and degree")
     gamma, offset, degree = kernel_params or (0, 0, 0)
     if kernel_type == "RBF":
         # Expanding |x - v|^2 makes it a matrix product, but cancels too badly for float32.
@@ -175,6 +181,10 @@ def svm_classifier(
     if not edges[-1]:
         scores = _classify_linearly(x, coefficients, rho, classes)
         return labels[scores.argmax(axis=1)], transform(xp, scores, post_transform)
+    if len(edges) <= classes or edges != sorted(edges):
+        raise ValueError(
+            f"vectors_per_class is {vectors_per_class}: give a count for each of {classes} classes"
+        )
 
     similar = _similarities(xp, x, support_vectors, edges[-1], kernel_type, kernel_params)
     weights = _matrix(xp, "coefficients", coefficients, classes - 1, edges[-1])

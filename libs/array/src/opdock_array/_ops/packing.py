@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from opdock_array._arguments import normalize_axis
+from opdock_array._arguments import normalize_axis, scalar
 from opdock_array._table import Array, Namespace, kernel
 from opdock_core import dtype_from_code
 
@@ -87,7 +87,7 @@ def unpack(
 ) -> Array:
     radix, group_size, width = _layout(bits, radix, group_size)
     axis = normalize_axis(axis, x.ndim)
-    length, word_bits = int(count.item()), 8 * x.dtype.itemsize
+    length, word_bits = scalar("count", count), 8 * x.dtype.itemsize
     group_count = -(-length // group_size)
     words = -(-group_count * width // word_bits)
     if length < 0 or x.shape[axis] != words:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from opdock_array._arguments import normalize_axes
+from opdock_array._arguments import normalize_axes, scalar
 from opdock_array._room import check_room
 from opdock_array._table import Array, Namespace, kernel
 
@@ -101,6 +101,6 @@ def triangle(xp: Namespace, x: Array, k: Array = None, *, upper: int) -> Array:
     if x.ndim < 2:
         raise ValueError(f"the input has shape {x.shape}: pass a matrix, or a stack of them")
     rows, columns = x.shape[-2:]
-    offset = 0 if k is None else min(max(k.item(), -rows), columns)
+    offset = 0 if k is None else min(max(scalar("k", k), -rows), columns)
     column, diagonal = xp.arange(columns), xp.arange(offset, rows + offset)[:, None]
     return xp.where(column >= diagonal if upper else column <= diagonal, x, _blank(xp, (), x.dtype))

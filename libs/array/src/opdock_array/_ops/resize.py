@@ -87,6 +87,8 @@ def _plan(
         raise ValueError(f"scales is {scales}; each must be positive and finite")
     if any(size < 0 for size in sizes):
         raise ValueError(f"sizes is {sizes}; none may be negative")
+    if not all(map(math.isfinite, roi)):
+        raise ValueError(f"roi is {roi}; each start and end must be finite")
     roi = roi or [0.0] * len(axes) + [1.0] * len(axes)
     ratios = [
         Fraction(n) / shape[axis] for n, axis in zip(sizes, axes, strict=False) if shape[axis]

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from opdock_array._arguments import normalize_axis
+from opdock_array._arguments import normalize_axis, scalar
 from opdock_array._room import check_room
 from opdock_array._table import Array, Namespace, kernel
 
 
 def _index(position: np.ndarray | int, length: int, *, past_end: bool = False) -> int:
-    index = position if isinstance(position, int) else int(position.item())
+    index = position if isinstance(position, int) else scalar("position", position)
     if not -length <= index < length + past_end:
         raise IndexError(f"position {index} is out of range for a sequence of {length} tensors")
     return index + length * (index < 0)

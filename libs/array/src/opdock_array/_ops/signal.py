@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from opdock_array._arguments import normalize_axis
+from opdock_array._arguments import normalize_axis, scalar
 from opdock_array._numeric import widen
 from opdock_array._room import check_room
 from opdock_array._table import Array, Namespace, kernel
@@ -41,12 +41,12 @@ def dft(
     onesided: int,
 ) -> Array:
     signal = _numbers(xp, x)
-    along = normalize_axis(-2 if axis is None else int(axis.item()), x.ndim)
+    along = normalize_axis(-2 if axis is None else scalar("axis", axis), x.ndim)
     if along == signal.ndim:
         raise ValueError("the last axis holds real and imaginary parts: choose an earlier axis")
     size = signal.shape[along]
     default = 2 * (size - 1) if inverse and onesided else size
-    length = default if dft_length is None else int(dft_length.item())
+    length = default if dft_length is None else scalar("dft_length", dft_length)
     if length < 1:
         raise ValueError(f"the transform has length {length}: give a positive dft_length")
     check_room(xp, [*signal.shape[:along], length, *signal.shape[along + 1 :]], 4 * signal.itemsize)
@@ -71,9 +71,9 @@ def stft(
     signal = widen(x) if x.ndim == 2 else _numbers(xp, x)
     if signal.ndim != 2:
         raise ValueError(f"the signal has shape {x.shape}: give [batch, length, 1 or 2]")
-    size, step = signal.shape[1], int(frame_step.item())
+    size, step = signal.shape[1], scalar("frame_step", frame_step)
     default = size if window is None else window.size
-    length = default if frame_length is None else int(frame_length.item())
+    length = default if frame_length is None else scalar("frame_length", frame_length)
     if window is not None and window.shape != (length,):
         raise ValueError(f"the window has shape {window.shape}, but frames have length {length}")
     if step < 1 or not 1 <= length <= size:
@@ -92,7 +92,7 @@ def _cosine_sum(
     xp: Namespace, size: np.ndarray, weights: tuple[float, ...], datatype: int, periodic: int
 ) -> Array:
     """A window made of cosines of 0, 1, 2 and so on turns over its length."""
-    length = int(size.item())
+    length = scalar("size", size)
     if length < 0:
         raise ValueError(f"size must not be negative, but is {length}")
     check_room(np, [length], 56)
@@ -139,8 +139,10 @@ def mel_weight_matrix(
     *,
     output_datatype: int,
 ) -> Array:
-    bands, length, rate = (int(value.item()) for value in (num_mel_bins, dft_length, sample_rate))
-    low, high = float(lower_edge_hertz.item()), float(upper_edge_hertz.item())
+    bands, length = scalar("num_mel_bins", num_mel_bins), scalar("dft_length", dft_length)
+    rate = scalar("sample_rate", sample_rate)
+    low = scalar("lower_edge_hertz", widen(lower_edge_hertz))
+    high = scalar("upper_edge_hertz", widen(upper_edge_hertz))
     if bands < 0 or length < 1 or rate < 1:
         raise ValueError(
             f"num_mel_bins ({bands}), dft_length ({length}) and sample_rate ({rate}) "

@@ -123,6 +123,11 @@ def tfidf_vectorizer(
     if items is None:
         raise ValueError("the pool does not fit the input: use pool_strings for strings alone")
     tokens, pool = _pool(items, ngram_counts)
+    total = sum([len(grams.places) for grams in pool])
+    if len(ngram_indexes) < total or min(ngram_indexes, default=0) < 0:
+        raise ValueError(f"ngram_indexes must give a column, from 0, to each of {total} n-grams")
+    if mode != "TF" and len(weights or ()) not in (0, 1, len(ngram_indexes)):
+        raise ValueError(f"weights must have one value for each of {len(ngram_indexes)} n-grams")
     ids = tokens.find(np, np.atleast_2d(x))
     counts = np.zeros((len(ids), len(ngram_indexes)), np.float32)
     for length, grams in enumerate(pool, 1):
@@ -134,7 +139,8 @@ def tfidf_vectorizer(
         np.minimum(counts, 1, out=counts)
     if mode != "TF" and weights:
         counts *= np.array(weights, np.float32)
-    check_room(np, [len(ids), max(ngram_indexes, default=-1) + 1], 4)
-    y = np.zeros((len(ids), max(ngram_indexes, default=-1) + 1), np.float32)
+    shape = len(ids), max(ngram_indexes, default=-1) + 1
+    check_room(np, shape, 4)
+    y = np.zeros(shape, np.float32)
     np.add.at(y.T, np.array(ngram_indexes, np.intp), counts.T)
     return y.reshape(*x.shape[:-1], y.shape[1])
