@@ -4,13 +4,6 @@ import pytest
 from one_node import assert_agrees, assert_same, codes, run, strings
 from opdock import OpdockError
 
-TEXTS = strings(
-    [
-        *("", "a", "ab", "AB", "a1_", "12", "\N{ARABIC-INDIC DIGIT THREE}", "é", "É", "a\n"),
-        *(" ", "\N{NO-BREAK SPACE}", "a.b", "a+b", "[", "]", "&", "日本", "a b", "-", "\\d"),
-    ]
-)
-
 
 def test_concatenation_broadcasts_and_keeps_scalars_and_trailing_nulls():
     y = run("StringConcat", strings([["a"], ["é"]]), strings(["", "\0"]))
@@ -40,24 +33,6 @@ def test_stop_words_ignore_case_beyond_ascii_and_keep_the_case_of_the_rest():
 
 def test_dropping_every_word_leaves_one_empty_string():
     assert_same(run("StringNormalizer", strings([["a", "a"]]), stopwords=["a"]), strings([[""]]))
-
-
-@pytest.mark.parametrize(
-    "pattern",
-    [
-        *("", "a", "a$", r"\d+", r"\w+", r"\W", r"\s", r"[^\s]+", r"[\D]", "(?i)é|ab", r"a\b.*"),
-        *("[[:alpha:]]+", "[[:punct:][:digit:]]+", r"\p{Lu}+", r"[\pL_]+", r"\x{65e5}.", r"ab\z"),
-        *(r"\Qa.b\E", r"\Qa+b", "(?P<first>a)b", "[][]", "[&&a]", r"\\d", r"[a\-z]", "[^]a]"),
-    ],
-)
-def test_patterns_mean_what_they_mean_to_re2(pattern):
-    assert_agrees("RegexFullMatch", TEXTS, runner=run, pattern=pattern)
-
-
-@pytest.mark.parametrize(("pattern", "message"), [("(", "cannot use"), (r"\p{Greek}", "ranges")])
-def test_unusable_patterns_are_named(pattern, message):
-    with pytest.raises(OpdockError, match=message):
-        run("RegexFullMatch", TEXTS, pattern=pattern)
 
 
 @pytest.mark.parametrize("mode", ["TF", "IDF", "TFIDF"])

@@ -1,0 +1,52 @@
+import pytest
+
+from one_node import assert_agrees, assert_same, run, strings
+from opdock import OpdockError
+
+TEXTS = strings(
+    [
+        *("", "a", "ab", "AB", "a1_", "12", "\N{ARABIC-INDIC DIGIT THREE}", "é", "É", "a\n"),
+        *(" ", "\N{NO-BREAK SPACE}", "a.b", "a+b", "[", "]", "&", "日本", "a b", "-", "\\d"),
+        *("aaa", "abab", "aB", "a\nb", "a{,2}", "k", "\n", "\U000e0080"),
+    ]
+)
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        *("", "a", "a$", r"\d+", r"\w+", r"\W", r"\s", r"[^\s]+", r"[\D]", "(?i)é|ab", r"a\b.*"),
+        *("[[:alpha:]]+", "[[:punct:][:digit:]]+", r"\p{Lu}+", r"[\pL_]+", r"\x{65e5}.", r"ab\z"),
+        *(r"\Qa.b\E", r"\Qa+b", "(?P<first>a)b", "[][]", "[&&a]", r"\\d", r"[a\-z]", "[^]a]"),
+        *(r"[\w-.]+", r"[\s-b]", "[+--]", r"(?i)[\W]", "(?i)[[:^lower:]]", r"\pC", r"\12", r"\B"),
+        *("a(?i)b", "(?i:a)b", "(?i)a(?-i)b|k", "(?U)a+", "a.b|(?s)a.", "a$\n", "(?m)a$\n^b"),
+        *("a{,2}", "a{2,}", "a{1,3}?", "(ab){2}", "a{0}", "(a*)*", "(|a|b)+", r"\Qab\E*", "^*a"),
+    ],
+)
+def test_patterns_mean_what_they_mean_to_re2(pattern):
+    assert_agrees("RegexFullMatch", TEXTS, runner=run, pattern=pattern)
+
+
+@pytest.mark.parametrize(
+    "pattern", [r"(\w+\s?)+", "(a|a)*b", "(a*){30}b", "(" * 40 + "a" + ")+" * 40]
+)
+def test_a_pattern_with_very_many_ways_to_fail_is_still_answered(pattern):
+    assert_same(run("RegexFullMatch", strings(["a" * 200 + "!"]), pattern=pattern), [False])
+
+
+@pytest.mark.parametrize("pattern", [r"(ab)\1", r"(?!b)\w{4}", "a++bab", "(ab){2,2000}"])
+def test_syntax_that_only_python_has_means_what_it_means_there(pattern):
+    assert_same(run("RegexFullMatch", strings(["abab", "baba"]), pattern=pattern), [True, False])
+
+
+@pytest.mark.parametrize(
+    ("pattern", "message"),
+    [
+        *((pattern, "cannot use") for pattern in ("(", "a)", "[a", "[b-a]", "*", "a{2,1}", "\\")),
+        (r"\p{Greek}", "ranges"),
+        (r"\P{Lz}", "ranges"),
+    ],
+)
+def test_unusable_patterns_are_named(pattern, message):
+    with pytest.raises(OpdockError, match=message):
+        run("RegexFullMatch", TEXTS, pattern=pattern)
