@@ -102,6 +102,9 @@ class Product:
     taps: tuple[Dim, ...]
     run: Dim
     width: int
+    #: If given, B is not packed. Its rows lie this many bytes apart, there is one tap, and the
+    #: number of columns is a multiple of `width`.
+    pitch: "Dim | None" = None
 
 
 @attrs.frozen(eq=False)

@@ -55,6 +55,7 @@ def lower(region: Graph, facts: Mapping[str, Fact], schedule: Schedule) -> None:
                 result = schedule.stored(result)
             tensors[name] = result
     check_unread_indices(schedule)
+    schedule.drop_unread_repeats()
 
 
 def _borders(region: Graph) -> dict[str, list[tuple[int, int]]]:

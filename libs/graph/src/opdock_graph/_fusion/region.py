@@ -140,7 +140,8 @@ class FusedRegion:
     the number of columns (None if that is not fixed) to the width that B is to be packed in.
     If the generator also multiplies bytes (see `Product`), `byte_pair_limit` is the most that two
     neighbours in B may add up to in magnitude for its sums to be exact; 256 allows any.
-    With `relays`, loops may come in threes that share a `Relay`.
+    With `relays`, loops may come in threes that share a `Relay`. With `unpacked`, a product may
+    have a `pitch`.
     """
 
     def __init__(
@@ -152,12 +153,13 @@ class FusedRegion:
         panel_width: Callable[[int | None], int] | None = None,
         byte_pair_limit: int = 0,
         relays: bool = False,
+        unpacked: bool = False,
     ) -> None:
         self._region = attrs.evolve(region, nodes=map(_all_named, region.nodes), constants={})
         self._target = options._target
         self._generate = generate
         self._relays = relays
-        self._products = panel_width, byte_pair_limit
+        self._products = panel_width, byte_pair_limit, unpacked
         self._weights = Weights(region.constants, self._target)
         self._programs: list[_Program] = []
         self._bound: dict[Hashable, _Bound] = {}

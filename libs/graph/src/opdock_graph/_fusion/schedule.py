@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from opdock_graph._fusion.loops import Lookup
+from opdock_graph._fusion.repeats import has_repeats
 from opdock_graph._fusion.tensors import FLOAT, Buffer, Expr, Tensor, View, constant, dense_strides
 from opdock_graph._fusion.weights import Weights
 from opdock_graph._sizes import Dim, never_negative
@@ -26,16 +27,20 @@ class Schedule:
         weights: Weights,
         panel_width: Callable[[int | None], int] | None,
         byte_pair_limit: int,
+        unpacked: bool,
     ) -> None:
         self.reasoner = sizes.reasoner
         self.estimate = sizes.estimate
         self.weights = weights
         self.panel_width = panel_width
         self.byte_pair_limit = byte_pair_limit
+        self.unpacked = unpacked
         #: What is to be computed, in order, and where it goes.
         self.stores: list[tuple[Tensor, View]] = []
         #: Each Gather, with its indices.
         self.lookups: list[tuple[Lookup, Tensor]] = []
+        #: The row-major copies of views that repeat their elements, and those views.
+        self.repeats: dict[Buffer, Tensor] = {}
         self._stored: dict[Tensor, Tensor] = {}
         #: For a tensor that lies inside zeros: the whole, and the amounts on each side.
         self._borders: dict[Tensor, tuple[Tensor, Sequence[tuple[int, int]]]] = {}
@@ -100,7 +105,15 @@ class Schedule:
         if result is None:
             buffer = self.copied(tensor).view.buffer
             result = Tensor.of(View(buffer, 0, dense_strides(shape)), shape)
+            if has_repeats(tensor):
+                self.repeats[buffer] = tensor
         return result
+
+    def drop_unread_repeats(self) -> None:
+        if self.repeats:
+            read = {view.buffer for x, _ in self.stores for view in x.expr.all_views()}
+            unread = self.repeats.keys() - read
+            self.stores = [(x, target) for x, target in self.stores if target.buffer not in unread]
 
     def combine(
         self, function: Callable[..., Expr], *inputs: Tensor, dtype: np.dtype[Any] = FLOAT

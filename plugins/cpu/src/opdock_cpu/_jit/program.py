@@ -42,6 +42,7 @@ def compile_region(region: Graph, options: CompileOptions) -> FusedRegion:
         panel_width=machine.panel_width,
         byte_pair_limit=machine.byte_pair_limit,
         relays=True,
+        unpacked=True,
     )
 
 

@@ -3,12 +3,12 @@
 import itertools
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import TypeAlias, cast
+from typing import NamedTuple, TypeAlias, cast
 
 import attrs
 
 from opdock_cpu._jit.codegen.functions import COSTLY
-from opdock_cpu._jit.codegen.gemm import MOST_ROWS, product_kernel, tile_kernel
+from opdock_cpu._jit.codegen.gemm import MOST_ROWS, Tile, product_kernel, tile_kernel
 from opdock_cpu._jit.codegen.rows import STRIP, relay_kernel, row_kernel, strip_kernel
 from opdock_cpu._jit.machine import Machine
 from opdock_graph.compiling import Address, Dim, Lookup, Loop, Product, Relay, maximum, minimum
@@ -59,6 +59,17 @@ class Step:
     arguments: list[Argument]
     #: Roughly, in floating-point operations.
     work: Dim
+
+
+class _Cut(NamedTuple):
+    """How one matrix of a product is cut into tasks, in the order that its kernel reads."""
+
+    rows: Dim
+    block_rows: Dim
+    blocks: Dim
+    #: The panels in a group.
+    panel_step: Dim
+    groups: Dim
 
 
 def _ceil(a: Dim, b: Dim) -> Dim:
@@ -112,7 +123,7 @@ def _nest(loop: Loop) -> list[Argument]:
 def _relay_step(loops: list[Loop], relay: Relay, machine: Machine, threads: int) -> Step:
     most_rows = minimum(maximum(_RELAY_BYTES // maximum(relay.row_bytes, 1), 24), 96)
     block_rows = _even_block(relay.rows, most_rows, machine.tiles[0].rows)
-    first, last = (_product_step(loop, machine, 1, block_rows) for loop in loops[::2])
+    first, last = (_relayed_step(loop, machine, relay.rows, block_rows) for loop in loops[::2])
     middle = Step(
         Code(row_kernel, (loops[1].formula, machine.row_width, True)),
         first.tasks,
@@ -139,30 +150,44 @@ def _even_block(rows: Dim, most: Dim, unit: int) -> Dim:
     return _ceil(_ceil(rows, maximum(_ceil(rows, most), 1)), unit) * unit
 
 
-def _product_step(loop: Loop, machine: Machine, threads: int, relayed_rows: Dim = 0) -> Step:
-    """In a relay, a task is `relayed_rows` whole rows."""
-    product = cast(Product, loop.product)
-    tile = machine.tile(product.width, loop.formula.accesses[-2].dtype)
-    run, taps = product.run, len(product.taps)
+def _product_step(loop: Loop, machine: Machine, threads: int) -> Step:
+    product, tile = cast(Product, loop.product), _tile(loop, machine)
     moves_b = sum(stride != 0 for stride in loop.strides[loop.formula.accesses[-1].group])
-    rows = loop.relay.rows if loop.relay else math.prod(loop.sizes[moves_b:])
-    batch = math.prod(loop.sizes) // rows if loop.relay else math.prod(loop.sizes[:moves_b])
-    depth, most_depth, some_run = run * taps, _B_BYTES // (4 * tile.columns), maximum(run, 1)
-    run_step = _even_block(some_run, most_depth, 4)
-    tap_step = maximum(most_depth // some_run, 1)
-    most_rows = minimum(maximum(_A_BYTES // (4 * some_run), 96), MOST_ROWS - tile.rows)
-    block_rows = relayed_rows if loop.relay else _even_block(rows, most_rows, tile.rows)
+    batch, rows = math.prod(loop.sizes[:moves_b]), math.prod(loop.sizes[moves_b:])
+    fitting = _A_BYTES // (4 * maximum(product.run, 1))
+    block_rows = _even_block(rows, minimum(maximum(fitting, 96), MOST_ROWS - tile.rows), tile.rows)
     blocks, panels = _ceil(rows, maximum(block_rows, 1)), _ceil(loop.length, tile.columns)
-    panel_work = block_rows * depth * tile.columns + 1
-    panel_step = panels if loop.relay else _ceil(_MOST_PRODUCT, panel_work)
+    panel_work = block_rows * product.run * len(product.taps) * tile.columns + 1
+    panel_step = _ceil(_MOST_PRODUCT, panel_work)
     if threads > 1:
         wanted = _ceil(_TASKS_PER_THREAD * threads, maximum(batch * blocks, 1))
-        panel_step = minimum(
-            panel_step, maximum(panels // wanted, _ceil(_LEAST_PRODUCT, panel_work))
-        )
-    groups = 1 if loop.relay else _ceil(panels, panel_step)
+        shared = maximum(panels // wanted, _ceil(_LEAST_PRODUCT, panel_work))
+        panel_step = minimum(panel_step, shared)
+    cut = _Cut(rows, block_rows, blocks, panel_step, _ceil(panels, panel_step))
+    return _cut_product(loop, tile, batch, cut)
+
+
+def _relayed_step(loop: Loop, machine: Machine, rows: Dim, block_rows: Dim) -> Step:
+    """In a relay, a task is `block_rows` whole rows."""
+    tile = _tile(loop, machine)
+    blocks, panels = _ceil(rows, maximum(block_rows, 1)), _ceil(loop.length, tile.columns)
+    cut = _Cut(rows, block_rows, blocks, panels, 1)
+    return _cut_product(loop, tile, math.prod(loop.sizes) // rows, cut)
+
+
+def _tile(loop: Loop, machine: Machine) -> Tile:
+    product = cast(Product, loop.product)
+    tile = machine.tile(product.width, loop.formula.accesses[-2].dtype)
+    return attrs.evolve(tile, packed=product.pitch is None)
+
+
+def _cut_product(loop: Loop, tile: Tile, batch: Dim, cut: _Cut) -> Step:
+    product = cast(Product, loop.product)
+    run, taps = product.run, len(product.taps)
+    most_depth, some_run = _B_BYTES // (4 * tile.columns), maximum(run, 1)
+    depths = [run, _even_block(some_run, most_depth, 4), taps, maximum(most_depth // some_run, 1)]
+    pitch = [] if product.pitch is None else [product.pitch]
     kernels = [Code(tile_kernel, (attrs.evolve(tile, rows=n + 1),)) for n in range(tile.rows)]
-    schedule = [rows, block_rows, blocks, panel_step, groups, run, run_step, taps, tap_step]
-    arguments = [*schedule, *_nest(loop), *kernels, *product.taps]
-    code = Code(product_kernel, (loop.formula, tile))
-    return Step(code, batch * blocks * groups, arguments, 2 * batch * rows * loop.length * depth)
+    arguments = [*cut, *depths, *pitch, *_nest(loop), *kernels, *product.taps]
+    tasks, work = batch * cut.blocks * cut.groups, 2 * batch * cut.rows * loop.length * run * taps
+    return Step(Code(product_kernel, (loop.formula, tile)), tasks, arguments, work)

@@ -1,7 +1,8 @@
 """Matrix products, and the packing of their right-hand sides."""
 
+import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import attrs
@@ -10,8 +11,9 @@ import numpy as np
 from opdock_core import Call
 from opdock_graph._fusion.loops import Product
 from opdock_graph._fusion.ops.table import Site, lowers
+from opdock_graph._fusion.repeats import unrepeated
 from opdock_graph._fusion.schedule import Schedule
-from opdock_graph._fusion.tensors import FLOAT, Expr, Tensor, View, dense_strides
+from opdock_graph._fusion.tensors import FLOAT, Expr, Tensor, View, call, dense_strides
 from opdock_graph._fusion.weights import is_fixed
 from opdock_graph._sizes import Dim
 
@@ -24,19 +26,25 @@ def product(
     taps: Sequence[Dim],
     run: Dim,
     b: Tensor,
+    thin: bool = False,
 ) -> Tensor:
     """Return the product with this shape, whose columns lie along the axis `column`.
 
     `a` has a stride for each axis of the result. `b` has an axis for each, which is 1 unless B
     changes along it; then axes that hold the taps and the run, in order; and last, the columns.
+    A `thin` product has too few rows to repay packing B.
     """
     if schedule.panel_width is None:
         raise ValueError("A region with a product needs FusedRegion(..., panel_width=...).")
     width = schedule.panel_width(b.shape[-1] if isinstance(b.shape[-1], int) else None)
-    packed = _pack(schedule, _packable(schedule, b), len(shape), width)
-    offsets = tuple(tap * a.buffer.dtype.itemsize for tap in taps)
-    expr = Expr("product", views=(a, packed), detail=Product(offsets, run, width))
-    return Tensor(expr, tuple(shape), axis=column)
+    b = _packable(schedule, b)
+    detail = Product(tuple(tap * a.buffer.dtype.itemsize for tap in taps), run, width)
+    if thin and schedule.unpacked and b.view.strides[-1] == 1 and b.shape[-1] % width == 0:
+        right = attrs.evolve(b.view, strides=b.view.strides[: len(shape)])
+        detail = attrs.evolve(detail, pitch=b.view.strides[-2] * b.dtype.itemsize)
+    else:
+        right = _pack(schedule, b, len(shape), width)
+    return Tensor(Expr("product", views=(a, right), detail=detail), tuple(shape), axis=column)
 
 
 def _packable(schedule: Schedule, b: Tensor) -> Tensor:
@@ -85,7 +93,9 @@ def with_unit_stride(schedule: Schedule, x: Tensor, axis: int) -> Tensor:
     return x if x.view.strides[axis] == 1 or x.shape[axis] == 1 else schedule.copied(x, order)
 
 
-def multiply(schedule: Schedule, a: Tensor, b: Tensor, dtype: Any = FLOAT) -> Tensor:
+def multiply(
+    schedule: Schedule, a: Tensor, b: Tensor, dtype: Any = FLOAT, thin: bool = False
+) -> Tensor:
     """Both have rank 2 or more. The inner size is B's: a word of B may match two elements of A."""
     r = schedule.reasoner
     batch = r.broadcast(a.shape[:-2], b.shape[:-2])
@@ -99,7 +109,7 @@ def multiply(schedule: Schedule, a: Tensor, b: Tensor, dtype: Any = FLOAT) -> Te
         b = b.sliced(axis, 0, 1) if is_still else b
     left = View(rows.buffer, rows.offset, (*rows.strides[:-1], 0))
     right = b.arranged([*range(rank), None, None, rank, rank + 1])
-    result = product(schedule, shape, rank + 1, left, [0], b.shape[-2], right)
+    result = product(schedule, shape, rank + 1, left, [0], b.shape[-2], right, thin)
     return attrs.evolve(result, dtype=dtype)
 
 
@@ -107,11 +117,50 @@ def multiply(schedule: Schedule, a: Tensor, b: Tensor, dtype: Any = FLOAT) -> Te
 def _matmul(site: Site, a: Tensor, b: Tensor) -> Tensor:
     a = a.arranged([None, 0]) if len(a.shape) == 1 else a
     b = b.arranged([0, None]) if len(b.shape) == 1 else b
-    return site.schedule.reshape(multiply(site.schedule, a, b), site.shape)
+    schedule = site.schedule
+    result = multiply(schedule, a, b) if is_fixed(b) else _multiply_values(schedule, a, b)
+    return schedule.reshape(result, site.shape)
 
 
-def _takes_matrices(call: Call) -> str | None:
-    ranks = [spec.ndim for spec in call.inputs[:2] if spec]
+def _multiply_values(schedule: Schedule, a: Tensor, b: Tensor) -> Tensor:
+    """B would be packed on every run, so spare what can be. The batch may come in other axes."""
+    r = schedule.reasoner
+    batch = r.broadcast(a.shape[:-2], b.shape[:-2])
+    a = with_unit_stride(schedule, a, len(a.shape) - 1).broadcast([*batch, *a.shape[-2:]], r)
+    b = _packable(schedule, b).broadcast([*batch, *b.shape[-2:]], r)
+    if (direct := unrepeated(b, schedule.repeats)) is not None:
+        a, b = schedule.reshape(a, [*direct.shape[:-2], *a.shape[-2:]]), direct
+    plain, scale = _unscaled(b)
+    if not plain.is_stored or not r.equal(a.shape[-2], 1):
+        return multiply(schedule, a, b)
+    # One row, as when a decoder reads its cache for one more token.
+    a = a if plain is b else schedule.combine(scale, a)
+    if plain.view.strides[-2] == 1 and plain.shape[-1] != 1:
+        return _multiply_transposed(schedule, a, plain)
+    return multiply(schedule, a, plain, thin=True)
+
+
+def _unscaled(b: Tensor) -> tuple[Tensor, Callable[[Expr], Expr]]:
+    """Split off a constant factor or divisor."""
+    match b.expr:
+        case Expr("*" | "/" as op, (inner, Expr("constant") as number)):
+            return attrs.evolve(b, expr=inner), lambda x: call(op, x, number)
+    return b, lambda x: x
+
+
+def _multiply_transposed(schedule: Schedule, a: Tensor, b: Tensor) -> Tensor:
+    """B's columns are read in place, as rows. All the rows of A that share a B are the columns."""
+    rank = len(b.shape) - 2
+    moving = max((axis + 1 for axis in range(rank) if b.view.strides[axis] != 0), default=0)
+    rows = math.prod(a.shape[moving:-2])
+    a = schedule.reshape(a.sliced(rank, 0, 1), [*a.shape[:moving], rows, a.shape[-1]])
+    turn = [*range(moving), moving + 1, moving]
+    turned = multiply(schedule, b.arranged([*range(moving), rank + 1, rank]), a.arranged(turn))
+    return schedule.copied(turned.arranged(turn))
+
+
+def _takes_matrices(node: Call) -> str | None:
+    ranks = [spec.ndim for spec in node.inputs[:2] if spec]
     return None if ranks == [2, 2] else "takes matrices"
 
 

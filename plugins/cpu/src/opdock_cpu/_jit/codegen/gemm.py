@@ -1,7 +1,8 @@
 """Matrix products, and convolutions as products whose rows are read in place.
 
-A row of A is `run` contiguous floats at each of several offsets, its taps. B is packed in panels
-as wide as a tile. A tile's sums stay in registers, and pass through a formula to the output.
+A row of A is `run` contiguous floats at each of several offsets, its taps. B is as a rule packed
+in panels as wide as a tile. A tile's sums stay in registers, and pass through a formula to the
+output.
 """
 
 import attrs
@@ -26,6 +27,8 @@ class Tile:
     lanes: int
     #: One of `METHODS`.
     method: str = "float"
+    #: Whether B lies in panels. If not, the distance between its rows is an argument.
+    packed: bool = True
 
     @property
     def element(self) -> str:
@@ -41,6 +44,7 @@ def tile_kernel(tile: Tile) -> str:
     """Add part of a product to `initial`, and write the result to `sums`.
 
     While it runs it prefetches from `ahead`, by `pace` bytes for each turn of its inner loop.
+    If B is not packed there is no next block to fetch, and `pace` is the distance between its rows.
     """
     function = Function("ptr", "ptr", "ptr", "i64", "i64", "ptr", "ptr", "ptr", "ptr", "i64")
     a, row_offsets, taps, tap_count, run, b, initial, sums, ahead, pace = function.parameters
@@ -48,25 +52,24 @@ def tile_kernel(tile: Tile) -> str:
     count = tile.rows * tile.vectors
     totals = [Variable((initial + index * size).load(type)) for index in range(count)]
     panel, fetched = Variable(b), Variable(ahead)
+    pitch = pace.like(tile.vectors * size) if tile.packed else pace
 
     def multiply(rows: list[Value], k: Value, steps: int) -> None:
         for step in range(steps):
-            columns = [
-                (panel.value + (step * tile.vectors + v) * size).load(type)
-                for v in range(tile.vectors)
-            ]
+            line = panel.value + pitch * step
+            columns = [(line + v * size).load(type) for v in range(tile.vectors)]
             for r, row in enumerate(rows):
                 factor = (row + k + step * 4).load(tile.element).splat(tile.lanes)
                 for column, total in zip(columns, totals[r * tile.vectors :], strict=False):
                     total.value = METHODS[tile.method](factor, column, total.value)
-        panel.value = panel.value + steps * tile.vectors * size
+        panel.value = panel.value + pitch * steps
 
     with function.loop(0, tap_count) as tap:
         start = a + (taps + tap * 8).load("i64")
         rows = [start + (row_offsets + r * 8).load("i64") for r in range(tile.rows)]
         whole = (run & -_UNROLL) * 4
         with function.loop(0, whole, _UNROLL * 4) as k:
-            for line in range(prefetches(tile)):
+            for line in range(prefetches(tile) if tile.packed else 0):
                 (fetched.value + line * _LINE).prefetch(level=2)
             fetched.value = fetched.value + pace
             multiply(rows, k, _UNROLL)
@@ -91,6 +94,7 @@ def product_kernel(formula: Formula, tile: Tile) -> str:
     function, task = arguments.function, arguments.task
     rows, block_rows, blocks, panel_step, groups = arguments.integers(5)
     run, run_step, tap_count, tap_step = arguments.integers(4)
+    pitch = None if tile.packed else arguments.integer()
     nest = Nest.read(arguments, formula)
     kernels, *_ = [arguments.here() for _ in range(tile.rows)]
     taps = arguments.here()
@@ -112,7 +116,8 @@ def product_kernel(formula: Formula, tile: Tile) -> str:
 
     first_column = group * panel_step * tile.columns
     last_column = (first_column + panel_step * tile.columns).at_most(nest.length)
-    panel = Variable(b.pointer + tables[b.group].load("i64") + first_column * tap_count * run * 4)
+    matrix = b.pointer + tables[b.group].load("i64")
+    panel = Variable(matrix + first_column * tap_count * run * 4)
     with (
         function.loop(first_column, last_column, tile.columns) as column,
         function.loop(0, tap_count, tap_step) as tap,
@@ -121,6 +126,8 @@ def product_kernel(formula: Formula, tile: Tile) -> str:
         taps_now, run_now = (tap_count - tap).at_most(tap_step), (run - k).at_most(run_step)
         is_first, depth = (tap | k).compare("==", 0), taps_now * run_now
         is_last = (tap + tap_step >= tap_count) & (k + run_step >= run)
+        if pitch is not None:
+            panel.value = matrix + column * 4 + k * pitch
         following = panel.value + depth * row_bytes
         with function.loop(0, tiles) as index:
             top = index * height + index.at_most(taller)
@@ -132,7 +139,7 @@ def product_kernel(formula: Formula, tile: Tile) -> str:
                 (kernels + (size - 1) * 8).load("ptr"),
                 *(a.pointer + k * 4, tables[a.group] + top * 8, taps + tap * 8, taps_now, run_now),
                 *(panel.value, is_first.choose(zeros, own), own),
-                *(following + index * pace * (depth / _UNROLL), pace),
+                *(following + index * pace * (depth / _UNROLL), pitch or pace),
             )
             with function.when(is_last):
                 _finish(formula, nest, [t + top * 8 for t in tables], size, column, own, tile)
