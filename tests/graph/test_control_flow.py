@@ -285,3 +285,25 @@ def test_control_flow_runs_eagerly_on_traced_graphs():
 def test_a_subgraph_that_does_not_fit_its_node_is_refused(node, problem):
     with pytest.raises(ModelError, match=problem):
         opdock.Session(parse(f"g (float[3] x) => (float[] y) {{ {node} }}"))
+
+
+def test_a_scan_output_that_changes_shape_is_named():
+    model = parse("""g (int64 n, float[?] x) => (y, z) {
+        y, z = Loop (n, , x) <body = b (int64 i, bool c, float[?] v) => (c, w, kept) {
+            w = Concat <axis = 0> (v, v)  kept = Neg(w)
+        }>
+    }""")
+    with pytest.raises(opdock.KernelError, match=r"'kept' must have the same .* \[2\] and \[4\]"):
+        run(model, n=np.array(2), x=floats(1))
+
+
+def test_a_short_entry_of_a_batched_scan_of_strings_ends_in_empty_ones():
+    model = parse(
+        """g (int64[2] n, string[2, 2] x) => (string[2, 2] y) {
+            y = Scan <num_scan_inputs = 1, body = b (string v) => (string w) { w = Identity(v) }>
+                (n, x)
+        }""",
+        8,
+    )
+    (y,) = run(model, n=np.array([2, 1]), x=np.array([["a", "b"], ["c", "d"]], object))
+    assert y.tolist() == [["a", "b"], ["c", ""]]

@@ -45,12 +45,17 @@ class Subgraph:
 
         With no turn, the sizes are those that a first one, on inputs of the shapes `first`, has.
         """
+        declared, inferred = self.graph.outputs[position], self.plan.output_facts[position]
         if items:
             arrays = [target.place(item, host=True) for item in items]
             if not all(isinstance(x, np.ndarray) for x in arrays):
                 raise ValueError("a scan output must be a tensor.")
+            if odd := [x.shape for x in arrays if x.shape != arrays[0].shape]:
+                raise ValueError(
+                    f"the scan output {declared.name!r} must have the same shape in every turn, "
+                    f"but has {list(arrays[0].shape)} and {list(odd[0])}. Collect it in a sequence."
+                )
             return np.stack(arrays, axis_of(axis, arrays[0].ndim + 1))
-        declared, inferred = self.graph.outputs[position], self.plan.output_facts[position]
         sizes, known = self._sizes(first), declared.shape or ()
         if inferred.shape is not None:
             known = tuple[Any, ...](substitute(size, sizes) for size in inferred.shape)
@@ -175,7 +180,10 @@ def _batched_scan(
         results = _scan(target, *own, body=body, num_scan_inputs=count, scan_input_directions=ways)
         row = [target.place(x, host=True) for x in results]
         for index, x in enumerate(row[states:], states):
-            row[index] = np.pad(x, [(0, longest - length), *[(0, 0)] * (x.ndim - 1)])
+            rest = np.full(
+                (longest - length, *x.shape[1:]), "" if x.dtype.hasobject else 0, x.dtype
+            )
+            row[index] = np.concatenate([x, rest])
         rows.append(row)
     return [np.stack(column) for column in zip(*rows, strict=True)]
 
