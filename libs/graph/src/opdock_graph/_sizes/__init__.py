@@ -6,6 +6,7 @@ true only for sizes that are always equal. To order sizes, ask a `Reasoner`.
 
 from opdock_graph._sizes.evaluation import applied_in, evaluator, substitute
 from opdock_graph._sizes.polynomials import (
+    FUNCTIONS,
     Applied,
     Dim,
     Size,
@@ -20,6 +21,7 @@ from opdock_graph._sizes.polynomials import (
 )
 
 __all__ = [
+    "FUNCTIONS",
     "Applied",
     "Dim",
     "Size",
