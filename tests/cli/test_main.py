@@ -1,8 +1,13 @@
 import errno
 import os
+import shutil
+import signal
+import subprocess
+import sysconfig
 
 import pytest
 
+import _opdock_command
 import opdock
 from opdock._cli import main
 
@@ -75,6 +80,46 @@ def test_every_command_ends_a_fault_with_one_line(
     (line,) = capsys.readouterr().err.splitlines()
     assert line.startswith("opdock: ")
     assert message in line
+
+
+INTERRUPTED_IMPORT = """
+import signal
+try:
+    signal.raise_signal(signal.SIGINT)
+finally:
+    raise ImportError("as from an extension module")
+"""
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "message"),
+    [
+        ('"$0" ops', 130, "opdock: Interrupted.\n"),
+        ('"$0" ops 2>&-', 130, ""),
+        ('"$0" ops --traceback 2>&1 | grep -x KeyboardInterrupt >&2', 0, "KeyboardInterrupt\n"),
+        ('trap "" INT; "$0" ops 2>&1 | grep -c Interrupt >&2', 1, "0\n"),
+    ],
+    ids=["plain", "no standard error", "traceback", "ignored"],
+)
+def test_ctrl_c_while_the_command_imports_is_as_at_any_other_time(tmp_path, line, status, message):
+    (tmp_path / "numpy.py").write_text(INTERRUPTED_IMPORT)
+    done = subprocess.run(
+        ["sh", "-c", line, shutil.which("opdock", path=sysconfig.get_path("scripts"))],
+        env={**os.environ, "PYTHONPATH": str(tmp_path)},
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stderr) == (status, message)
+
+
+def test_once_it_has_imported_the_command_gets_ctrl_c_as_an_exception(monkeypatch):
+    monkeypatch.setattr("opdock._cli.main", lambda: signal.getsignal(signal.SIGINT))
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        assert _opdock_command.main() is signal.default_int_handler
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def test_wrong_usage_quotes_arguments_as_text(capsys):

@@ -32,8 +32,9 @@ _PIPE_CLOSED = 141
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
-    arguments = _parser().parse_args(argv)
+    arguments = argparse.Namespace(traceback=False)
     try:
+        arguments = _parser().parse_args(argv)
         return _execute(arguments)
     except BrokenPipeError:
         _drop_output()
