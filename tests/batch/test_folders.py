@@ -106,6 +106,50 @@ def test_several_inputs_come_from_one_file_or_are_shared(command):
     assert results() == {"lone.npz": 3}
 
 
+def save_sum(dtype):
+    save_input("a.npy", 1)
+    nodes = [node("Cast", "z", "f", to=1), node("Add", "x f", "y")]
+    onnx.save(model(nodes, {"x": [1], "z": (dtype, [1])}, "y"), "model.onnx")
+
+
+@pytest.mark.parametrize(("dtype", "z"), [("uint8", 200), ("int32", 2.0), ("bool", 1)])
+def test_shared_python_data_takes_the_models_dtype(dtype, z):
+    save_sum(dtype)
+    assert (run_each(inputs={"z": [z]}).failed, results()) == ({}, {"a.npz": 1 + z})
+
+
+@pytest.mark.parametrize(
+    ("dtype", "z"),
+    [("int8", 200), ("uint64", -1), ("int64", 2**63), ("int64", 2**70), ("int8", 0.5)],
+)
+def test_shared_python_data_that_does_not_fit_is_refused_once(dtype, z):
+    save_sum(dtype)
+    with pytest.raises(opdock.ArgumentError, match="The input 'z'"):
+        run_each(inputs={"z": [z]})
+    assert not Path("out").exists()
+
+
+def test_shared_inputs_need_names():
+    save_inputs(1)
+    with pytest.raises(opdock.ArgumentError, match="as a dict"):
+        run_each(inputs=np.zeros(2))
+
+
+def test_an_old_result_that_cannot_be_removed_fails_only_its_input(monkeypatch):
+    def unlink(path, real=os.unlink):
+        if Path(path) == Path("out/00.npz"):
+            raise PermissionError(errno.EACCES, "Permission denied", path)
+        real(path)
+
+    save_inputs(2)
+    run_each()
+    save_input("00.npy", 5)
+    save_input("01.npy", 6)
+    monkeypatch.setattr(os, "unlink", unlink)
+    reason = "Cannot remove the old result out/00.npz: Permission denied."
+    assert (run_each().failed, results()["01.npz"]) == ({"00.npy": reason}, 12)
+
+
 def test_a_file_that_is_no_result_is_never_replaced():
     save_inputs(1)
     Path("out").mkdir()

@@ -42,4 +42,4 @@ def run_each(
         engine=engine,
         fallback=fallback,
     )
-    return job.run(inputs or {}, scheduler, progress)
+    return job.run({} if inputs is None else inputs, scheduler, progress)

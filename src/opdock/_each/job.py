@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import attrs
-import numpy as np
 
 from opdock._each import results
 from opdock._each.answering import Answerer, Failure, Question
@@ -19,7 +18,8 @@ from opdock._each.model_parts import ModelParts
 from opdock._files.reading import listed, read_bytes
 from opdock._files.writing import write_npy
 from opdock._terminal import counted, progress_line
-from opdock_core import ArgumentError, OpdockError, to_numpy
+from opdock_core import CPU, ArgumentError, OpdockError, registry, to_numpy
+from opdock_core.planning import as_array
 from opdock_graph import Value, load
 
 
@@ -123,9 +123,8 @@ class Job:
                     f"one, such as {item.result}. Delete them, or save to another folder."
                 )
         if not total:
-            others = f", only {counted(self.report.ignored, 'other file')}" * bool(
-                self.report.ignored
-            )
+            ignored = self.report.ignored
+            others = f", only {counted(ignored, 'other file')}" if ignored else ""
             raise ArgumentError(
                 f"{self._folder} has no .npy, .npz or .pb file{others}. "
                 "Save each input with numpy.save."
@@ -140,7 +139,8 @@ class Job:
                 try:
                     question = self._question(item, model, shared)
                 except (ArgumentError, MemoryError) as error:
-                    results.discard(self._out / item.result)
+                    with contextlib.suppress(ArgumentError):
+                        results.discard(self._out / item.result)
                     self._record(item, Failure.of(error))
                 else:
                     if question is None:
@@ -195,14 +195,18 @@ def _check_folders(folder: Path, out: Path) -> None:
 
 def _array(given: Any, value: Value) -> Any:
     """As in `Session.run`, plain Python data takes the model's dtype."""
-    array = to_numpy(given)
-    if value.dtype is None or hasattr(given, "dtype"):
-        return array
-    return (
-        np.asarray(given, value.dtype)
-        if np.can_cast(array.dtype, value.dtype, "same_kind")
-        else array
-    )
+    try:
+        array = to_numpy(as_array(given, registry.target(CPU), value.dtype))
+    except ArgumentError as error:
+        raise ArgumentError(f"The input {value.name!r}: {error}") from None
+    # From 2**63 on, an integer wraps round as it becomes signed.
+    if (
+        isinstance(given, int | list | tuple)
+        and array.dtype.kind in "iu"
+        and (array != given).any()
+    ):
+        raise ArgumentError(f"The input {value.name!r}: {given!r:.80} does not fit {array.dtype}.")
+    return array
 
 
 def _digest(shared: Mapping[str, Any]) -> bytes:

@@ -60,18 +60,26 @@ def discard(path: Path) -> None:
     except ArgumentError:
         return
     if stamp is not None:
-        path.unlink()
+        with _changing(f"Cannot remove the old result {path}"):
+            path.unlink(missing_ok=True)
 
 
 def save(path: Path, content: bytes) -> None:
-    try:
+    with _changing(f"Cannot save to {path}"):
         path.parent.mkdir(parents=True, exist_ok=True)
         with whole_file(path) as file:
             file.write(content)
+
+
+@contextlib.contextmanager
+def _changing(trouble: str) -> Iterator[None]:
+    """Tell a fault of one file, an `ArgumentError`, from one that ends the job."""
+    try:
+        yield
     except (OSError, ArgumentError) as error:
         cause = error if isinstance(error, OSError) else error.__cause__
         assert isinstance(cause, OSError)
-        message = f"Cannot save to {path}: {cause.strerror}."
+        message = f"{trouble}: {cause.strerror}."
         if cause.errno in _FATAL:
             raise DiskError(
                 f"{message} Make room or mend the disk, and run again to resume."
