@@ -13,17 +13,15 @@ from distributed import KilledWorker
 
 from opdock._each import worker
 from opdock._each.answering import Failure, Question
-from opdock._each.connecting import ClusterError, connected
+from opdock._each.connecting import SECONDS_PER_LOOK, ClusterError, Watch, connected
 from opdock._each.finding import Item
 from opdock._each.model_parts import ModelParts
-from opdock._explaining import explain
 from opdock_core import ArgumentError, OpdockError
 
 # Dask sends a worker plugin as one msgpack value, which must be under 2 GiB.
 MOST_SENT_BYTES = 1 << 30
 _MOST_PENDING_BYTES = 256 << 20
 _PENDING_PER_THREAD = 3
-_SECONDS_PER_LOOK = 1.0
 # A worker that has died is usually back by then.
 _PATIENCE_SECONDS = 10.0
 _KILLER = Failure(
@@ -51,6 +49,7 @@ def opened(
 class Cluster:
     def __init__(self, client: Any) -> None:
         self._client, self._address = client, client.scheduler.address
+        self._watch = Watch(client)
         self._name = f"opdock-{uuid.uuid4().hex}"
         self._pending: dict[Any, Question | None] = {}
         self._pending_bytes = 0
@@ -61,9 +60,10 @@ class Cluster:
 
     def load(self, holder: worker.ModelHolder) -> None:
         """Try the model on one worker, so that a fault of its own is not laid on every input."""
+        janitor = worker.Janitor(self._name, self._client.id)
         with self._talking():
-            self._client.register_plugin(worker.Janitor(self._name, self._client.id))
-            self._client.register_plugin(holder, name=self._name)
+            self._watch.over(lambda: self._client.register_plugin(janitor))
+            self._watch.over(lambda: self._client.register_plugin(holder, name=self._name))
             self._look()
             self._submit(None)
             if self._collect()[1] is _KILLER:
@@ -94,8 +94,11 @@ class Cluster:
                 yield question.item, outcome
 
     def close(self) -> None:
-        if self._client.status != "running":
-            return
+        if self._client.status == "running":
+            with contextlib.suppress(Exception):
+                self._watch.over(self._unload)
+
+    def _unload(self) -> None:
         # What cannot be removed was never put there, or is left to the janitor.
         with contextlib.suppress(Exception):
             self._client.cancel(list(self._pending))
@@ -123,14 +126,14 @@ class Cluster:
     def _collect(self) -> tuple[Question | None, bytes | Failure]:
         future = None
         while future is None:
-            if time.monotonic() - self._looked >= _SECONDS_PER_LOOK:
+            if time.monotonic() - self._looked >= SECONDS_PER_LOOK:
                 self._look()
             with contextlib.suppress(queue.Empty):
-                future = self._finished.get(timeout=_SECONDS_PER_LOOK)
+                future = self._finished.get(timeout=SECONDS_PER_LOOK)
         question = self._pending.pop(future)
         self._pending_bytes -= len(question.content) if question else 0
         try:
-            reply = future.result()
+            reply = self._watch.over(future.result)
         except KilledWorker:
             return question, _KILLER
         finally:
@@ -140,10 +143,8 @@ class Cluster:
 
     def _look(self) -> None:
         """Workers come and go, and a cluster that has none yet may be about to get some."""
-        if self._client.status != "running":
-            raise ConnectionError
-        threads = self._client.nthreads()
-        self._workers, self._threads = len(threads), sum(threads.values())
+        threads = self._watch.threads()
+        self._workers, self._threads = len(threads), sum(threads)
         self._looked = time.monotonic()
         if threads:
             self._had_workers = self._looked
@@ -185,7 +186,6 @@ class Cluster:
                     "When it is back, run again to resume."
                 ) from error
             raise ClusterError(
-                f"The cluster at {self._address} cannot run the job: "
-                f"{explain(error) or f'{type(error).__name__}: {error}'}\n"
+                f"The cluster at {self._address} cannot run the job: {Failure.of(error).reason}\n"
                 "Install the same opdock and Dask on the scheduler and on every worker."
             ) from error
