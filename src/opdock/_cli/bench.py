@@ -17,8 +17,8 @@ from opdock._cli import options
 from opdock._cli.input_options import read_inputs
 from opdock._cli.made_up_inputs import make_up
 from opdock._cli.peer import find_peer
-from opdock._cli.printing import counted, print_json, print_table, printable
-from opdock._terminal import Progress, progress_line
+from opdock._cli.printing import print_json, print_table
+from opdock._terminal import Progress, counted, printable, progress_line
 from opdock_graph.inspecting import describe
 
 _ROUNDS = 5

@@ -12,7 +12,8 @@ import numpy as np
 import opdock
 from opdock import registry
 from opdock._cli.engines import Engine, engines_by_device
-from opdock._cli.printing import counted, print_json, print_table
+from opdock._cli.printing import print_json, print_table
+from opdock._terminal import counted
 
 #: Operators to try an engine on, with the number of their inputs.
 _TRIALS = {"Relu": 1, "Add": 2}

@@ -9,7 +9,8 @@ from collections.abc import Iterator, Mapping
 
 from opdock import Graph, OpdockError, Value
 from opdock._cli.outline import Box, outline, place_of, title_of
-from opdock._cli.printing import counted, printable, tally
+from opdock._cli.printing import tally
+from opdock._terminal import counted, printable
 from opdock_graph.files import whole_file
 from opdock_graph.inspecting import Part, Survey, SurveyedStep, describe
 

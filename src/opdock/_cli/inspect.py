@@ -7,8 +7,9 @@ from typing import Any
 import opdock
 from opdock._cli import options
 from opdock._cli.drawing import save_svg
-from opdock._cli.printing import counted, print_json, print_table, printable, tally
+from opdock._cli.printing import print_json, print_table, tally
 from opdock._files.destinations import check_destination
+from opdock._terminal import counted, printable
 from opdock_graph.files import files_of
 from opdock_graph.inspecting import Survey, describe, survey
 

@@ -5,7 +5,8 @@ from typing import Any
 
 from opdock import CPU, ArgumentError, DeviceOption, registry
 from opdock._cli.engines import Engine, engines_by_device
-from opdock._cli.printing import counted, print_json, print_table
+from opdock._cli.printing import print_json, print_table
+from opdock._terminal import counted
 
 #: In place of an engine, for an operator that runs as the operators that it is made of.
 _BODY = "(body)"

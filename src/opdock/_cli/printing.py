@@ -5,9 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from opdock._terminal import counted, printable, printable_lines
-
-__all__ = ["counted", "print_json", "print_table", "printable", "printable_lines", "tally"]
+from opdock._terminal import printable, printable_lines
 
 
 def print_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:

@@ -4,7 +4,8 @@ import argparse
 from typing import Any
 
 import opdock
-from opdock._cli.printing import counted, print_json, print_table, printable
+from opdock._cli.printing import print_json, print_table
+from opdock._terminal import counted, printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

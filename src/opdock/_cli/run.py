@@ -12,9 +12,10 @@ import numpy as np
 import opdock
 from opdock._cli import each, options
 from opdock._cli.input_options import read_inputs
-from opdock._cli.printing import counted, print_json, print_table, printable
+from opdock._cli.printing import print_json, print_table
 from opdock._files.destinations import check_destination
 from opdock._files.writing import as_plain_arrays, write_npy, write_npz
+from opdock._terminal import counted, printable
 from opdock_graph.files import files_of, whole_file
 
 _VALUES_SHOWN = 6

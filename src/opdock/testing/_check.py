@@ -7,10 +7,11 @@ from importlib import metadata
 import numpy as np
 
 import opdock_core
+from opdock._terminal import counted
 from opdock.testing._kernels import Bench, check_body, check_kernel
 from opdock.testing._memory import check_allocator, check_device
 from opdock.testing._references import plainest
-from opdock.testing._report import FAILED, UNEXERCISED, Report, Result, counted
+from opdock.testing._report import FAILED, UNEXERCISED, Report, Result
 from opdock.testing._samples import Sample, authors_trials
 from opdock.testing._start_up import check_start_up
 from opdock.testing._suite import check_suite

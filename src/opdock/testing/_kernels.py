@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import attrs
 
+from opdock._terminal import counted
 from opdock.testing._comparing import arrays_in
 from opdock.testing._guessing import (
     dtypes_to_try,
@@ -23,7 +24,7 @@ from opdock.testing._judging import (
     judge,
 )
 from opdock.testing._references import references_of, with_kernels
-from opdock.testing._report import FAILED, PASSED, UNCOMPARED, UNEXERCISED, Fault, Result, counted
+from opdock.testing._report import FAILED, PASSED, UNCOMPARED, UNEXERCISED, Fault, Result
 from opdock.testing._samples import standard_trials
 from opdock.testing._shrinking import shrink
 from opdock.testing._trial import Trial

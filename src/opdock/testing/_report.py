@@ -72,7 +72,3 @@ def _entry(result: Result) -> str:
     status = result.status.upper() if result.status == FAILED else result.status
     more = "\n".join(filter(None, [rest, result.call]))
     return f"{status:14} {result.subject}: {first}\n{textwrap.indent(more, ' ' * 17)}".rstrip()
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from opdock._terminal import counted
 from opdock.testing._comparing import compare, is_inexact, widened
-from opdock.testing._report import FAILED, PASSED, UNCOMPARED, Fault, Result, counted
+from opdock.testing._report import FAILED, PASSED, UNCOMPARED, Fault, Result
 from opdock_core import NoKernelError, Registry
 from opdock_graph import Graph, Session
 from opdock_graph.suite import Case, node_cases
