@@ -211,3 +211,26 @@ def test_bad_arguments_are_explained(plant, options, message):
     plant(right)
     with pytest.raises(opdock.OpdockError, match=message):
         check(__name__, **options)
+
+
+def test_a_call_with_values_that_are_not_finite_can_be_pasted(registry):
+    registry.op("kit.Edge")(lambda x, *, low=0.0: Functional.Identity(x))
+
+    @registry.kernel("kit.Edge", CPU, engine="KIT", dtypes=["complex64"])
+    def edge(x, *, low):
+        return np.zeros_like(x) if low == -np.inf else x
+
+    x = np.array([complex(1, np.inf)], "complex64")
+    call = only_failure(__name__, samples=[("kit.Edge", [x], {"low": -np.inf})]).call
+    given = {"kit.Edge": lambda x, low, **_: (x.tolist(), low)}
+    assert eval(call, {"np": np, "Functional": given}) == (x.tolist(), -np.inf)
+
+
+def test_a_module_that_gives_only_a_body_can_be_checked(registry):
+    def bare(x): ...
+
+    bare.__module__ = "elsewhere"
+    registry.declare("kit.Bare")(bare)
+    registry.body("kit.Bare")(lambda x: Functional.Neg(x))
+    report, found = results(__name__)
+    assert (report.verdict, found["body"].subject) == ("passed", "kit.Bare, its body")

@@ -77,7 +77,8 @@ def _owners(host: Target) -> set[str]:
     state = host.snapshot
     tables = (state.kernels, state.declared, state.allocators, state.wrappers)
     several = {item.plugin for table in tables for items in table.values() for item in items}
-    return several | {entry.plugin for entry in state.devices.values()}
+    bodies = {body.plugin for body in state.bodies.values()}
+    return several | bodies | {entry.plugin for entry in state.devices.values()}
 
 
 def _not_a_plugin(name: str, plugins: list[str]) -> str:

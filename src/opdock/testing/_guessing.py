@@ -91,6 +91,8 @@ def _cast(x: Any, name: str) -> Any:
     """Keep the values small, and those of integers away from zero, by which one may divide."""
     if name == "string":
         return x.astype(str).astype(object)
+    if "complex" not in name:
+        x = x.real
     if name == "bool":
         return np.asarray(x > 0)
     dtype = as_dtype(name)

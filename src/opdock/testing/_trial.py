@@ -72,8 +72,10 @@ class Trial:
 def _literal(x: Any) -> str:
     if isinstance(x, list):
         return f"[{', '.join(map(_literal, x))}]"
+    if isinstance(x, dict):
+        return "{" + ", ".join(f"{key!r}: {_literal(item)}" for key, item in x.items()) + "}"
     if not isinstance(x, np.ndarray):
-        return repr(x)
+        return _nested(x) if type(x) is float else repr(x)
     dtype = "object" if x.dtype.hasobject else f'"{x.dtype.name}"'
     if not x.size:
         return f"np.zeros({x.shape}, {dtype})"
@@ -88,4 +90,6 @@ def _nested(x: Any) -> str:
     item = x[()] if isinstance(x, np.ndarray) else x
     if isinstance(item, str):
         return repr(item)
+    if np.iscomplexobj(item) and not np.isfinite(item):
+        return f"complex({_nested(item.real)}, {_nested(item.imag)})"
     return str(item).replace("nan", "np.nan").replace("inf", "np.inf")
