@@ -205,3 +205,13 @@ def test_a_replaced_file_stays_private(command):
     Path("out.npz").touch(0o600)
     command.text(*BOTH, "-oout.npz")
     assert Path("out.npz").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize(
+    ("option", "remedy"),
+    [("--device=zeta", "pass --fallback,"), ("--engine=GRAPH", 'pass --engine "GRAPH,DEFAULT"')],
+)
+def test_a_remedy_is_spelled_as_an_option(command, zeta, option, remedy):
+    write_model("(float[2,2] x) => (float y) { y = Det(x) }")
+    np.save("x.npy", np.eye(2, dtype=np.float32))
+    assert remedy in command.error("run", "model.onnx", "-i", "x.npy", option)

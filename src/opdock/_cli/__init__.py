@@ -25,6 +25,8 @@ _COMMANDS = {
     "new": new,
     "check": check,
 }
+#: Remedies as the library spells them, and as a command does.
+_OPTIONS = {"fallback=True to a Session": "--fallback", ' engine="': ' --engine "'}
 # What a shell reports for a program that SIGINT or SIGPIPE ended.
 _INTERRUPTED = 130
 _PIPE_CLOSED = 141
@@ -65,6 +67,9 @@ def _execute(arguments: argparse.Namespace) -> int:
 
 def _message(error: Exception) -> str:
     if (message := explain(error)) is not None:
+        if isinstance(error, opdock.NoKernelError):
+            for keyword, option in _OPTIONS.items():
+                message = message.replace(keyword, option)
         return message
     # Our own files are named in their errors, so this is standard output.
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
