@@ -10,7 +10,7 @@ from gpu.contrib_cases import CONTRIB_CASES
 from kernel_checks import assert_same, f32
 from one_node import model_of
 from onnx_suite import data_of, node_cases, parse
-from opdock import ArgumentError, Functional, NoKernelError
+from opdock import ArgumentError, Functional, Graph, Node, NoKernelError, Value
 from opdock_core import dtype_code
 from operator_cases import cases
 
@@ -86,6 +86,44 @@ def test_a_dtype_that_cupy_lacks_is_declined_so_that_fallback_works(
     session = gpu.session(model, fallback=True)
     assert_same(session.run(None, feeds)[0], Functional[op](*inputs, engine="NUMPY", **attributes))
     assert {str(step.device) for step in session.placement()} == {"cpu:0"}
+
+
+@pytest.mark.parametrize("shape", [["n"], None], ids=["any length", "any rank"])
+@pytest.mark.parametrize("dtype", ["string", FLOAT8.name])
+def test_such_a_dtype_stays_on_the_host_whatever_is_known_of_the_shape(gpu, dtype, shape):
+    nodes = [
+        Node("Neg", ["x"], ["a"]),
+        Node("Cast", ["a"], ["b"], {"to": dtype_code(dtype)}),
+        Node("CastLike", ["x", "fixed"], ["c"]),
+        Node("Transpose", ["given"], ["d"]),
+        *(Node("CastLike", [name, "x"], [name.upper()]) for name in "bcd"),
+        Node("Concat", ["B", "C", "D"], ["y"], {"axis": 0}),
+    ]
+    given, fixed = (Functional.Cast(f32([x]), to=dtype_code(dtype)) for x in (3, 4))
+    inputs = [Value("x", np.dtype("f4"), shape), Value("given", given.dtype, shape)]
+    graph = Graph(nodes, inputs, [Value("y")], {"fixed": fixed})
+    session = gpu.session(graph, fallback=True)
+    assert session.run(None, {"x": f32([2]), "given": given})[0].tolist() == [-2, 2, 3]
+    on_card = [step.ops for step in session.placement() if step.device == gpu.option]
+    assert on_card == [("Neg",), ("Concat",)]
+    if shape:
+        with pytest.raises(NoKernelError, match=f"(?s)Cast on float32.*CastLike on {dtype}"):
+            gpu.session(graph)
+
+
+def test_a_bad_index_in_a_run_that_fails_otherwise_does_not_fail_the_next(gpu):
+    session = gpu.session(
+        parse("""
+        g (float[3] x, int64[n] i) => (float[2] y) {
+            a = Gather(x, i)
+            two = Constant <value_ints = [2]> ()
+            y = Reshape(a, two)
+        }""")
+    )
+    with pytest.raises(opdock.KernelError, match="Reshape") as info:
+        session.run(None, {"x": f32([1, 2, 3]), "i": np.array([7])})
+    assert "an earlier Gather had an index out of range" in info.value.__notes__[-1]
+    assert session.run(None, {"x": f32([1, 2, 3]), "i": np.array([2, 0])})[0].tolist() == [3, 1]
 
 
 def test_only_the_nodes_that_need_it_fall_back(gpu):

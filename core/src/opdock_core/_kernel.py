@@ -84,6 +84,7 @@ class Kernel(_Implementation):
     opsets: frozenset[int] | None
     accepts: Callable[[Call], str | None] | None = attrs.field(repr=False)
     contiguous: bool = attrs.field(repr=False)
+    reads_shapes: bool = attrs.field(default=True, repr=False)
 
     @functools.cached_property
     def max_inputs(self) -> int | None:

@@ -123,12 +123,14 @@ class Registry:
         opsets: Collection[int] | None = None,
         accepts: Callable[[Call], str | None] | None = None,
         contiguous: bool = True,
+        reads_shapes: bool = True,
     ) -> Callable[[_Function], _Function]:
         """Register a function that computes an operator on one type of device.
 
         The highest `priority` that accepts a call wins. `dtypes` tests the first input; `accepts`
         returns None, or the reason to decline. Without `opsets`, the kernel gets the operator's
-        newest form. With `contiguous=False` it gets strided inputs as they are.
+        newest form. With `contiguous=False` it gets strided inputs as they are. With
+        `reads_shapes=False`, `accepts` can be asked while a model is planned, with no shapes.
         """
 
         def add(function: _Function) -> _Function:
@@ -143,6 +145,7 @@ class Registry:
                 None if opsets is None else frozenset(opsets),
                 accepts,
                 contiguous,
+                reads_shapes,
             )
             kernel.check_signature(self._knowing(op).served_by(kernel))
             self._append("kernels", (kernel.device_type, op), kernel)

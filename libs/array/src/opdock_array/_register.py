@@ -46,6 +46,7 @@ def register_kernels(
                 accepts=entry.accepts if held is None else _within(held, entry),
                 opsets=entry.opsets,
                 contiguous=False,
+                reads_shapes=False,
             )(_bound(entry, namespace))
 
 

@@ -20,6 +20,7 @@ class Entry:
     op: str
     function: Callable[..., Any]
     dtypes: Collection[str] | None
+    #: It may read no shapes.
     accepts: Callable[[Any], str | None] | None
     opsets: Collection[int] | None
     host_only: bool

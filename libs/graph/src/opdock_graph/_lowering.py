@@ -166,11 +166,14 @@ class Lowering(Builder):
     def _decide(self, target: Target, call: Call) -> tuple[Decision, bool]:
         """Also say whether a compiler that wins has accepted the node for all its sizes."""
         specs = [spec for spec in call.inputs if spec is not None]
+        typed = all(spec.type_name is not None for spec in specs)
         ranked = all(spec.dtype is not None and spec.shape is not None for spec in specs)
         fixed = ranked and not any(None in (spec.shape or ()) for spec in specs)
         call = call if call.device == target.device else attrs.evolve(call, device=target.device)
 
         def can_ask(kernel: Kernel) -> bool:
+            if not kernel.reads_shapes:
+                return typed
             return fixed or (ranked and isinstance(kernel.function, OneNodeKernel))
 
         try:

@@ -1,6 +1,7 @@
 """A flat list of tasks over numbered slots, with the copies between devices written out."""
 
 import copy
+import functools
 from collections.abc import Callable, Mapping, Sequence, Set
 from contextvars import ContextVar
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 from opdock_core import CPU, DeviceOption
 from opdock_core.planning import Target
 from opdock_graph._facts import Fact
+from opdock_graph._runners import place_if_held
 from opdock_graph._tasks import Step, Task
 
 #: While a run is profiled, this gives the instructions that stand in for a plan's own.
@@ -42,7 +44,9 @@ class Plan:
         outputs: Sequence[str],
         facts: Mapping[str, Fact],
         is_model: bool,
+        fallback: bool,
     ) -> None:
+        self._place = place_if_held if fallback else Target.place
         self.target = target
         self.tasks = tasks
         # The plans of bodies are cached, so their constants would count as in use for ever.
@@ -97,14 +101,15 @@ class Plan:
             return _read_only(array.view())
         target = attrs.evolve(self.target, device=place)
         if place.device_type != CPU:
-            weight = target.place(array)
+            weight = self._place(target, _read_only(array.view()))
             # The copy may only be queued, and a run may come on another of the device's queues.
             target.driver.synchronize(place.device_id)
             return weight
         return _read_only(target.duplicate(array) if self._owns_host_weights else array.view())
 
     def _copy(self, source: int, place: DeviceOption) -> int:
-        move, index = attrs.evolve(self.target, device=place).place, self._new_slot()
+        move = functools.partial(self._place, attrs.evolve(self.target, device=place))
+        index = self._new_slot()
         self._instructions.append(_Instruction(lambda values: [move(values[0])], [source], [index]))
         return index
 

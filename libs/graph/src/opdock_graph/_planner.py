@@ -136,8 +136,8 @@ def _finish(lowering: Lowering, inputs: list[str], outputs: list[str]) -> Plan:
     _refuse_missing(tasks, lowering)
     tasks = without_repeats(tasks, outputs, lowering.facts)
     tasks = compile_regions(tasks, outputs, lowering)
-    is_model = lowering.policy.origin == "graph"
-    return Plan(lowering.target, tasks, inputs, outputs, lowering.facts, is_model)
+    is_model, fallback = lowering.policy.origin == "graph", lowering.policy.fallback
+    return Plan(lowering.target, tasks, inputs, outputs, lowering.facts, is_model, fallback)
 
 
 def _with_sizes(lowering: Lowering, outputs: list[str]) -> tuple[list[Task], list[str]]:

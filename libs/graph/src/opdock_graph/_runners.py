@@ -7,7 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from opdock_core import CPU, Call, DeviceOption, KernelError, NoKernelError, Schema, Spec
+from opdock_core import (
+    CPU,
+    ArgumentError,
+    Call,
+    DeviceOption,
+    KernelError,
+    NoKernelError,
+    Schema,
+    Spec,
+)
 from opdock_core.planning import Operation, Target, spec_of
 from opdock_graph._errors import ModelError
 from opdock_graph._facts import Fact
@@ -55,9 +64,18 @@ def dispatching(
         try:
             return run_on(main, inputs)
         except NoKernelError:
-            return list(map(main.target.place, run_on(spare[0], spare[0].target.place(inputs))))
+            results = run_on(spare[0], spare[0].target.place(inputs))
+            return [place_if_held(main.target, x) for x in results]
 
     return run_or_fall_back if spare else functools.partial(run_on, main)
+
+
+def place_if_held(target: Target, value: Any) -> Any:
+    """Leave on the host what the device has no arrays of. A node that reads it then falls back."""
+    try:
+        return target.place(value)
+    except ArgumentError:
+        return value
 
 
 def _check_present(call: Call, label: str, inputs: Sequence[Any]) -> None:

@@ -100,7 +100,11 @@ class Session:
         is_dict = isinstance(input_feed, Mapping)
         variant = self._plans.get(names, input_feed) if is_dict else self._plans.whole
         inputs = read_feeds(variant.inputs, input_feed, target, self._input_names)
-        results = variant.plan(inputs, target.device if on_device else HOST)
+        try:
+            results = variant.plan(inputs, target.device if on_device else HOST)
+        except Exception as error:
+            _add_queued_fault(target, error)
+            raise
         placed = {
             name: target.place(results[variant.positions[name]], host=not on_device)
             for name in dict.fromkeys(names)
@@ -144,6 +148,14 @@ class Session:
         Where the choice of a step's engine depends on sizes, it is that of the latest run.
         """
         return self._plan.steps()
+
+
+def _add_queued_fault(target: Target, error: Exception) -> None:
+    """A device reports some faults only when it is waited for. They must not fail the next run."""
+    try:
+        target.driver.synchronize(target.device.device_id)
+    except Exception as late:
+        error.add_note(f"{target.device} also reports: {late}")
 
 
 def _argument(value: Value) -> Argument:
