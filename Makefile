@@ -4,6 +4,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 PYTEST := $(BIN)/python -m pytest -q $(ARGS)
 SEEDS ?= 0:100000
+DEVICE ?= cpu
 
 # pip cannot mix -e with the folder URIs that a setup.py names, so those come without their
 # dependencies, and the one that nothing else brings is named here.
@@ -44,8 +45,8 @@ test-downloads: dev ## Run real models from the Hugging Face hub
 test-gpu-toolchains: dev $(TOOLCHAINS)/.nvidia $(TOOLCHAINS)/.amd ## Check the GPU code against the vendors' compilers and libraries
 	ROCM_PATH=$(abspath $(TOOLCHAINS)/rocm) $(TOOLCHAIN_PYTHON) -m pytest -q -m "toolchains and not gpu" tests/gpu $(ARGS)
 
-mutate: dev ## Run damaged models, to find crashes, hangs and wrong answers; SEEDS=START:STOP
-	PYTHONPATH=tests $(BIN)/python -m mutation.campaign $(SEEDS)
+mutate: dev ## Run damaged models, to find crashes, hangs and wrong answers; SEEDS=START:STOP DEVICE=cuda
+	PYTHONPATH=tests $(BIN)/python -m mutation.campaign $(SEEDS) $(DEVICE)
 
 lint: dev ## Check style, types and the rules for imports
 	$(BIN)/ruff check .

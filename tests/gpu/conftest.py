@@ -16,9 +16,6 @@ from standins.cupy.machine import Machine
 from standins.guarded_allocator import GuardedAllocator
 
 ARCHITECTURES = {CUDA: "sm_90", HIP: "gfx942"}
-#: The other stand-ins. Each takes the machine and pytest's request, and gives a context manager
-#: whose value, unless it is None, is kept in `gpu.stand_ins` under the same name.
-STAND_INS = {"kernels": host_gpu.playing, "dnn": dnn_libraries.playing}
 LEFT_OUT = {
     "gpu": "need a real card: run `pytest -m gpu`",
     "toolchains": "need the vendors' compilers and libraries: run `make test-gpu-toolchains`",
@@ -61,15 +58,16 @@ class Gpu:
 
 @contextlib.contextmanager
 def _on_stand_ins(device_type, architecture, request):
-    with stand_in.playing(Machine(architecture)) as machine, contextlib.ExitStack() as stack:
-        others = {
-            name: stack.enter_context(plug_in(machine, request))
-            for name, plug_in in STAND_INS.items()
-        }
+    folder = request.getfixturevalue("tmp_path_factory").getbasetemp()
+    with (
+        stand_in.playing(Machine(architecture)) as machine,
+        host_gpu.playing(machine) as kernels,
+        dnn_libraries.playing(machine, folder) as dnn,
+    ):
         registry = Registry(plugins=True)
         registry.wrap_allocator(device_type, functools.partial(GuardedAllocator, machine))
         guarded = registry.get_allocator(device_type)
-        yield Gpu(registry, DeviceOption(device_type), machine, others)
+        yield Gpu(registry, DeviceOption(device_type), machine, {"kernels": kernels, "dnn": dnn})
         guarded.check_live_memory()
 
 

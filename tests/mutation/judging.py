@@ -17,6 +17,7 @@ _JUMPY = {
     *("ArgMax", "ArgMin", "Ceil", "Floor", "Round", "Sign", "Hardmax", "TopK", "Unique", "Mod"),
     *("Equal", "NonZero", "BitCast", "Sin", "Cos", "Tan"),
 }
+_ON_A_CARD = (None, "CUDNN,DEFAULT", "CUPY,DEFAULT")
 
 
 class Failure(Exception):
@@ -30,11 +31,12 @@ def _place(error):
     return f"{type(error).__name__} in {Path(frame.filename).name}:{frame.name}"
 
 
-def _outcome(mutant, engine):
+def _outcome(mutant, device, engine):
     """Return the outputs, or the error that refused the mutant."""
     try:
         options = {"JIT": {"lanes": mutant.pick(LANES)}}
-        session = opdock.Session(mutant.content, engine=engine, threads=1, engine_options=options)
+        how = {"engine_options": options} if device == "cpu" else {"fallback": True}
+        session = opdock.Session(mutant.content, device, engine=engine, threads=1, **how)
         if any(change.startswith("feed") for change in mutant.changes):
             # What was compiled for sound inputs is then offered the others.
             with contextlib.suppress(opdock.OpdockError):
@@ -44,7 +46,9 @@ def _outcome(mutant, engine):
         cause = error
         while cause.__cause__ is not None:
             cause = cause.__cause__
-        if isinstance(cause, MemoryError) and not re.search("OPDOCK_MAX_|64 bits", str(cause)):
+        # A card's memory is limited only by its allocator.
+        is_ours = device != "cpu" or re.search("OPDOCK_MAX_|64 bits", str(cause))
+        if isinstance(cause, MemoryError) and not is_ours:
             raise Failure(f"only the memory cap stopped it: {_place(cause)}", error) from error
         if isinstance(cause, AttributeError | NameError | AssertionError | RecursionError):
             if not isinstance(cause, opdock.OpdockError):
@@ -87,15 +91,18 @@ def _has_one_answer(mutant, outputs):
     return not (ops & _UNSEEDED or new & _JUMPY)
 
 
-def judge(mutant):
+def judge(mutant, device="cpu"):
     """Return "answered" or "refused", or raise `Failure`."""
-    plain, fused = _outcome(mutant, "NUMPY,DEFAULT"), _outcome(mutant, None)
+    plain = _outcome(mutant, "cpu", "NUMPY,DEFAULT")
+    if device != "cpu" and isinstance(plain, MemoryError):
+        return "refused"  # The stand-ins would take for ever where a card would not.
+    fused = _outcome(mutant, device, None if device == "cpu" else mutant.pick(_ON_A_CARD))
     errors = [x for x in (plain, fused) if isinstance(x, Exception)]
     # The engines need different amounts of memory.
     if len(errors) == 2 or any(isinstance(error, MemoryError) for error in errors):
         return "refused"
     if errors:
-        engine = "NUMPY" if errors[0] is plain else "JIT"
+        engine = "NUMPY" if errors[0] is plain else "JIT" if device == "cpu" else device
         raise Failure(f"only {engine} refuses a mutant of {mutant.original}", errors[0])
     with np.errstate(all="ignore"):
         if difference := _difference(fused, plain, _has_one_answer(mutant, plain)):

@@ -9,9 +9,17 @@ from mutation.mutants import Mutant, mutant
 from mutation.originals import TEXTS, original
 
 
-@pytest.mark.parametrize("seeds", [(0, 100), pytest.param((100, 900), marks=pytest.mark.slow)])
-def test_a_mutant_is_answered_alike_by_both_engines_or_refused_with_a_reason(seeds):
-    verdicts = list(campaign.verdicts(*seeds))
+@pytest.mark.parametrize(
+    ("device", "seeds"),
+    [
+        ("cpu", (0, 100)),
+        pytest.param("cpu", (100, 900), marks=pytest.mark.slow),
+        pytest.param("cuda", (0, 300), marks=pytest.mark.slow),
+        pytest.param("hip", (300, 600), marks=pytest.mark.slow),
+    ],
+)
+def test_a_mutant_is_answered_alike_by_both_engines_or_refused_with_a_reason(device, seeds):
+    verdicts = list(campaign.verdicts(*seeds, device))
     failures = [campaign.report(verdict) for verdict in verdicts if "kind" in verdict]
     assert not failures, "\n".join(failures)
     outcomes = collections.Counter(verdict["outcome"] for verdict in verdicts)

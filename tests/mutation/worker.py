@@ -1,19 +1,27 @@
 """Judge a range of seeds under a memory cap and a watchdog. It prints a line of JSON for each."""
 
+import contextlib
 import faulthandler
+import functools
 import json
 import os
 import resource
 import signal
 import sys
+import tempfile
 import traceback
+from pathlib import Path
 
 import opdock
 from jit.guarded_memory import GuardedAllocator
 from mutation.judging import Failure, judge
 from mutation.mutants import mutant
+from standins import cupy, dnn_libraries, host_gpu
+from standins.cupy.machine import Machine
+from standins.guarded_allocator import GuardedAllocator as GuardedCard
 
-_ADDRESS_SPACE = 2 << 30
+_ADDRESS_SPACE, _CARD_BYTES = 2 << 30, 8 << 20
+_ARCHITECTURES = {"cuda": "sm_90", "hip": "gfx942"}
 #: In seconds of the processor's time, so that a crowded machine changes nothing.
 _TICK, _PATIENCE = 0.25, 10
 
@@ -44,10 +52,10 @@ def _watch():
     faulthandler.dump_traceback_later(6 * _PATIENCE, exit=True)
 
 
-def _verdict(m, verbose):
+def _verdict(m, device, verbose):
     try:
         _watch()
-        return {"outcome": judge(m)}
+        return {"outcome": judge(m, device)}
     except _Endless:
         return {"outcome": "endless"}
     except _Hang as hang:
@@ -61,18 +69,38 @@ def _verdict(m, verbose):
         faulthandler.cancel_dump_traceback_later()
 
 
-def main(start, stop):
+@contextlib.contextmanager
+def _stand_ins(device):
+    """Yield a function that fails if the device's memory has been misused."""
+    if device == "cpu":
+        yield lambda: None
+        return
+    machine = Machine(_ARCHITECTURES[device], bytes_per_card=_CARD_BYTES)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        cupy.playing(machine),
+        host_gpu.playing(machine),
+        dnn_libraries.playing(machine, Path(folder)),
+    ):
+        opdock.registry.wrap_allocator(device, functools.partial(GuardedCard, machine))
+        yield machine.check
+
+
+def main(start, stop, device):
     resource.setrlimit(resource.RLIMIT_AS, (_ADDRESS_SPACE, _ADDRESS_SPACE))
     os.environ["OPDOCK_MAX_BYTES"] = "8M"
     faulthandler.enable()
     opdock.registry.set_allocator("cpu", allocator := GuardedAllocator(), priority=100)
-    for seed in range(start, stop):
-        m = mutant(seed)
-        allocator.at_start = seed % 2 == 1
-        m.feeds = {name: allocator.copy_of(x) for name, x in m.feeds.items()}
-        print(json.dumps({"seed": seed, "changes": [m.original, *m.changes]}), flush=True)
-        print(json.dumps(_verdict(m, verbose=stop - start == 1)), flush=True)
+    with _stand_ins(device) as check_card:
+        for seed in range(start, stop):
+            m = mutant(seed)
+            allocator.at_start = seed % 2 == 1
+            m.feeds = {name: allocator.copy_of(x) for name, x in m.feeds.items()}
+            print(json.dumps({"seed": seed, "changes": [m.original, *m.changes]}), flush=True)
+            verdict = _verdict(m, device, verbose=stop - start == 1)
+            check_card()
+            print(json.dumps(verdict), flush=True)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3])

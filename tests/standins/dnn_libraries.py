@@ -78,9 +78,9 @@ def _built(prefix, folder):
 
 
 @contextlib.contextmanager
-def playing(machine, request):
+def playing(machine, folder):
     prefix = "miopen" if machine.is_hip else "cudnn"
-    path = _built(prefix, request.getfixturevalue("tmp_path_factory").getbasetemp())
+    path = _built(prefix, folder)
     library = StandIn(prefix, path, machine)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv(FILES[prefix][1], str(path.parents[1]))

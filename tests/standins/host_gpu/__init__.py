@@ -27,7 +27,7 @@ class Host:
 
 
 @contextlib.contextmanager
-def playing(machine, request=None):
+def playing(machine):
     """Be the runtime compiler of both vendors, and the stand-in's `cuda.Module`."""
     host = Host(machine)
     compilers = {prefix: Compiler(prefix, host) for prefix in ("nvrtc", "hiprtc")}
