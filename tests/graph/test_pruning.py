@@ -107,6 +107,7 @@ def test_a_type_that_cannot_be_inferred_comes_from_the_file_or_from_the_caller()
         ({"outputs": ["midle"]}, "no value 'midle'. Did you mean 'middle'"),
         ({"inputs": [3]}, "no value 3"),
         ({"outputs": "middle"}, r"Pass outputs=\['middle'\]"),
+        ({"outputs": 3}, "outputs is a list of names"),
         ({"inputs": ["x", "x"]}, "'x' twice"),
     ],
 )

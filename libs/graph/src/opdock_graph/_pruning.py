@@ -1,6 +1,6 @@
 """`Graph.prune`: check what is asked for, and work out the types at the new boundary."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import opdock_core
 from opdock_core import CPU, ArgumentError
@@ -52,7 +52,7 @@ def prune(
 
 
 def _listed(side: str, items: Sequence[str | Value], known: Collection[str]) -> list[str | Value]:
-    if isinstance(items, str | Value):
+    if isinstance(items, str) or not isinstance(items, Iterable):
         raise ArgumentError(f"{side} is a list of names. Pass {side}=[{items!r}].")
     listed = list(items)
     for item in listed:
