@@ -68,10 +68,12 @@ def _convert(data: Any, dtype: DType) -> Any:
     if fits or not data.size:
         with np.errstate(all="ignore"):
             converted = data.astype(dtype)
-            exact = name != "bool" and "int" not in name
-            if exact or np.array_equal(converted.astype(data.dtype), data):
-                if "uint" not in name or not (data < 0).any():
-                    return converted
+            if not data.size or (name != "bool" and "int" not in name):
+                return converted
+            # An integer that wraps round comes back as it was, but has the other sign on the way.
+            same_signs = (converted.astype(np.float64) < 0) == (data < 0)
+            if same_signs.all() and np.array_equal(converted.astype(data.dtype), data):
+                return converted
     raise ArgumentError(
         f"{data.tolist()!r:.80} does not fit {name}, the dtype that it must have here. "
         "Cast the other inputs, or pass a value that fits."

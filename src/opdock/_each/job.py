@@ -196,17 +196,9 @@ def _check_folders(folder: Path, out: Path) -> None:
 def _array(given: Any, value: Value) -> Any:
     """As in `Session.run`, plain Python data takes the model's dtype."""
     try:
-        array = to_numpy(as_array(given, registry.target(CPU), value.dtype))
+        return to_numpy(as_array(given, registry.target(CPU), value.dtype))
     except ArgumentError as error:
         raise ArgumentError(f"The input {value.name!r}: {error}") from None
-    # From 2**63 on, an integer wraps round as it becomes signed.
-    if (
-        isinstance(given, int | list | tuple)
-        and array.dtype.kind in "iu"
-        and (array != given).any()
-    ):
-        raise ArgumentError(f"The input {value.name!r}: {given!r:.80} does not fit {array.dtype}.")
-    return array
 
 
 def _digest(shared: Mapping[str, Any]) -> bytes:
