@@ -32,8 +32,8 @@ LIBRARIES = {
     ),
     "opdock_gpu.kernels": ("LaunchSettings Toolchain launcher register"),
     "opdock_graph.compiling": (
-        "Access Address Dim Formula FusedRegion Lookup Loop OPS PRODUCT_OPS Product "
-        "QUANTIZED_OPS Relay Term cached_binary declines maximum minimum"
+        "ATTENTION_OPS Access Address Dim Formula FusedRegion Lookup Loop OPS PRODUCT_OPS "
+        "Product QUANTIZED_OPS Relay Term cached_binary declines maximum minimum"
     ),
 }
 

@@ -351,6 +351,47 @@ def _matmul(d):
     return [d.floats(a), d.weights(b, (inner + 1) ** -0.5)], {}
 
 
+def _as_heads(make, batch, heads, tokens, size, packed):
+    return make([batch, tokens, heads * size] if packed else [batch, heads, tokens, size])
+
+
+@case("Attention")
+def _attention(d):
+    groups, repeats, packed = d.kind.choice([1, 2, 3]), d.kind.choice([1, 1, 2, 3]), d.flip()
+    batch, queries = d.size(among=[0, 1, 1, 1, 2, 2, 3]), d.size(among=[0, 1, 1, 1, 2, 7, 101])
+    keys, size, width = d.size(), d.size(among=[1, 3, 8, 16]), d.size(among=[1, 5, 16, 64])
+    past = d.size() if d.flip() else None
+    forms = (groups * repeats, queries, size), (groups, keys, size), (groups, keys, width)
+    inputs = [_as_heads(d.weights, batch, *form, packed) for form in forms]
+    total = max(0, keys + (past or 0) - d.source().choice([0, 0, 0, 2]))
+    shape = [*d.narrowed([batch, groups * repeats, queries]), total][: 4 * d.flip(0.9)]
+    inputs.append(d.kind.choice([d.bools, d.floats, lambda shape: None])(shape))
+    inputs += [None if past is None else d.weights([batch, groups, past, n]) for n in (size, width)]
+    choices = {
+        "is_causal": [0, 1],
+        "left_window_size": [-1, -1, 0, 2, MOST],
+        "right_window_size": [-1, -1, -1, 0, 3],
+        "scale": [None, 0.3],
+        "softcap": [0.0, 0.0, 1.5],
+        "num_outputs": [1, 3],
+    }
+    attributes = {name: d.kind.choice(among) for name, among in choices.items()}
+    counts = {"q_num_heads": groups * repeats, "kv_num_heads": groups}
+    return inputs, attributes | (counts if packed else {})
+
+
+@case("RotaryEmbedding")
+def _rotary(d):
+    heads, half, spare = d.kind.choice([1, 3]), d.kind.choice([1, 3, 16]), d.kind.choice([0, 0, 3])
+    batch, tokens, packed = d.size(among=[0, 1, 1, 2, 3]), d.size(), d.flip()
+    x = _as_heads(d.floats, batch, heads, tokens, 2 * half + spare, packed)
+    rows, places = [d.source().choice([1, batch]), tokens], d.size(least=1)
+    ids = d.integers(rows, 0, places, np.int64) if d.flip() else None
+    tables = [d.weights([*rows, half] if ids is None else [places, half]) for _ in range(2)]
+    attributes = {"interleaved": +d.flip(), "rotary_embedding_dim": 2 * half * bool(spare)}
+    return [x, *tables, ids], attributes | {"num_heads": heads if packed else None}
+
+
 @case("Gemm")
 def _gemm(d):
     rows, inner, columns = _product_sizes(d)

@@ -79,6 +79,18 @@ def test_grouped_attention_follows_its_definition_for_a_prompt_and_for_each_next
         assert_close(session.run(None, feeds), [expected.astype(np.float32)])
 
 
+@pytest.mark.parametrize(
+    "outputs", [["y", "", "", ""], ["y", "keys"], ["y", "", "values"], ["y", "keys", "values", ""]]
+)
+def test_the_operator_gives_any_choice_of_its_outputs(outputs):
+    feeds = {"x": normal(1, 2, 3, 4), "past": normal(1, 2, 5, 4)}
+    node = opdock.Node("Attention", [*"xxx", "", "past", "past"], outputs, {"is_causal": 1})
+    given = [opdock.Value(name, x.dtype, x.shape) for name, x in feeds.items()]
+    graph = opdock.Graph([node], given, [opdock.Value(name) for name in outputs if name])
+    fused, plain = (opdock.Session(graph, engine=engine) for engine in ("JIT", "NUMPY"))
+    assert_close(fused.run(None, feeds), plain.run(None, feeds))
+
+
 @pytest.mark.parametrize("seed", seeds(24))
 def test_a_product_with_repeated_matrices_agrees_with_numpy(seed):
     check_repeated_product(seed)
@@ -106,6 +118,13 @@ def _largest_block(graph, feeds):
 def test_attention_never_holds_all_its_scores():
     x, mask = normal(1, 1, 2000, 20), normal(2000)
     graph = opdock.trace(lambda x: _attention(x, x, x, mask, "plain"), x=x)
+    assert 0 < _largest_block(graph, {"x": x}) < 2000 * 2000 * 4 / 10
+
+
+@pytest.mark.parametrize("is_causal", [0, 1])
+def test_the_operator_never_holds_all_its_scores(is_causal):
+    x = normal(1, 2, 2000, 20)
+    graph = opdock.trace(lambda x: F.Attention(x, x, x, is_causal=is_causal), x=x)
     assert 0 < _largest_block(graph, {"x": x}) < 2000 * 2000 * 4 / 10
 
 

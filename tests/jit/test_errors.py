@@ -61,6 +61,12 @@ def test_what_numpy_refuses_is_refused_and_the_session_goes_on(op, seed):
     ("op", "inputs", "attributes"),
     [
         ("Add", [normal(2, 3), normal(2, 4)], {}),
+        ("Attention", [normal(1, 2, 3, 4)] * 3 + [normal(2, 3)], {}),
+        ("Attention", [normal(1, 2, 3, 4)] * 3 + [normal(3, 5)], {}),
+        ("Attention", [normal(1, 3, 3, 4), normal(1, 2, 3, 4), normal(1, 2, 3, 4)], {}),
+        ("Attention", [normal(1, 2, 3, 4), normal(1, 0, 3, 4), normal(1, 0, 3, 4)], {}),
+        ("Attention", [normal(1, 3, 9)] * 3, {"q_num_heads": 2, "kv_num_heads": 2}),
+        ("Attention", [normal(1, 3, 8)] * 3, {"q_num_heads": 0, "kv_num_heads": 0}),
         ("Concat", [normal(2, 3), normal(2, 4)], {"axis": 0}),
         ("Conv", [normal(1, 3, 8), normal(2, 4, 3)], {}),
         ("Conv", [normal(1, 3, 2), normal(2, 3, 5)], {}),
@@ -83,6 +89,9 @@ def test_what_numpy_refuses_is_refused_and_the_session_goes_on(op, seed):
         ("Reshape", [normal(2, 3), i64([7])], {}),
         ("Reshape", [normal(2, 3), i64([4, -1])], {}),
         ("Reshape", [normal(2, 3), i64([-2, -3])], {}),
+        ("RotaryEmbedding", [normal(1, 2, 3, 4), normal(1, 2, 2), normal(1, 2, 2)], {}),
+        ("RotaryEmbedding", [normal(1, 2, 3, 5), normal(1, 3, 2), normal(1, 3, 2)], {}),
+        ("RotaryEmbedding", [normal(1, 3, 8), normal(1, 3, 2), normal(1, 3, 2)], {"num_heads": 0}),
         ("Slice", [normal(3), i64([0]), i64([3]), i64([0]), i64([0])], {}),
         ("Softmax", [normal(3)], {"axis": 1}),
         ("Split", [normal(3), i64([4, -1])], {"num_outputs": 2}),
@@ -115,6 +124,13 @@ def test_an_index_out_of_range_is_an_index_error_that_names_the_node(width, dtyp
 def test_an_empty_axis_has_no_valid_index(index):
     with pytest.raises(IndexError):
         F.Gather(normal(0, 3), i64([index]), engine="JIT")
+
+
+@pytest.mark.parametrize("position", [-1, 5, LEAST, MOST])
+def test_a_position_outside_the_rotary_cache_is_an_index_error(position):
+    x, table = normal(1, 2, 2, 4), normal(5, 2)
+    with pytest.raises(IndexError, match=r"RotaryEmbedding.* 0 to 4"):
+        F.RotaryEmbedding(x, table, table, i64([[0, position]]), engine="JIT")
 
 
 def test_of_two_gathers_in_one_kernel_the_guilty_one_is_named():

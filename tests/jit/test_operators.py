@@ -2,10 +2,12 @@ import pytest
 
 from jit.cases import CASES
 from jit.comparing import check_eagerly, check_session, seeds
+from opdock import registry
 from opdock_graph import compiling
 
 # These have many attributes, and strides that are easy to get wrong.
 INTRICATE = {
+    *compiling.ATTENTION_OPS,
     *compiling.PRODUCT_OPS,
     *compiling.QUANTIZED_OPS,
     "AveragePool",
@@ -21,7 +23,7 @@ each_operator = pytest.mark.parametrize(
 
 
 def test_every_operator_that_jit_takes_has_cases():
-    assert set(CASES) == compiling.OPS | compiling.PRODUCT_OPS | compiling.QUANTIZED_OPS
+    assert sorted(CASES) == registry.list_ops(device="cpu", engine="JIT")
 
 
 @each_operator

@@ -85,6 +85,8 @@ class Lookup:
     size: Dim
     stride: Dim
     node: str
+    #: If not, a negative index is out of range. Only RotaryEmbedding has such a lookup.
+    from_end: bool = True
 
 
 @attrs.frozen

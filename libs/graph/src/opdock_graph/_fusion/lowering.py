@@ -36,7 +36,7 @@ def lower(region: Graph, facts: Mapping[str, Fact], schedule: Schedule) -> None:
     for node in region.nodes:
         given = [facts[name] if name else None for name in node.inputs]
         shapes = [facts[name].dims for name in node.outputs]
-        site = Site(schedule, node, given, shapes, unshared, places.get(node.outputs[0]))
+        site = Site(schedule, node, given, shapes, unshared, places)
         results = LOWERINGS[node.op].function(site, *map(tensor, node.inputs))
         for name, result in zip(
             node.outputs, results if isinstance(results, list) else [results], strict=False

@@ -56,8 +56,8 @@ class _Program:
         self._threads = threads
         self._empty = options.empty
         self._functions: dict[Code, Function] = {}
-        #: By the code of its fault: the node, and where in the table the size of its axis is.
-        self._lookups: dict[int, tuple[str, int]] = {}
+        #: By the code of its fault: the lookup, whose axis has its size two words before.
+        self._lookups: dict[int, Lookup] = {}
         self._scratch: Dim = 0
         steps = list(make_steps(loops, machine, threads))
         words: list[Dim] = [len(steps), *[0] * (3 * len(steps))]
@@ -87,7 +87,7 @@ class _Program:
             if isinstance(argument, Code):
                 words.append(self._load(argument))
             elif isinstance(argument, Lookup):
-                self._lookups[len(words)] = argument.node, len(words) - 2
+                self._lookups[len(words)] = argument
                 words.append(len(words))
             elif isinstance(argument, Inner):
                 inner[len(words)] = argument
@@ -113,9 +113,10 @@ class _Program:
         arrays = [None, self._empty([nbytes], np.uint8) if nbytes else None, *given]
         addresses = [0 if array is None else _address(array) for array in arrays]
         if status := run(struct.pack(f"{len(arrays)}P", *addresses)):
-            node, size = self._lookups[status][0], table[self._lookups[status][1]]
+            lookup, size = self._lookups[status], table[status - 2]
+            op, least = ("Gather", -size) if lookup.from_end else ("RotaryEmbedding", 0)
             raise IndexError(
-                f"Gather in node {node!r} has an index outside {-size} to {size - 1}, "
+                f"{op} in node {lookup.node!r} has an index outside {least} to {size - 1}, "
                 f"the range for an axis of {size}."
             )
 

@@ -116,7 +116,7 @@ def _nest(loop: Loop) -> list[Argument]:
     ):
         arguments += [address, step] if access.step == "any" else [address]
     for lookup in loop.lookups:
-        arguments += [lookup.size, lookup.stride, lookup]
+        arguments += [lookup.size * lookup.from_end, lookup.size, lookup.stride, lookup]
     return arguments
 
 

@@ -16,8 +16,10 @@ PRODUCT_OPS = frozenset(["Conv", "ConvTranspose", "Gemm", "MatMul"])
 QUANTIZED_OPS = frozenset(
     ["DequantizeLinear", "DynamicQuantizeLinear", "MatMulInteger", "QuantizeLinear"]
 )
+#: Operators that need all that `PRODUCT_OPS` and `OPS` do, and `Lookup.from_end`.
+ATTENTION_OPS = frozenset(["Attention", "RotaryEmbedding"])
 #: All the others that can be fused.
-OPS = frozenset(LOWERINGS) - PRODUCT_OPS - QUANTIZED_OPS
+OPS = frozenset(LOWERINGS) - PRODUCT_OPS - QUANTIZED_OPS - ATTENTION_OPS
 
 
 def declines(call: Call, *, floats: Sequence[str] = ("float32",)) -> str | None:

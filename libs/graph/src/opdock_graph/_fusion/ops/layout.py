@@ -1,10 +1,12 @@
 """Operators that only move elements. Most change strides, and cost nothing."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from opdock_core import Call
 from opdock_graph._fusion.loops import Lookup
 from opdock_graph._fusion.ops.table import Site, lowers
+from opdock_graph._fusion.schedule import Schedule
 from opdock_graph._fusion.tensors import FLOAT, Expr, Tensor, View, constant
 from opdock_graph._rules.layout import paddings, slices
 from opdock_graph._sizes import Dim
@@ -69,9 +71,12 @@ def _split(site: Site, x: Tensor, sizes: Tensor | None) -> list[Tensor]:
 @lowers("Concat")
 def _concat(site: Site, *inputs: Tensor) -> Tensor:
     schedule, axis = site.schedule, site.attributes["axis"] % len(site.shape)
-    whole = site.place or schedule.allocate(
-        site.shape, schedule.order_of(inputs[0]), inputs[0].dtype
-    )
+    order = schedule.order_of(inputs[0])
+    whole = site.place(0) or schedule.allocate(site.shape, order, inputs[0].dtype)
+    return concatenated(schedule, inputs, axis, whole)
+
+
+def concatenated(schedule: Schedule, inputs: Sequence[Tensor], axis: int, whole: Tensor) -> Tensor:
     first: Dim = 0
     for x in inputs:
         schedule.store(x, whole.sliced(axis, first, x.shape[axis]))
@@ -109,10 +114,15 @@ def _gathers_floats(call: Call) -> str | None:
 
 @lowers("Gather", dtypes=("float32", "int32", "int64"), check=_gathers_floats)
 def _gather(site: Site, x: Tensor, indices: Tensor) -> Tensor:
-    x, axis = site.schedule.stored(x), site.attributes["axis"] % len(x.shape)
+    return gathered(site, x, site.attributes["axis"] % len(x.shape), indices)
+
+
+def gathered(site: Site, x: Tensor, axis: int, indices: Tensor, from_end: bool = True) -> Tensor:
+    x = site.schedule.stored(x)
     strides, rank = x.view.strides, len(indices.shape)
     data = View(x.view.buffer, x.view.offset, (*strides[:axis], *[0] * rank, *strides[axis + 1 :]))
     where = indices.arranged([*[None] * axis, *range(rank), *[None] * len(strides[axis + 1 :])])
-    lookup = Lookup(x.shape[axis], strides[axis] * x.dtype.itemsize, site.node.label)
+    lookup = Lookup(x.shape[axis], strides[axis] * x.dtype.itemsize, site.node.label, from_end)
     site.schedule.lookups.append((lookup, indices))
-    return Tensor(Expr("gather", (where.expr,), (data,), lookup), site.shape)
+    shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+    return Tensor(Expr("gather", (where.expr,), (data,), lookup), shape)

@@ -117,13 +117,13 @@ def multiply(
 def _matmul(site: Site, a: Tensor, b: Tensor) -> Tensor:
     a = a.arranged([None, 0]) if len(a.shape) == 1 else a
     b = b.arranged([0, None]) if len(b.shape) == 1 else b
-    schedule = site.schedule
-    result = multiply(schedule, a, b) if is_fixed(b) else _multiply_values(schedule, a, b)
-    return schedule.reshape(result, site.shape)
+    return site.schedule.reshape(multiply_values(site.schedule, a, b), site.shape)
 
 
-def _multiply_values(schedule: Schedule, a: Tensor, b: Tensor) -> Tensor:
-    """B would be packed on every run, so spare what can be. The batch may come in other axes."""
+def multiply_values(schedule: Schedule, a: Tensor, b: Tensor) -> Tensor:
+    """Like `multiply`, but spare what can be of packing B on every run. Reshape the result."""
+    if is_fixed(b):
+        return multiply(schedule, a, b)
     r = schedule.reasoner
     batch = r.broadcast(a.shape[:-2], b.shape[:-2])
     a = with_unit_stride(schedule, a, len(a.shape) - 1).broadcast([*batch, *a.shape[-2:]], r)

@@ -48,15 +48,30 @@ def _reduce(site: Site, x: Tensor, *steering: Tensor | None) -> Tensor:
     return schedule.reshape(result, site.shape)
 
 
-@lowers("Softmax LogSoftmax", reduces=True)
-def _softmax(site: Site, x: Tensor) -> Tensor:
-    schedule, axis = site.schedule, site.attributes["axis"] % len(x.shape)
+def _exponentials(schedule: Schedule, x: Tensor, axis: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Return each row's maximum, the elements less that, and `exp` of those."""
     x = schedule.in_rows(x, axis)
-    shifted = schedule.combine(operator.sub, x, schedule.reduce("max", x, axis))
-    powers = schedule.combine(lambda x: call("exp", x), shifted)
-    if site.node.op == "Softmax":
-        total = schedule.reduce("sum", powers, axis)
-        return schedule.combine(lambda x, total: x * call("/", 1, total), powers, total)
+    peak = schedule.reduce("max", x, axis)
+    shifted = schedule.combine(operator.sub, x, peak)
+    return peak, shifted, schedule.combine(lambda x: call("exp", x), shifted)
+
+
+def softmax(schedule: Schedule, x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+    """Also return each row's maximum."""
+    peak, _, powers = _exponentials(schedule, x, axis)
+    total = schedule.reduce("sum", powers, axis)
+    return schedule.combine(lambda x, total: x * call("/", 1, total), powers, total), peak
+
+
+@lowers("Softmax", reduces=True)
+def _softmax(site: Site, x: Tensor) -> Tensor:
+    return softmax(site.schedule, x, site.attributes["axis"] % len(x.shape))[0]
+
+
+@lowers("LogSoftmax", reduces=True)
+def _log_softmax(site: Site, x: Tensor) -> Tensor:
+    schedule, axis = site.schedule, site.attributes["axis"] % len(x.shape)
+    _, shifted, powers = _exponentials(schedule, x, axis)
     # The maximum's own 1 is kept out of the sum, where it would swamp the small terms.
     below = schedule.combine(lambda x, e: call("where", call("==", x, 0), 0, e), shifted, powers)
     equal = schedule.combine(lambda x: call("to_float", call("==", x, 0)), shifted)

@@ -26,8 +26,13 @@ class Site:
     shapes: Sequence[Shape]
     #: The region's constants that have no second reader.
     unshared: Container[str]
-    #: Where the first output must end up, if it is one of the region's.
-    place: Tensor | None
+    #: Where the region's inputs and outputs lie, by name.
+    _places: Mapping[str, Tensor]
+
+    def place(self, position: int) -> Tensor | None:
+        """Return where an output must end up, if it is one of the region's."""
+        names = self.node.outputs
+        return self._places.get(names[position]) if position < len(names) else None
 
     def owns(self, position: int) -> bool:
         """Whether an input is a weight that is read only here."""

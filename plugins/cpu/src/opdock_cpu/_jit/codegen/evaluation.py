@@ -77,12 +77,12 @@ class Row:
     def _gather(self, index: int, indices: Value, at: Value, count: Value | None) -> Value:
         term = self._formula.terms[index]
         data = cast(Array, self._arrays[term.detail])
-        size, stride, fault = self._nest.gathers[index]
+        wrap, size, stride, fault = self._nest.gathers[index]
 
         def checked(lane: int) -> Array:
             position = indices.lane(lane)
             position = position if position.type == "i64" else position.cast("sext", "i64")
-            position = (position < 0).choose(position + size, position)
+            position = (position < 0).choose(position + wrap, position)
             with self._function.when((position < 0) | (position >= size)):
                 self._function.leave(fault)
             return data.moved(position * stride)

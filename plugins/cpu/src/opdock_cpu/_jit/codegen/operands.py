@@ -144,7 +144,8 @@ class Nest:
     #: In bytes, by group and then by outer axis.
     strides: list[list[Value]]
     arrays: list[Array]
-    #: For each "gather" term: the size of its axis, that axis's stride, and the code of its fault.
+    #: For each "gather" term: what a negative index gains, the size and the stride of its axis,
+    #: and the code of its fault.
     gathers: dict[int, list[Value]]
 
     @classmethod
@@ -157,7 +158,7 @@ class Nest:
             step = arguments.integer() if access.step == "any" else {"unit": unit}.get(access.step)
             arrays.append(Array(pointer, access.dtype, access.group, step))
         indexed = (index for index, term in enumerate(formula.terms) if term.op == "gather")
-        return cls(length, sizes, strides, arrays, {i: arguments.integers(3) for i in indexed})
+        return cls(length, sizes, strides, arrays, {i: arguments.integers(4) for i in indexed})
 
 
 class Odometer:
