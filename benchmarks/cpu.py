@@ -91,7 +91,8 @@ def model_row(name: str, threads: int, length: int | None = 64) -> Row:
     import cpu_peak
 
     figures, share = race(name, threads, length), ""
-    if length and "quantized" not in name:
+    # Integers have another peak, one token is bound by memory, and Attention is not counted.
+    if length and not any(word in name for word in ("quantized", "step", "opset23")):
         work = _flops(name, length) / figures[0]
         share = f"{work / threads / cpu_peak.peak_flops():.0%}"
     return _row(name, length, "1 thread" if threads == 1 else f"{threads} threads", figures, share)
@@ -106,7 +107,7 @@ def _flops(name: str, length: int) -> int:
 
 def _row(name: str, length: int | None, threads: str, figures: list[float], share: str) -> Row:
     own, peer, ratio, error = figures
-    size = cpu_models.FIXED.get(name, f"{length or 'changing'} tokens")
+    size = cpu_models.describe_input(name, length)
     times = f"{own * 1e3:.1f}", f"{peer * 1e3:.1f}", f"{ratio:.2f}x"
     return name, size, threads, *times, share, f"{error:.0e}"
 
@@ -120,6 +121,10 @@ def models() -> Iterator[Row]:
     yield model_row("minilm", 1, None)
     for name in ("minilm-quantized", "dinov2-small", "whisper-tiny", "smollm2-135m"):
         yield model_row(name, 1)
+    yield model_row("dinov2-small-opset23", 1)
+    for name in ("distilgpt2-step", "smollm2-135m-step", "smollm2-135m-step-opset23"):
+        for threads in (1, 2):
+            yield model_row(name, threads, 300)
     for name in MODELS[:2]:
         yield _row(name, 64, "2 on one core", crowded(name, 1), "")
         yield _row(name, 64, "2 in each of 2 processes", crowded(name, 2), "")
