@@ -1,4 +1,4 @@
-"""What a model or a call may ask for. An environment variable moves each limit."""
+"""What a model or a call may ask for, and what the machine can give."""
 
 import contextlib
 import math
@@ -19,10 +19,13 @@ _UNITS = {"": 0, "K": 10, "M": 20, "G": 30, "T": 40}
 # Asking the system costs far less than touching this many bytes.
 _BETWEEN_LOOKS = 256 << 20
 _until_look: float = 0
+_CGROUP = "/sys/fs/cgroup"
+#: In each version of cgroups: the files with the processor time that is allowed, and its period.
+_QUOTAS = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
 #: In each version of cgroups: the folder, the limit, the use, and the prefix of the statistics.
 _CGROUPS = (
-    ("/sys/fs/cgroup", "memory.max", "memory.current", ""),
-    ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+    (_CGROUP, "memory.max", "memory.current", ""),
+    (f"{_CGROUP}/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
 )
 
 
@@ -75,6 +78,17 @@ def free_bytes() -> int:
             stats = _fields(f"{folder}/memory.stat")
             free = min(free, room + stats[f"{prefix}active_file"] + stats[f"{prefix}inactive_file"])
     return free
+
+
+def usable_cores() -> int:
+    """Respect the affinity mask and a container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    for names in _QUOTAS:
+        with contextlib.suppress(OSError, ValueError, ZeroDivisionError):
+            allowed, period = map(int, " ".join(_text(f"{_CGROUP}/{x}") for x in names).split())
+            if allowed > 0:
+                return min(cores or 1, -(-allowed // period))
+    return cores or 1
 
 
 def _text(path: str) -> str:

@@ -12,13 +12,14 @@ from opdock_core._interception import Interceptor
 from opdock_core._kernel import Body
 from opdock_core._limits import check_bytes as check_bytes
 from opdock_core._limits import limit as limit
+from opdock_core._limits import usable_cores as usable_cores
 from opdock_core._memory import stats_of
 from opdock_core._operation import BodyPlan, Operation, run_quietly, run_stepwise
 from opdock_core._spec import Placeholder, spec_of
 from opdock_core._standard import newest_opset
 from opdock_core._target import Target
 
-# `check_bytes` and `limit` serve opdock's own libraries, and are not stable.
+# `check_bytes`, `limit` and `usable_cores` serve opdock's own libraries, and are not stable.
 __all__ = [
     "Body",
     "BodyPlan",

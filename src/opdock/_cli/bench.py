@@ -1,12 +1,9 @@
 """Measure a model's latency, beside ONNX Runtime's where that is installed."""
 
 import argparse
-import contextlib
 import functools
-import os
 import time
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 import attrs
@@ -19,6 +16,7 @@ from opdock._cli.made_up_inputs import make_up
 from opdock._cli.peer import find_peer
 from opdock._cli.printing import print_json, print_table
 from opdock._terminal import Progress, counted, printable, progress_line
+from opdock_core.planning import usable_cores
 from opdock_graph.inspecting import describe
 
 _ROUNDS = 5
@@ -57,7 +55,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     if arguments.runs is not None and arguments.runs < 1:
         raise opdock.ArgumentError(f"--runs must be at least 1, not {arguments.runs}.")
-    arguments.threads = arguments.threads or _usable_cores()
+    # Left to themselves, the runtimes would count cores in different ways.
+    arguments.threads = arguments.threads or usable_cores()
     start = time.perf_counter()
     graph = opdock.load(arguments.model)
     reading = time.perf_counter() - start
@@ -92,15 +91,6 @@ def execute(arguments: argparse.Namespace) -> int:
     }
     print_json(report) if arguments.json else _print_report(report)
     return 0
-
-
-def _usable_cores() -> int:
-    """Left to themselves, the runtimes would count cores in different ways."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with contextlib.suppress(OSError, ValueError):
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        return min(cores or 1, -(-quota // period))
-    return cores or 1
 
 
 def _prepare_ours(

@@ -1,8 +1,6 @@
-"""The processor that code is generated for, and how many of its cores this process may use."""
+"""The processor that code is generated for."""
 
 import math
-import os
-from pathlib import Path
 
 import attrs
 
@@ -75,21 +73,3 @@ class Machine:
 def native_lanes(features: str) -> int:
     present = features.split(",")
     return 16 if "+avx512f" in present else 8 if "+avx" in present else 4
-
-
-def usable_cores() -> int:
-    """Respect the affinity mask and a container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, min(cores or 1, math.ceil(min(_quota(), 1 << 20))))
-
-
-def _quota() -> float:
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        try:
-            text = " ".join(Path("/sys/fs/cgroup", name).read_text() for name in names)
-            allowed, period = map(int, text.split())
-        except (OSError, ValueError):
-            continue
-        if allowed > 0:
-            return allowed / period
-    return math.inf

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from opdock_core.planning import usable_cores
 from opdock_cpu._jit import native
 from opdock_cpu._jit.codegen import runner
 from opdock_cpu._jit.executable import immortal
-from opdock_cpu._jit.machine import usable_cores
 
 _NEVER = immortal(ctypes.c_int64(0))
 

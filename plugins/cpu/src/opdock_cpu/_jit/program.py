@@ -10,10 +10,11 @@ import attrs
 import numpy as np
 
 from opdock_core import ArgumentError
+from opdock_core.planning import usable_cores
 from opdock_cpu._jit import native, pool
 from opdock_cpu._jit.codegen.operands import OWN
 from opdock_cpu._jit.executable import Function
-from opdock_cpu._jit.machine import Machine, usable_cores
+from opdock_cpu._jit.machine import Machine
 from opdock_cpu._jit.steps import Argument, Code, Inner, Scratch, make_steps
 from opdock_graph import CompileOptions, Graph
 from opdock_graph.compiling import Address, Dim, FusedRegion, Lookup, Loop, maximum
