@@ -166,3 +166,10 @@ def test_the_table_is_not_stale():
     assert script["table_text"](node_cases()) == _onnx_bodies.TABLE.read_text(), (
         "Run scripts/generate_function_table.py."
     )
+
+
+@pytest.mark.parametrize(("heads", "groups"), [(0, 0), (2, 0), (3, 2)])
+def test_flex_attention_names_heads_that_cannot_be_grouped(heads, groups):
+    q, k = (np.zeros((1, count, 2, 4), np.float32) for count in (heads, groups))
+    with pytest.raises(opdock.ArgumentError, match="heads of Q"):
+        opdock.Functional["ai.onnx.preview.FlexAttention"](q, k, k)
