@@ -48,3 +48,9 @@ def test_a_sequence_of_length_0_keeps_its_initial_state(op, gates):
     proto = model([layer], {"x": [1, 2, 1]}, "h", weights)
     states = on_both(proto, {"x": np.full((1, 2, 1), 0.25, np.float32)})
     assert [h[0, 0, 0] for h in states] == [0.25, 0]
+
+
+def test_a_string_is_split_at_any_white_space():
+    proto = model([node("StringSplit", "x", "y n")], {"x": ("object", [1])}, "y n")
+    parts = on_both(proto, {"x": np.array(["a\tb c"], object)})
+    assert [y.tolist() for y in parts] == [[["a", "b", "c"]], [["a\tb", "c"]]]
