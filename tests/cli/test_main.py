@@ -106,7 +106,6 @@ def test_ctrl_c_while_the_command_imports_is_as_at_any_other_time(tmp_path, line
     done = subprocess.run(
         ["sh", "-c", line, shutil.which("opdock", path=sysconfig.get_path("scripts"))],
         env={**os.environ, "PYTHONPATH": str(tmp_path)},
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         capture_output=True,
         text=True,
     )
@@ -115,11 +114,7 @@ def test_ctrl_c_while_the_command_imports_is_as_at_any_other_time(tmp_path, line
 
 def test_once_it_has_imported_the_command_gets_ctrl_c_as_an_exception(monkeypatch):
     monkeypatch.setattr("opdock._cli.main", lambda: signal.getsignal(signal.SIGINT))
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        assert _opdock_command.main() is signal.default_int_handler
-    finally:
-        signal.signal(signal.SIGINT, before)
+    assert _opdock_command.main() is signal.default_int_handler
 
 
 def test_wrong_usage_quotes_arguments_as_text(capsys):

@@ -144,7 +144,6 @@ def test_a_cap_on_the_process_gives_the_same_error_and_ctrl_c_stops_an_endless_l
             except opdock.OutOfMemoryError:
                 print("refused")
         session = opdock.Session("2.onnx")
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         try:
             threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
             session.run(None, {"x": [1.0]})

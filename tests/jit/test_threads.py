@@ -103,7 +103,6 @@ def test_a_signal_interrupts_a_long_run_and_the_session_goes_on():
         def time_out(*arguments):
             raise RuntimeError("Time is up.")
 
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         signal.signal(signal.SIGALRM, time_out)
         for number in (signal.SIGINT, signal.SIGALRM):
             pool.run = announced
