@@ -32,7 +32,7 @@ LIBRARIES = {
     ),
     "opdock_gpu.kernels": ("LaunchSettings Toolchain launcher register"),
     "opdock_graph.compiling": (
-        "ATTENTION_OPS Access Address Dim Formula FusedRegion Lookup Loop OPS PRODUCT_OPS "
+        "Access Address DECODER_OPS Dim Formula FusedRegion Lookup Loop OPS PRODUCT_OPS "
         "Product QUANTIZED_OPS Relay Term cached_binary declines maximum minimum"
     ),
 }

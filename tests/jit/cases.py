@@ -392,6 +392,16 @@ def _rotary(d):
     return [x, *tables, ids], attributes | {"num_heads": heads if packed else None}
 
 
+@case("TensorScatter")
+def _tensor_scatter(d):
+    shape = d.shape(2)
+    axis = d.kind.randrange(1, len(shape))
+    cache, length = d.floats(shape), min(shape[axis], d.size())
+    starts = d.integers(shape[:1], 0, shape[axis] - length + 1, np.int64) if d.flip(0.8) else None
+    shape[axis] = length
+    return [cache, d.floats(shape), starts], {"axis": axis - len(shape) * d.flip()}
+
+
 @case("Gemm")
 def _gemm(d):
     rows, inner, columns = _product_sizes(d)
@@ -499,6 +509,21 @@ def _integer_matmul(d):
     if d.flip():  # Weights of 7 bits are multiplied in another way.
         b, zeros[1] = (x if x is None else np.asarray(x // 4) for x in (b, zeros[1]))
     return [a, b, *zeros], {}
+
+
+@case("com.microsoft.MatMulNBits")
+def _coded_matmul(d):
+    bits, block = d.kind.choice([4, 4, 8]), d.kind.choice([16, 32, 32, 64, 128, 256])
+    inner, columns = d.kind.choice([1, 16, 40, 256, 1030, 2560]), d.kind.choice([1, 5, 16, 65, 130])
+    rows = [d.size(among=[0, 1, 1, 2, 3]), d.size(among=[1, 1, 1, 2, 3, 4, 13, 251])]
+    blocks, flat = -(-inner // block), d.flip()
+    b = _codes(d, [columns, blocks, block * bits // 8], np.uint8)
+    scales = d.weights([columns * blocks] if flat else [columns, blocks], inner**-0.5 / 2**bits)
+    packed = _codes(d, [columns, -(-blocks * bits // 8)], np.uint8)
+    zeros = d.kind.choice([None, packed, d.weights(scales.shape) + 2 ** (bits - 1)])
+    a, bias = d.weights([*rows[d.kind.randrange(3) :], inner]), d.weights([columns])
+    attributes = {"K": inner, "N": columns, "bits": bits, "block_size": block}
+    return [a, b, scales, zeros, None, bias if d.flip() else None], attributes
 
 
 @case("ConstantOfShape")

@@ -7,7 +7,7 @@ from opdock_graph import compiling
 
 # These have many attributes, and strides that are easy to get wrong.
 INTRICATE = {
-    *compiling.ATTENTION_OPS,
+    *compiling.DECODER_OPS,
     *compiling.PRODUCT_OPS,
     *compiling.QUANTIZED_OPS,
     "AveragePool",

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from opdock_core import Registry
+from opdock_graph._contrib.quantized import matmul_n_bits
 from opdock_graph._facts import Fact
 from opdock_graph._graph import Graph
 from opdock_graph._inference import infer
@@ -28,6 +29,7 @@ from opdock_graph._sizes import (
 )
 
 _STANDARD = Registry()
+_STANDARD.op("com.microsoft.MatMulNBits")(matmul_n_bits)
 # An example's size of 1 says little of the sizes to come.
 _LEAST_TYPICAL = 8
 # Estimates are compared as floats, which must not overflow.

@@ -7,13 +7,13 @@ symbolic. Sizes are integers, or support `+`, `-`, `*`, `//` and `%`.
 
 from opdock_graph._disk_cache import cached_binary
 from opdock_graph._fusion.loops import Access, Address, Formula, Lookup, Loop, Product, Relay, Term
-from opdock_graph._fusion.ops import ATTENTION_OPS, OPS, PRODUCT_OPS, QUANTIZED_OPS, declines
+from opdock_graph._fusion.ops import DECODER_OPS, OPS, PRODUCT_OPS, QUANTIZED_OPS, declines
 from opdock_graph._fusion.region import FusedRegion
 from opdock_graph._reasoning import Reasoner as _Reasoner
 from opdock_graph._sizes import Dim
 
 __all__ = [
-    "ATTENTION_OPS",
+    "DECODER_OPS",
     "OPS",
     "PRODUCT_OPS",
     "QUANTIZED_OPS",

@@ -5,7 +5,7 @@ import math
 import attrs
 
 from opdock_graph._fusion.schedule import Schedule
-from opdock_graph._fusion.tensors import Expr, Tensor, View
+from opdock_graph._fusion.tensors import INDEXING, Expr, Tensor, View
 
 
 def check_unread_indices(schedule: Schedule) -> None:
@@ -13,7 +13,7 @@ def check_unread_indices(schedule: Schedule) -> None:
     if not schedule.lookups:
         return
     readers = [
-        (x, part) for x, _ in schedule.stores for part in x.expr.walk() if part.op == "gather"
+        (x, part) for x, _ in schedule.stores for part in x.expr.walk() if part.op in INDEXING
     ]
     for lookup, indices in schedule.lookups:
         own = ((x, part) for x, part in readers if part.detail is lookup)

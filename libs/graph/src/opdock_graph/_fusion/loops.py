@@ -25,7 +25,8 @@ class Term:
 
     The leaves are "constant" (`detail` is `float.hex()` of it), "count" (the row's length),
     "product" (an element of the loop's matrix product) and "load" (`detail` numbers an access).
-    "gather" loads through an access, at the index that its argument gives.
+    "gather" loads through an access, at the index that its argument gives. "scatter" is only ever
+    the last term: its second argument is stored at the index that its first gives for the row.
     """
 
     op: str
@@ -80,13 +81,13 @@ class Address:
 
 @attrs.frozen
 class Lookup:
-    """The axis that a gather indexes, from `-size` to `size - 1`, and the node that it serves."""
+    """The axis that a gather or a scatter indexes, and the node that it serves."""
 
     size: Dim
     stride: Dim
     node: str
-    #: If not, a negative index is out of range. Only RotaryEmbedding has such a lookup.
-    from_end: bool = True
+    #: For Gather, a negative index counts from the end. For any other it is out of range.
+    op: str = "Gather"
 
 
 @attrs.frozen
@@ -99,6 +100,10 @@ class Product:
     If A is int16, each float's place holds two of those, as does each of B's ("pair" makes such a
     word), and the sums are int32. If A is uint8, each holds four, and B's hold four int8. A term
     "to_int" then makes an int32 of a float, for the arithmetic on those sums.
+
+    With `bits`, each word of B holds the unsigned codes of several rows, the first in its lowest
+    bits. An element is its code less a zero point, times a scale. The scales are the access before
+    A, in panels that have a row for each `block` rows of B. There is one tap, of whole blocks.
     """
 
     taps: tuple[Dim, ...]
@@ -107,6 +112,10 @@ class Product:
     #: If given, B is not packed. Its rows lie this many bytes apart, there is one tap, and the
     #: number of columns is a multiple of `width`.
     pitch: "Dim | None" = None
+    bits: int = 0
+    block: int = 0
+    #: With `bits`, None means that the access before the scales has one for each of them.
+    zero_point: int | None = None
 
 
 @attrs.frozen(eq=False)
@@ -136,7 +145,7 @@ class Loop:
     addresses: tuple[Address, ...]
     #: For each access, along the row.
     steps: tuple[Dim, ...]
-    #: For each "gather" term.
+    #: For each "gather" or "scatter" term.
     lookups: tuple[Lookup, ...]
     product: Product | None
     relay: Relay | None = None

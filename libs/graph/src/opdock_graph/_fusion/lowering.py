@@ -24,6 +24,10 @@ def lower(region: Graph, facts: Mapping[str, Fact], schedule: Schedule) -> None:
     unshared = {
         name for name, count in uses.items() if count == 1 and schedule.weights.tensor(name)
     }
+    for node in reversed(region.nodes):
+        # A cache that nothing else reads is made where it must end up, and is written in place.
+        if node.op == "TensorScatter" and node.outputs[0] in places and uses[node.inputs[0]] == 1:
+            places.setdefault(node.inputs[0], places[node.outputs[0]])
     borders = _borders(region) if schedule.panel_width else {}
 
     def tensor(name: str) -> Tensor | None:

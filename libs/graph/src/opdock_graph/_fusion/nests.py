@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 import attrs
 
 from opdock_graph._fusion.loops import Access, Address, Formula, Lookup, Loop, Term
-from opdock_graph._fusion.tensors import Expr, Tensor, View
+from opdock_graph._fusion.tensors import INDEXING, Expr, Tensor, View
 from opdock_graph._sizes import Dim
 
 Estimate: TypeAlias = Callable[[Dim], int]
@@ -96,7 +96,7 @@ def _terms(parts: list[Expr], views: list[View]) -> tuple[tuple[Term, ...], tupl
     for part in parts:
         detail = views.index(part.views[0], 1) if part.op in ("load", "gather") else part.detail
         arguments = tuple(numbers[argument] for argument in part.arguments)
-        term = Term(part.op, arguments, None if part.op == "product" else detail)
-        lookup = part.detail if part.op == "gather" else None
+        term = Term(part.op, arguments, None if part.op in ("product", "scatter") else detail)
+        lookup = part.detail if part.op in INDEXING else None
         numbers[part] = terms.setdefault((term, lookup), len(terms))
     return tuple(term for term, _ in terms), tuple(lookup for _, lookup in terms if lookup)

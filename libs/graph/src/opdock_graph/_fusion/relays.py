@@ -88,7 +88,7 @@ def _relay(stores: Sequence[Store], estimate: Estimate) -> Stage | None:
 
 
 def _operands(x: Tensor) -> tuple[View, ...]:
-    return next(part.views for part in x.expr.walk() if part.op == "product")
+    return next(part.views[-2:] for part in x.expr.walk() if part.op == "product")
 
 
 def _dense_order(x: Tensor, view: View, length: Dim, estimate: Estimate) -> list[int] | None:

@@ -167,7 +167,16 @@ class Schedule:
     ) -> Tensor:
         """Store a tensor inside a border. One not yet computed is written straight there."""
         shape = [size + sum(pair) for size, pair in zip(tensor.shape, amounts, strict=True)]
-        whole = inside = self.allocate(shape, order, tensor.dtype)
+        return self.pad_into(self.allocate(shape, order, tensor.dtype), tensor, amounts, value)
+
+    def pad_into(
+        self,
+        whole: Tensor,
+        tensor: Tensor,
+        amounts: Sequence[tuple[Dim, Dim]],
+        value: Tensor | float,
+    ) -> Tensor:
+        inside = whole
         for axis, (before, after) in enumerate(amounts):
             self.fill(inside.sliced(axis, 0, before), value)
             self.fill(inside.sliced(axis, before + tensor.shape[axis], after), value)

@@ -18,6 +18,8 @@ Shape: TypeAlias = tuple[Dim, ...]
 Strides: TypeAlias = tuple[Dim, ...]
 FLOAT = np.dtype(np.float32)
 BOOL = np.dtype(np.bool_)
+#: The terms whose first argument is an index, and whose `detail` in an `Expr` is a `Lookup`.
+INDEXING = ("gather", "scatter")
 
 
 @attrs.frozen(eq=False)

@@ -17,7 +17,7 @@ from opdock_graph._rules._table import Shape, dtype_rule, shape_rule
     "HardSwish Identity IsInf IsNaN LeakyRelu Log Log1p LogCumSumExp Mish Neg Not QuantizeLinear "
     "RandomNormalLike RandomUniformLike Reciprocal RegexFullMatch Relu ReverseSequence Round "
     "ScatterElements ScatterND Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tan "
-    "Tanh TensorScatter ThresholdedRelu Trilu"
+    "Tanh ThresholdedRelu Trilu"
 )
 def _unchanged(r: Reasoner, x: Fact, *others: Fact | None, **_: Any) -> Shape:
     return x.dims

@@ -72,3 +72,17 @@ def _top_k(r: Reasoner, x: Fact, k: Fact, *, axis: int, **_: Any) -> Shape:
     r.require(shape[axis], count, "K is larger than the axis.")
     shape[axis] = count
     return shape
+
+
+@shape_rule("TensorScatter")
+def _tensor_scatter(
+    r: Reasoner, cache: Fact, update: Fact, starts: Fact | None, *, axis: int, **_: Any
+) -> Shape:
+    shape = list(cache.dims)
+    if (axis := axis_of(axis, len(shape))) == 0:
+        raise ValueError("axis 0 is the batch: name the sequence axis.")
+    length = ranked(r, update, len(shape), "update")[axis]
+    require_shape(r, update, [*shape[:axis], length, *shape[axis + 1 :]], "update")
+    r.require(shape[axis], length, f"update is longer than past_cache on axis {axis}.")
+    require_shape(r, starts, shape[:1], "write_indices")
+    return shape

@@ -1,5 +1,6 @@
 """Quantisation, and codes packed into words."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from opdock_core import dtype_from_code
 from opdock_graph._facts import Fact
 from opdock_graph._reasoning import Reasoner, axis_of
-from opdock_graph._rules._checks import scalar
+from opdock_graph._rules._checks import require_rank, require_shape, scalar
 from opdock_graph._rules._table import Several, Shape, dtype_rule, shape_rule
 from opdock_graph._rules.networks import convolved, multiplied
 
@@ -32,6 +33,33 @@ def _dequantized(r: Reasoner, x: Fact, scale: Fact, *rest: Any, output_dtype: in
 @shape_rule("QLinearMatMul")
 def _qlinear_matmul(r: Reasoner, *inputs: Fact, **_: Any) -> Shape:
     return multiplied(r, inputs[0], inputs[3])
+
+
+@shape_rule("com.microsoft.MatMulNBits")
+def _matmul_n_bits(r: Reasoner, a: Fact, *inputs: Fact | None, **given: Any) -> Shape:
+    (b, scales, zeros, _, bias), columns = inputs, given["N"]
+    block, bits = given["block_size"], given["bits"]
+    if min(given["K"], columns, block, bits) < 1:
+        raise ValueError("K, N, block_size and bits must be positive.")
+    blocks = -(-given["K"] // block)
+    zero_bits = bits if zeros and zeros.dtype == np.uint8 else 8
+    for name, x, count in (
+        ("B", b, -(-blocks * block * bits // 8)),
+        ("scales", scales, blocks),
+        ("zero_points", zeros, -(-blocks * zero_bits // 8)),
+    ):
+        if x and x.shape is not None and x.dtype is not None and not given["weight_prepacked"]:
+            what = f"the number of elements of {name} and the one that K, N and block_size give"
+            r.same(math.prod(x.shape), columns * count, what)
+    require_shape(r, bias, [columns], "bias")
+    *rows, inner = require_rank(a, 1, "A")
+    r.same(inner, given["K"], "the last size of A and K")
+    return [*rows, columns]
+
+
+@dtype_rule("com.microsoft.MatMulNBits")
+def _like_a(r: Reasoner, a: Fact, *others: Any, **_: Any) -> Any:
+    return a.dtype
 
 
 @shape_rule("QLinearConv")

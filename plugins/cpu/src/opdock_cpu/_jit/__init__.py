@@ -23,7 +23,7 @@ _LEAST_IN_BODY = 1 << 12
 
 
 def register(registry: Registry) -> None:
-    families = compiling.PRODUCT_OPS, compiling.QUANTIZED_OPS, compiling.ATTENTION_OPS
+    families = compiling.PRODUCT_OPS, compiling.QUANTIZED_OPS, compiling.DECODER_OPS
     ops = sorted(compiling.OPS.union(*families))
     add_compiler(registry, CPU, _compile, engine="JIT", ops=ops, accepts=_accepts, priority=50)
 

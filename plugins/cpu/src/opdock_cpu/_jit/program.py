@@ -115,10 +115,10 @@ class _Program:
         addresses = [0 if array is None else _address(array) for array in arrays]
         if status := run(struct.pack(f"{len(arrays)}P", *addresses)):
             lookup, size = self._lookups[status], table[status - 2]
-            op, least = ("Gather", -size) if lookup.from_end else ("RotaryEmbedding", 0)
+            least = -size if lookup.op == "Gather" else 0
             raise IndexError(
-                f"{op} in node {lookup.node!r} has an index outside {least} to {size - 1}, "
-                f"the range for an axis of {size}."
+                f"{lookup.op} in node {lookup.node!r} has an index outside {least} to {size - 1}, "
+                "the range that fits its axis."
             )
 
 

@@ -7,8 +7,9 @@ from typing import NamedTuple, TypeAlias, cast
 
 import attrs
 
+from opdock_cpu._jit.codegen.decoding import Coding, decoding_kernel, direct_kernel
 from opdock_cpu._jit.codegen.functions import COSTLY
-from opdock_cpu._jit.codegen.gemm import MOST_ROWS, Tile, product_kernel, tile_kernel
+from opdock_cpu._jit.codegen.gemm import MOST_ROWS, PANEL_BYTES, Tile, product_kernel, tile_kernel
 from opdock_cpu._jit.codegen.rows import STRIP, relay_kernel, row_kernel, strip_kernel
 from opdock_cpu._jit.machine import Machine
 from opdock_graph.compiling import Address, Dim, Lookup, Loop, Product, Relay, maximum, minimum
@@ -20,8 +21,8 @@ _ROW_COST = 24
 #: Multiplications in a task of a product: at least, and between two looks at the cancel flag.
 _LEAST_PRODUCT, _MOST_PRODUCT = 1 << 18, 1 << 28
 _TASKS_PER_THREAD = 12
-#: What a block of A and a block of a panel of B may take of the second-level cache.
-_A_BYTES, _B_BYTES = 192 * 1024, 64 * 1024
+#: What a block of A may take of the second-level cache.
+_A_BYTES = 192 * 1024
 #: And what a relay passes on at a time.
 _RELAY_BYTES = 96 * 1024
 
@@ -116,7 +117,7 @@ def _nest(loop: Loop) -> list[Argument]:
     ):
         arguments += [address, step] if access.step == "any" else [address]
     for lookup in loop.lookups:
-        arguments += [lookup.size * lookup.from_end, lookup.size, lookup.stride, lookup]
+        arguments += [lookup.size * (lookup.op == "Gather"), lookup.size, lookup.stride, lookup]
     return arguments
 
 
@@ -178,16 +179,21 @@ def _relayed_step(loop: Loop, machine: Machine, rows: Dim, block_rows: Dim) -> S
 def _tile(loop: Loop, machine: Machine) -> Tile:
     product = cast(Product, loop.product)
     tile = machine.tile(product.width, loop.formula.accesses[-2].dtype)
-    return attrs.evolve(tile, packed=product.pitch is None)
+    coding = Coding(product.bits, product.block, product.zero_point) if product.bits else None
+    return attrs.evolve(tile, packed=product.pitch is None, coding=coding)
 
 
 def _cut_product(loop: Loop, tile: Tile, batch: Dim, cut: _Cut) -> Step:
     product = cast(Product, loop.product)
     run, taps = product.run, len(product.taps)
-    most_depth, some_run = _B_BYTES // (4 * tile.columns), maximum(run, 1)
-    depths = [run, _even_block(some_run, most_depth, 4), taps, maximum(most_depth // some_run, 1)]
+    most_depth, some_run = PANEL_BYTES // (4 * tile.columns), maximum(run, 1)
+    run_step = _even_block(some_run, most_depth, product.block or 4)
+    depths = [run, run_step, taps, maximum(most_depth // some_run, 1)]
     pitch = [] if product.pitch is None else [product.pitch]
-    kernels = [Code(tile_kernel, (attrs.evolve(tile, rows=n + 1),)) for n in range(tile.rows)]
+    readers = (decoding_kernel, direct_kernel) if tile.coding else ()
+    kernels = [Code(kernel, (tile.coding, tile.columns, tile.lanes)) for kernel in readers]
+    heights = (attrs.evolve(tile, rows=n + 1, coding=None) for n in range(tile.rows))
+    kernels += [Code(tile_kernel, (each,)) for each in heights]
     arguments = [*cut, *depths, *pitch, *_nest(loop), *kernels, *product.taps]
     tasks, work = batch * cut.blocks * cut.groups, 2 * batch * cut.rows * loop.length * run * taps
     return Step(Code(product_kernel, (loop.formula, tile)), tasks, arguments, work)

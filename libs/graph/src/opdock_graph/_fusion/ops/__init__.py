@@ -16,10 +16,13 @@ PRODUCT_OPS = frozenset(["Conv", "ConvTranspose", "Gemm", "MatMul"])
 QUANTIZED_OPS = frozenset(
     ["DequantizeLinear", "DynamicQuantizeLinear", "MatMulInteger", "QuantizeLinear"]
 )
-#: Operators that need all that `PRODUCT_OPS` and `OPS` do, and `Lookup.from_end`.
-ATTENTION_OPS = frozenset(["Attention", "RotaryEmbedding"])
+#: Operators of language models. They need all that the other sets do, and also `Lookup.op`,
+#: the term "scatter" and `Product.bits`.
+DECODER_OPS = frozenset(
+    ["Attention", "RotaryEmbedding", "TensorScatter", "com.microsoft.MatMulNBits"]
+)
 #: All the others that can be fused.
-OPS = frozenset(LOWERINGS) - PRODUCT_OPS - QUANTIZED_OPS - ATTENTION_OPS
+OPS = frozenset(LOWERINGS) - PRODUCT_OPS - QUANTIZED_OPS - DECODER_OPS
 
 
 def declines(call: Call, *, floats: Sequence[str] = ("float32",)) -> str | None:

@@ -179,7 +179,7 @@ def _rotary(site: Site, x: Tensor, cos: Tensor, sin: Tensor, ids: Tensor | None)
 def _by_token(site: Site, table: Tensor, ids: Tensor | None, shape: Sequence[Dim]) -> Tensor:
     """Return a table that broadcasts over the heads. `shape` is (batch, tokens, pairs)."""
     r = site.schedule.reasoner
-    table = table if ids is None else gathered(site, table, 0, ids, from_end=False)
+    table = table if ids is None else gathered(site, table, 0, ids)
     batch, *rest = table.shape
     if not (r.equal(batch, shape[0]) or r.equal(batch, 1)) or not all(
         map(r.equal, rest, shape[1:])

@@ -102,6 +102,8 @@ def _pad(site: Site, x: Tensor, pads: Tensor, value: Tensor | None, axes: Tensor
         if value is None
         else schedule.reshape(value if value.is_leaf else schedule.stored(value), ())
     )
+    if added == list(amounts) and (place := site.place(0)):
+        return schedule.pad_into(place, x, added, filler)
     whole = schedule.padded(x, added, filler, schedule.order_of(x))
     for axis, ((before, _), (kept, _)) in enumerate(zip(amounts, added, strict=True)):
         whole = whole.sliced(axis, kept - before, site.shape[axis])
@@ -117,12 +119,12 @@ def _gather(site: Site, x: Tensor, indices: Tensor) -> Tensor:
     return gathered(site, x, site.attributes["axis"] % len(x.shape), indices)
 
 
-def gathered(site: Site, x: Tensor, axis: int, indices: Tensor, from_end: bool = True) -> Tensor:
+def gathered(site: Site, x: Tensor, axis: int, indices: Tensor) -> Tensor:
     x = site.schedule.stored(x)
     strides, rank = x.view.strides, len(indices.shape)
     data = View(x.view.buffer, x.view.offset, (*strides[:axis], *[0] * rank, *strides[axis + 1 :]))
     where = indices.arranged([*[None] * axis, *range(rank), *[None] * len(strides[axis + 1 :])])
-    lookup = Lookup(x.shape[axis], strides[axis] * x.dtype.itemsize, site.node.label, from_end)
+    lookup = Lookup(x.shape[axis], strides[axis] * x.dtype.itemsize, site.node.label, site.node.op)
     site.schedule.lookups.append((lookup, indices))
     shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
     return Tensor(Expr("gather", (where.expr,), (data,), lookup), shape)

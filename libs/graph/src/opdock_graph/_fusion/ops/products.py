@@ -34,17 +34,20 @@ def product(
     changes along it; then axes that hold the taps and the run, in order; and last, the columns.
     A `thin` product has too few rows to repay packing B.
     """
-    if schedule.panel_width is None:
-        raise ValueError("A region with a product needs FusedRegion(..., panel_width=...).")
-    width = schedule.panel_width(b.shape[-1] if isinstance(b.shape[-1], int) else None)
-    b = _packable(schedule, b)
+    width, b = panel_width(schedule, b.shape[-1]), _packable(schedule, b)
     detail = Product(tuple(tap * a.buffer.dtype.itemsize for tap in taps), run, width)
     if thin and schedule.unpacked and b.view.strides[-1] == 1 and b.shape[-1] % width == 0:
         right = attrs.evolve(b.view, strides=b.view.strides[: len(shape)])
         detail = attrs.evolve(detail, pitch=b.view.strides[-2] * b.dtype.itemsize)
     else:
-        right = _pack(schedule, b, len(shape), width)
+        right = pack(schedule, b, len(shape), width)
     return Tensor(Expr("product", views=(a, right), detail=detail), tuple(shape), axis=column)
+
+
+def panel_width(schedule: Schedule, columns: Dim) -> int:
+    if schedule.panel_width is None:
+        raise ValueError("A region with a product needs FusedRegion(..., panel_width=...).")
+    return schedule.panel_width(columns if isinstance(columns, int) else None)
 
 
 def _packable(schedule: Schedule, b: Tensor) -> Tensor:
@@ -54,7 +57,7 @@ def _packable(schedule: Schedule, b: Tensor) -> Tensor:
     return b if is_cheap and b.axis is None and b.expr.all_views() else schedule.stored(b)
 
 
-def _pack(schedule: Schedule, b: Tensor, rank: int, width: int) -> View:
+def pack(schedule: Schedule, b: Tensor, rank: int, width: int) -> View:
     """Lay B out as panels of `width` columns, with the last one filled up with zeros."""
     *outer, columns = b.shape
     whole, last = columns // width, len(outer)

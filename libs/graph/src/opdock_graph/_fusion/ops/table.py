@@ -26,11 +26,11 @@ class Site:
     shapes: Sequence[Shape]
     #: The region's constants that have no second reader.
     unshared: Container[str]
-    #: Where the region's inputs and outputs lie, by name.
+    #: Where values must lie, by name: the region's inputs and outputs, and what becomes one.
     _places: Mapping[str, Tensor]
 
     def place(self, position: int) -> Tensor | None:
-        """Return where an output must end up, if it is one of the region's."""
+        """Return where an output must end up, if that is settled."""
         names = self.node.outputs
         return self._places.get(names[position]) if position < len(names) else None
 

@@ -27,6 +27,7 @@ class Row:
         self._formula = formula
         self._nest = nest
         self._arrays = arrays
+        self._result = len(formula.terms) - 1
         self._width = width
         self._function = nest.length.function
         self._zero = self._function.integer(0)
@@ -34,7 +35,10 @@ class Row:
         #: A costly term that a reduction left in the output row, for later passes to load.
         self._parked: int | None = None
         for index, term in enumerate(formula.terms):
-            if term.reduces:
+            if term.op == "scatter":
+                target = self._indexed(index, self._uniform[term.arguments[0]].lane(0))
+                self._arrays, self._result = [target, *arrays[1:]], term.arguments[1]
+            elif term.reduces:
                 self._uniform[index] = self._reduce(term.op, term.arguments[0])
             elif not formula.varies[index]:
                 self._uniform[index] = self._value(index, self._zero, None, dict(self._uniform))
@@ -44,7 +48,7 @@ class Row:
         terms, known = self._formula.terms, dict(self._uniform)
         if product is not None:
             known.update({i: product for i, term in enumerate(terms) if term.op == "product"})
-        self._arrays[0].store(self._value(len(terms) - 1, at, count, known), at, count)
+        self._arrays[0].store(self._value(self._result, at, count, known), at, count)
 
     def _value(self, index: int, at: Value, count: Value | None, known: dict[int, Value]) -> Value:
         if index in known:
@@ -74,23 +78,22 @@ class Row:
         terms, term = self._formula.terms, self._formula.terms[index]
         return term.op == "-" and terms[term.arguments[1]] == Term("max", term.arguments[:1])
 
+    def _indexed(self, index: int, position: Value) -> Array:
+        """Return the array of a "gather" or a "scatter" at a position, which is checked."""
+        wrap, size, stride, fault = self._nest.lookups[index]
+        position = position if position.type == "i64" else position.cast("sext", "i64")
+        position = (position < 0).choose(position + wrap, position)
+        with self._function.when((position < 0) | (position >= size)):
+            self._function.leave(fault)
+        array = self._arrays[self._formula.terms[index].detail or 0]
+        return cast(Array, array).moved(position * stride)
+
     def _gather(self, index: int, indices: Value, at: Value, count: Value | None) -> Value:
-        term = self._formula.terms[index]
-        data = cast(Array, self._arrays[term.detail])
-        wrap, size, stride, fault = self._nest.gathers[index]
-
-        def checked(lane: int) -> Array:
-            position = indices.lane(lane)
-            position = position if position.type == "i64" else position.cast("sext", "i64")
-            position = (position < 0).choose(position + wrap, position)
-            with self._function.when((position < 0) | (position >= size)):
-                self._function.leave(fault)
-            return data.moved(position * stride)
-
-        if not self._formula.varies[term.arguments[0]]:
-            return checked(0).load(at, self._width, count)
+        if not self._formula.varies[self._formula.terms[index].arguments[0]]:
+            return self._indexed(index, indices.lane(0)).load(at, self._width, count)
         # An axis that comes from the indices is not one of the data's, so each lane is one element.
-        return self._function.pack([checked(i).pointer.load("float") for i in range(self._width)])
+        places = (self._indexed(index, indices.lane(i)) for i in range(self._width))
+        return self._function.pack([place.pointer.load("float") for place in places])
 
     def _reduce(self, op: str, operand: int) -> Value:
         element, identity, combine = _REDUCERS[op]

@@ -5,8 +5,11 @@ in panels as wide as a tile. A tile's sums stay in registers, and pass through a
 output.
 """
 
+from contextlib import nullcontext
+
 import attrs
 
+from opdock_cpu._jit.codegen.decoding import Coding, Decoder
 from opdock_cpu._jit.codegen.evaluation import Row
 from opdock_cpu._jit.codegen.functions import COSTLY
 from opdock_cpu._jit.codegen.ir import Function, Value, Variable, joined, vector
@@ -16,6 +19,8 @@ from opdock_graph.compiling import Formula
 
 #: The most rows in a task. Their offsets and their partial sums are on the stack.
 MOST_ROWS = 256
+#: The most of a panel of B that tiles read in one go. It stays in the second-level cache.
+PANEL_BYTES = 64 * 1024
 _UNROLL = 4
 _LINE = 64
 
@@ -29,6 +34,7 @@ class Tile:
     method: str = "float"
     #: Whether B lies in panels. If not, the distance between its rows is an argument.
     packed: bool = True
+    coding: Coding | None = None
 
     @property
     def element(self) -> str:
@@ -96,6 +102,7 @@ def product_kernel(formula: Formula, tile: Tile) -> str:
     run, run_step, tap_count, tap_step = arguments.integers(4)
     pitch = None if tile.packed else arguments.integer()
     nest = Nest.read(arguments, formula)
+    decoder = tile.coding and Decoder(tile.coding, tile.columns, nest, arguments, PANEL_BYTES)
     kernels, *_ = [arguments.here() for _ in range(tile.rows)]
     taps = arguments.here()
     *_, a, b = nest.arrays
@@ -112,7 +119,8 @@ def product_kernel(formula: Formula, tile: Tile) -> str:
     zeros = function.alloca("float", tile.rows * tile.columns)
     for row in range(tile.rows):
         (zeros + row * row_bytes).store(function.constant(vector(tile.columns, "float"), 0))
-    pace = ((_UNROLL * row_bytes - 1) / tiles + 1).at_most(prefetches(tile) * _LINE)
+    stored_bytes = row_bytes // (tile.coding.per_word if tile.coding else 1)
+    pace = ((_UNROLL * stored_bytes - 1) / tiles + 1).at_most(prefetches(tile) * _LINE)
 
     first_column = group * panel_step * tile.columns
     last_column = (first_column + panel_step * tile.columns).at_most(nest.length)
@@ -128,19 +136,28 @@ def product_kernel(formula: Formula, tile: Tile) -> str:
         is_last = (tap + tap_step >= tap_count) & (k + run_step >= run)
         if pitch is not None:
             panel.value = matrix + column * 4 + k * pitch
-        following = panel.value + depth * row_bytes
+        following = ahead = panel.value + depth * row_bytes
+        if decoder:
+            coded = decoder.pointers(column, run, k)
+            panel.value, ahead = decoder.floats(coded, depth, count)
         with function.loop(0, tiles) as index:
             top = index * height + index.at_most(taller)
             size = height + (index < taller).cast("zext", "i64")
             own = sums + (is_first & is_last).choose(0, top * row_bytes)
             with function.when(is_last):
                 _prefetch_operands(formula, nest, tables, top, size, column, tile)
-            function.call(
-                (kernels + (size - 1) * 8).load("ptr"),
-                *(a.pointer + k * 4, tables[a.group] + top * 8, taps + tap * 8, taps_now, run_now),
-                *(panel.value, is_first.choose(zeros, own), own),
-                *(following + index * pace * (depth / _UNROLL), pitch or pace),
+            left, ends = (
+                (a.pointer + k * 4, tables[a.group] + top * 8),
+                (is_first.choose(zeros, own), own),
             )
+            with (
+                decoder.unless_direct(coded, depth, count, left, ends) if decoder else nullcontext()
+            ):
+                function.call(
+                    (kernels + (size - 1) * 8).load("ptr"),
+                    *(*left, taps + tap * 8, taps_now, run_now, panel.value, *ends),
+                    *(ahead + index * pace * (depth / _UNROLL), pitch or pace),
+                )
             with function.when(is_last):
                 _finish(formula, nest, [t + top * 8 for t in tables], size, column, own, tile)
         panel.value = following

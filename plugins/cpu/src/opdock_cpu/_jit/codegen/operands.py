@@ -144,9 +144,9 @@ class Nest:
     #: In bytes, by group and then by outer axis.
     strides: list[list[Value]]
     arrays: list[Array]
-    #: For each "gather" term: what a negative index gains, the size and the stride of its axis,
-    #: and the code of its fault.
-    gathers: dict[int, list[Value]]
+    #: For each "gather" or "scatter" term: what a negative index gains, the size and the stride of
+    #: its axis, and the code of its fault.
+    lookups: dict[int, list[Value]]
 
     @classmethod
     def read(cls, arguments: Arguments, formula: Formula) -> "Nest":
@@ -157,7 +157,7 @@ class Nest:
             pointer, unit = arguments.pointer(), byte_size(_ELEMENTS[access.dtype])
             step = arguments.integer() if access.step == "any" else {"unit": unit}.get(access.step)
             arrays.append(Array(pointer, access.dtype, access.group, step))
-        indexed = (index for index, term in enumerate(formula.terms) if term.op == "gather")
+        indexed = (i for i, term in enumerate(formula.terms) if term.op in ("gather", "scatter"))
         return cls(length, sizes, strides, arrays, {i: arguments.integers(4) for i in indexed})
 
 

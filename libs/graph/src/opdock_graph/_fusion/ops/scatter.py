@@ -1,0 +1,35 @@
+"""Write new tokens into a cache, where data says."""
+
+from opdock_core import Call
+from opdock_graph._fusion.loops import Lookup
+from opdock_graph._fusion.ops.table import Site, lowers
+from opdock_graph._fusion.tensors import FLOAT, Expr, Tensor
+
+
+def _is_linear(call: Call) -> str | None:
+    is_float = all(x and x.dtype == FLOAT for x in call.inputs[:2])
+    is_linear = call.attributes["mode"] == "linear"
+    return None if is_float and is_linear else "writes only float32, in the mode linear"
+
+
+@lowers("TensorScatter", dtypes=("float32", "int64"), check=_is_linear)
+def _tensor_scatter(site: Site, cache: Tensor, update: Tensor, starts: Tensor | None) -> Tensor:
+    schedule, last = site.schedule, len(cache.shape) - 1
+    axis = site.attributes["axis"] % len(cache.shape)
+    whole = site.place(0) or schedule.allocate(cache.shape)
+    if cache is not whole:
+        schedule.store(cache, whole)
+    first = whole.sliced(axis, 0, update.shape[axis])
+    if starts is None:
+        schedule.store(update, first)
+    elif schedule.reasoner.at_least(update.shape[axis], 1):
+        places = whole.shape[axis] - update.shape[axis] + 1
+        stride = whole.view.strides[axis] * FLOAT.itemsize
+        lookup = Lookup(places, stride, site.node.label, site.node.op)
+        schedule.lookups.append((lookup, starts))
+        parts = starts.arranged([0, *[None] * last]), schedule.stored(update)
+        arguments = tuple(x.broadcast(first.shape, schedule.reasoner).expr for x in parts)
+        # A row lies along the last axis, and so has only one index.
+        moved = Expr("scatter", arguments, detail=lookup)
+        schedule.store(Tensor(moved, first.shape, FLOAT, last, first.shape[last]), first)
+    return whole
