@@ -322,7 +322,7 @@ def test_what_is_not_supported_is_refused_by_name():
         run(MS + "FusedGemm", normal(2, 2), normal(2, 2), activation="Erf")
 
 
-def test_large_4_bit_weights_are_unpacked_once_when_the_session_is_made():
+def test_without_jit_large_4_bit_weights_are_unpacked_once_when_the_session_is_made():
     depth, columns = 2048, 640
     weights = {
         "b": np.full((columns, depth // 32, 16), 0x99, np.uint8),
@@ -331,7 +331,9 @@ def test_large_4_bit_weights_are_unpacked_once_when_the_session_is_made():
     attributes = {"K": depth, "N": columns, "block_size": 32}
     node = opdock.Node(MS + "MatMulNBits", ["x", *weights], ["y"], attributes)
     x = opdock.Value("x", np.dtype(f32), (1, depth))
-    session = opdock.Session(opdock.Graph([node], [x], [opdock.Value("y")], weights))
+    session = opdock.Session(
+        opdock.Graph([node], [x], [opdock.Value("y")], weights), engine="NUMPY"
+    )
     assert [step.ops for step in session.placement()] == [("MatMul",)]
     (y,) = session.run(None, {"x": np.ones((1, depth), f32)})
     np.testing.assert_array_equal(y, np.full((1, columns), depth * (9 - 8) * 0.5))

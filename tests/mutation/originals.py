@@ -35,6 +35,13 @@ TEXTS = {
     "fused attention": ("float[n,4,t,4] q, float[n,2,t,4] k, float[n,2,2,4] p, float[9,2] C", """
         y, u, v = Attention<is_causal=1, softcap=2.0>(q, k, k, , p, p)
         r = RotaryEmbedding<interleaved=1>(q, C, C, [[0,1,2,3,4], [0,1,2,3,4], [4,5,6,7,8]])"""),
+    "coded": ("float[n,t,24] x, uint8[5,2,8] B, float[5,2] S, uint8[5,1] Z, float[5] C", """
+        y = com.microsoft.MatMulNBits<K=24, N=5, bits=4, block_size=16>(x, B, S, Z, , C)
+        a = Slice(x, [0], [1], [1]) z = com.microsoft.MatMulNBits<K=24, N=5, block_size=16>(a, B, S)
+        """),
+    "cache": ("float[n,2,t,4] p, float[n,2,2,4] k, int64[n] i", """
+        a = Pad(p, [0, 0, 0, 0, 0, 0, 1, 0]) y = TensorScatter<axis=2, mode="linear">(a, k, i)
+        b = Slice(y, [0], [5], [2]) z = Attention(k, b, b)""", 24),
     "embedding": ("int64[n,t] i, float[6,8] E, float[8] G, float[n,t,8] x", """
         a = Gather(E, i) b = Add(a, x) c = LayerNormalization<axis=-1>(b, G, G)
         d = Slice(c, [1], [4], [1], [2]) y = RMSNormalization(d, G) z = Gather<axis=2>(x, [7, -1])

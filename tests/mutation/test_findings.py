@@ -171,3 +171,10 @@ def test_an_empty_array_with_a_vast_number_of_rows_takes_no_time(run_python):
             print([y.shape == (rows, size) for y in session.run(None, feeds)])
     """
     assert run_python(program).split() == ["[True,", "True]"] * 2
+
+
+@on_both_engines
+def test_attention_with_an_infinite_scale_is_nan(engine):
+    attention = node("Attention", "x x x", "y", scale=-np.inf, softcap=2.0)
+    session = opdock.Session(model([attention], {"x": [1, 1, 3, 4]}, "y", opset=23), engine=engine)
+    assert np.isnan(session.run(None, {"x": ramp(1, 1, 3, 4)})[0]).all()

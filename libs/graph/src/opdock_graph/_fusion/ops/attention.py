@@ -42,6 +42,8 @@ def _is_plain(node: Call) -> str | None:
         return "takes no nonpad_kv_seqlen, and gives no scores"
     if given["softmax_precision"] not in _WITHIN_FLOAT32:
         return "computes the softmax in float32"
+    if not math.isfinite(given["scale"] or 1):
+        return "takes only a finite scale"
     counts = given["q_num_heads"], given["kv_num_heads"], given["kv_num_heads"]
     stated = (
         x.shape[1] == count
