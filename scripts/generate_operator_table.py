@@ -20,7 +20,8 @@ Of the {total} operators that opdock declares, `cpu` runs {cpu}, `cuda` {cuda} a
 
 **Versions** are the opsets at which an operator changed. Each device's column has the engines with
 a kernel for it, highest priority first; an engine may [decline a call](dispatch.md). *body* means
-that it runs as the operators that it is made of, and a dash that nothing runs it.
+that it runs as the operators that it is made of, and a dash that nothing runs it. A call that
+every engine declines also runs as the body, if there is one.
 """
 
 
