@@ -19,6 +19,7 @@ from typing import Any
 os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
 
 import cpu_chart
+import cpu_decoders
 import cpu_models
 import numpy as np
 
@@ -78,6 +79,16 @@ def race(name: str, threads: int, length: int | None, barrier: Any = None) -> li
     return [*times, np.linalg.norm(got - wanted) / np.linalg.norm(wanted)]
 
 
+def generate(name: str, threads: int, length: int) -> list[float]:
+    """Like `race`, for each token after a prompt of this length."""
+    path, plain = cpu_models.path(name), name.removesuffix(cpu_models.NEWER)
+    sessions = (session(side, path, threads) for side in ("opdock", "peer"))
+    sides = [cpu_decoders.Generation(each, plain, length) for each in sessions]
+    got, wanted = (side() for side in sides)
+    times = take_turns(sides, [range(10)] * ROUNDS)
+    return [*times, np.linalg.norm(got - wanted) / np.linalg.norm(wanted)]
+
+
 def crowded(name: str, processes: int) -> list[float]:
     """Race with two threads in each process, and only one core for each process."""
     context, cores = multiprocessing.get_context("spawn"), sorted(os.sched_getaffinity(0))
@@ -90,7 +101,7 @@ def crowded(name: str, processes: int) -> list[float]:
 def model_row(name: str, threads: int, length: int | None = 64) -> Row:
     import cpu_peak
 
-    figures, share = race(name, threads, length), ""
+    figures, share = (generate if "-step" in name else race)(name, threads, length), ""
     # Integers have another peak, one token is bound by memory, and Attention is not counted.
     if length and not any(word in name for word in ("quantized", "step", "opset23")):
         work = _flops(name, length) / figures[0]
@@ -122,7 +133,7 @@ def models() -> Iterator[Row]:
     for name in ("minilm-quantized", "dinov2-small", "whisper-tiny", "smollm2-135m"):
         yield model_row(name, 1)
     yield model_row("dinov2-small-opset23", 1)
-    for name in ("distilgpt2-step", "smollm2-135m-step", "smollm2-135m-step-opset23"):
+    for name in sorted([*cpu_decoders.DECODERS, "smollm2-135m-step-opset23"]):
         for threads in (1, 2):
             yield model_row(name, threads, 300)
     for name in MODELS[:2]:

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+import cpu_decoders
 import numpy as np
 
 Feeds = dict[str, np.ndarray]
@@ -23,26 +24,21 @@ _CHECKPOINTS = {
     "dinov2-small": ("facebook/dinov2-small", "Dinov2Model", ["batch"]),
     "whisper-tiny": ("openai/whisper-tiny", "WhisperModel", ["batch"]),
 }
-#: Each of these gives one more token. Its checkpoint, and its cache's layers, heads and head size.
-_DECODERS = {
-    "distilgpt2-step": ("distilgpt2", 6, 12, 64),
-    "smollm2-135m-step": ("smollm2-135m", 30, 3, 64),
-}
 #: The input of each model that takes only one size.
 _FIXED = {"resnet50": "224x224", "dinov2-small": "224x224", "whisper-tiny": "30 s, encoder"}
 #: A name that ends so is exported with Attention and RotaryEmbedding as operators.
-_NEWER = "-opset23"
+NEWER = "-opset23"
 
 
 def describe_input(name: str, length: int | None) -> str:
-    name = name.removesuffix(_NEWER)
-    if name in _DECODERS:
-        return f"1 token after {length}"
+    name = name.removesuffix(NEWER)
+    if name in cpu_decoders.DECODERS:
+        return f"tokens after {length}"
     return _FIXED.get(name, f"{length or 'changing'} tokens")
 
 
 def inputs(name: str, length: int, batch: int = 1) -> Feeds:
-    rng, name = np.random.default_rng(length), name.removesuffix(_NEWER)
+    rng, name = np.random.default_rng(length), name.removesuffix(NEWER)
     if name == "whisper-tiny":
         return {"input_features": rng.standard_normal((batch, 80, 3000), np.float32)}
     if name in _FIXED:
@@ -51,12 +47,6 @@ def inputs(name: str, length: int, batch: int = 1) -> Feeds:
         # With both noise scales at 0, the two runtimes make audio of one length.
         phonemes, scales = rng.integers(14, 60, (batch, length)), np.float32([0, 1, 0])
         return {"input": phonemes, "input_lengths": np.full(batch, length), "scales": scales}
-    if name in _DECODERS:
-        _, layers, heads, size = _DECODERS[name]
-        past = rng.standard_normal((2 * layers, batch, heads, length, size), np.float32)
-        ids, mask = rng.integers(1000, 20000, (batch, 1)), np.ones((batch, length + 1), np.int64)
-        feeds = {"input_ids": ids, "attention_mask": mask}
-        return feeds | {f"past_{index}": part for index, part in enumerate(past)}
     ids = rng.integers(1000, 20000, (batch, length))
     feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
     return {**feeds, "token_type_ids": np.zeros_like(ids)} if "minilm" in name else feeds
@@ -71,9 +61,14 @@ def path(name: str) -> str:
     if not target.exists():
         FOLDER.mkdir(parents=True, exist_ok=True)
         draft = target.with_suffix(".partial.onnx")
-        name, opset = name.removesuffix(_NEWER), 23 if name.endswith(_NEWER) else 18
-        export = _export_step if name in _DECODERS else _export
-        export(name, opset).save(draft, external_data=False)
+        name, opset = name.removesuffix(NEWER), 23 if name.endswith(NEWER) else 18
+        checkpoint = name.partition("-step")[0]
+        if name == checkpoint:
+            _export(name, opset).save(draft, external_data=False)
+        elif precision := cpu_decoders.DECODERS[name][-1]:
+            cpu_decoders.build(_CHECKPOINTS[checkpoint][0], precision, draft)
+        else:
+            cpu_decoders.export(_network(checkpoint), name, opset).save(draft, external_data=False)
         draft.replace(target)
     return str(target)
 
@@ -96,32 +91,4 @@ def _export(name: str, opset: int) -> Any:
     shapes = {key: dict(enumerate(_CHECKPOINTS[name][2])) for key in example}
     return torch.onnx.export(
         network, kwargs=example, dynamic_shapes=shapes, opset_version=opset, verbose=False
-    )
-
-
-def _export_step(name: str, opset: int) -> Any:
-    """The cache goes in and comes out as plain tensors: each layer's keys, and then its values."""
-    import torch
-    import transformers
-
-    class Step(torch.nn.Module):
-        def __init__(self) -> None:
-            super().__init__()
-            self.network = _network(_DECODERS[name][0])
-
-        def forward(self, input_ids: Any, attention_mask: Any, past: list[Any]) -> Any:
-            cache = transformers.DynamicCache(list(zip(past[::2], past[1::2], strict=True)))
-            answer = self.network(input_ids, attention_mask=attention_mask, past_key_values=cache)
-            return answer.logits, *(x for layer in cache.layers for x in (layer.keys, layer.values))
-
-    ids, mask, *past = map(torch.from_numpy, inputs(name, 20, batch=2).values())
-    # The example has two new tokens, since the exporter would fix a size of 1.
-    example = ids.repeat(1, 2), torch.cat([mask, mask[:, :1]], 1), past
-    shapes = (
-        {0: "batch", 1: "length"},
-        {0: "batch", 1: "total"},
-        [{0: "batch", 2: "past"}] * len(past),
-    )
-    return torch.onnx.export(
-        Step().eval(), example, dynamic_shapes=shapes, opset_version=opset, verbose=False
     )
