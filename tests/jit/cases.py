@@ -521,7 +521,7 @@ def _coded_matmul(d):
     scales = d.weights([columns * blocks] if flat else [columns, blocks], inner**-0.5 / 2**bits)
     packed = _codes(d, [columns, -(-blocks * bits // 8)], np.uint8)
     zeros = d.kind.choice([None, packed, d.weights(scales.shape) + 2 ** (bits - 1)])
-    a, bias = d.weights([*rows[d.kind.randrange(3) :], inner]), d.weights([columns])
+    a, bias = d.floats([*rows[d.kind.randrange(3) :], inner], 1.0), d.weights([columns])
     attributes = {"K": inner, "N": columns, "bits": bits, "block_size": block}
     return [a, b, scales, zeros, None, bias if d.flip() else None], attributes
 

@@ -65,6 +65,33 @@ def test_4_bit_weights_stay_narrow():
     assert opdock.memory_stats("cpu").in_use - before < inner * columns
 
 
+@pytest.mark.parametrize(("level", "rounding"), [(0, 0), (1, 0), (4, 2**-15)])
+@pytest.mark.parametrize(("bits", "block"), [(4, 32), (8, 256)])
+@pytest.mark.parametrize("size", [0, 1e-30, 1, 1e29, 1e36])
+def test_the_error_is_a_small_part_of_the_largest_terms(level, rounding, bits, block, size):
+    b, scales = codes(np.uint8, 20, 2, block * bits // 8), normal(20, 2) / 2**bits
+    b[0] = 255
+    whole = np.stack([b & 15, b >> 4], -1).reshape(20, 2, -1) if bits == 4 else b
+    weights = ((whole - 2.0 ** (bits - 1)) * scales[..., None]).reshape(20, -1)
+    given = {"K": 2 * block, "N": 20, "bits": bits, "block_size": block, "accuracy_level": level}
+    # That of a float32 sum grows with the root of its length.
+    error = rounding + (2 * block) ** 0.5 * 2**-23
+    for rows in range(1, 8):
+        a = normal(rows, 2 * block)
+        a[0] = 0.25
+        a *= size / 4
+        y = F[MATMUL](a, b, scales, **given, engine="JIT")
+        bound = error * abs(a).max(1, keepdims=True) * abs(weights).sum(1)
+        assert (abs(y - a @ weights.T) <= bound).all()
+
+
+def test_rows_too_long_to_be_held_as_integers_are_still_right():
+    inner = 1 << 15
+    a, b = np.ones((3, inner), np.float32), np.full((2, inner // 32, 16), 0x9A, np.uint8)
+    y = F[MATMUL](a, b, a[:2, ::32], K=inner, N=2, block_size=32, engine="JIT")
+    np.testing.assert_array_equal(y, np.full((3, 2), inner // 2 * (1 + 2)))
+
+
 @pytest.mark.parametrize("start", [-1, 4, -(2**63), 2**63 - 1])
 @pytest.mark.parametrize("width", [0, 1, 5])
 def test_tokens_that_would_leave_the_cache_are_an_index_error(start, width):

@@ -86,7 +86,7 @@ def _has_one_answer(mutant, outputs):
     """Whether the engines must agree on values, and not only on dtypes and shapes."""
     new = {change.split()[2] for change in mutant.changes if " becomes " in change}
     ops = {node.op_type.removesuffix("Like") for node in mutant.nodes()}
-    if mutant.original in ("winograd", "transposed", "coded"):  # There JIT makes more NaNs.
+    if mutant.original in ("winograd", "transposed"):  # There JIT spreads a NaN further.
         return all(isinstance(y, np.ndarray) and (abs(y.astype("d")) < 1e9).all() for y in outputs)
     given = (
         each for node in mutant.nodes() if node.op_type == "Attention" for each in node.attribute

@@ -55,7 +55,7 @@ def matmul_n_bits(
 ) -> Value:
     """A times a [K, N] matrix, whose columns are stored as blocks of packed codes.
 
-    `accuracy_level` permits a cheaper product, but A is always used at its full precision.
+    `accuracy_level` permits a cheaper product, but this body uses A at its full precision.
     """
     refuse(weight_prepacked=weight_prepacked)
     blocks = -(-K // block_size)

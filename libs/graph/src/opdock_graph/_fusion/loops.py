@@ -116,6 +116,8 @@ class Product:
     block: int = 0
     #: With `bits`, None means that the access before the scales has one for each of them.
     zero_point: int | None = None
+    #: With `bits`, the model allows each block of A to be rounded to integers of 8 bits or more.
+    coarse: bool = False
 
 
 @attrs.frozen(eq=False)

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias, cast
 
 import attrs
 
-from opdock_cpu._jit.codegen.decoding import Coding, decoding_kernel, direct_kernel
+from opdock_cpu._jit.codegen.decoding import Coding, decoding_kernel, digits_kernel, direct_kernel
 from opdock_cpu._jit.codegen.functions import COSTLY
 from opdock_cpu._jit.codegen.gemm import MOST_ROWS, PANEL_BYTES, Tile, product_kernel, tile_kernel
 from opdock_cpu._jit.codegen.rows import STRIP, relay_kernel, row_kernel, strip_kernel
@@ -179,7 +179,10 @@ def _relayed_step(loop: Loop, machine: Machine, rows: Dim, block_rows: Dim) -> S
 def _tile(loop: Loop, machine: Machine) -> Tile:
     product = cast(Product, loop.product)
     tile = machine.tile(product.width, loop.formula.accesses[-2].dtype)
-    coding = Coding(product.bits, product.block, product.zero_point) if product.bits else None
+    digits = 1 if product.coarse else 2
+    coding = (
+        Coding(product.bits, product.block, product.zero_point, digits) if product.bits else None
+    )
     return attrs.evolve(tile, packed=product.pitch is None, coding=coding)
 
 
@@ -190,7 +193,7 @@ def _cut_product(loop: Loop, tile: Tile, batch: Dim, cut: _Cut) -> Step:
     run_step = _even_block(some_run, most_depth, product.block or 4)
     depths = [run, run_step, taps, maximum(most_depth // some_run, 1)]
     pitch = [] if product.pitch is None else [product.pitch]
-    readers = (decoding_kernel, direct_kernel) if tile.coding else ()
+    readers = (decoding_kernel, digits_kernel, direct_kernel) if tile.coding else ()
     kernels = [Code(kernel, (tile.coding, tile.columns, tile.lanes)) for kernel in readers]
     heights = (attrs.evolve(tile, rows=n + 1, coding=None) for n in range(tile.rows))
     kernels += [Code(tile_kernel, (each,)) for each in heights]

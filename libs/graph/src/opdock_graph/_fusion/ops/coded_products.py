@@ -14,6 +14,7 @@ from opdock_graph._fusion.tensors import FLOAT, Expr, Tensor, View, call
 from opdock_graph._fusion.weights import is_fixed
 
 _WORD = 4
+_INT8_LEVEL = 4
 _BLOCKS = (16, 32, 64, 128, 256)
 
 
@@ -50,7 +51,8 @@ def _matmul_n_bits(site: Site, a: Tensor, b: Tensor, scales: Tensor, *more: Any)
     b = schedule.reshape(b, [columns, blocks * block * bits // (8 * _WORD), _WORD])
     views.append(View(_in_panels(schedule, b, width), 0, (0,) * rank))
     middle = 1 << (bits - 1) if zeros is None else None
-    detail = Product((0,), blocks * block, width, bits=bits, block=block, zero_point=middle)
+    coarse = site.attributes["accuracy_level"] == _INT8_LEVEL
+    detail = Product((0,), blocks * block, width, None, bits, block, middle, coarse)
     expr = Expr("product", views=tuple(views), detail=detail)
     result = Tensor(expr, (*a.shape[:-1], columns), axis=rank - 1)
     return result if bias is None else schedule.combine(operator.add, result, bias)

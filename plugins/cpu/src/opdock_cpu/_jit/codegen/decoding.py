@@ -1,22 +1,27 @@
-"""Read a panel of B whose elements are narrow codes, with a scale for each block of rows.
+"""The kernels for a B whose elements are narrow codes, with a scale for each block of rows.
 
-A few rows of A are multiplied by the codes directly. For more, the codes are first decoded to
-floats, a part of a panel at a time, and the usual tiles read those.
+For many rows of A, a part of a panel is decoded to floats, which the usual tiles read. A few rows
+are instead made into 16-bit integers, with a scale for each block, and multiply the codes directly.
 """
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 
 import attrs
 
 from opdock_cpu._jit.codegen.ir import Function, Value, Variable, vector
-from opdock_cpu._jit.codegen.operands import Arguments, Nest
+from opdock_cpu._jit.codegen.multiplying import METHODS, parts
+from opdock_cpu._jit.codegen.operands import folded
 
-#: Decoding costs about as much as this many direct products.
-_FEW_ROWS = 3
 #: Bytes. The hardware alone does not fetch early enough across the ends of pages.
 _AHEAD = 2048
 _LINE = 64
+#: 256 products of this with a code of 8 bits still fit an int32.
+_LARGEST = 32767
+_SECOND_DIGIT = 32768
+#: The bits of 2**100. From there on, a block's sum could overflow before it is scaled.
+_HUGE = (127 + 100) << 23
+#: Adding this, and taking it off again, rounds to an integer.
+_ROUNDER = 3 << 22
 
 
 @attrs.frozen
@@ -26,6 +31,8 @@ class Coding:
     bits: int
     block: int
     zero_point: int | None
+    #: The 16-bit integers for each element of A. Two are finer than a float32.
+    digits: int
 
     @property
     def per_word(self) -> int:
@@ -36,48 +43,10 @@ class Coding:
         """The arrays that have a row for each block: perhaps the zero points, and the scales."""
         return 1 + (self.zero_point is None)
 
-
-class Decoder:
-    """The part of a product's kernel that calls the two kernels below, which are its arguments."""
-
-    def __init__(
-        self, coding: Coding, columns: int, nest: Nest, arguments: Arguments, nbytes: int
-    ) -> None:
-        self._coding, self._row_bytes, self._function = coding, columns * 4, arguments.function
-        self._decode, self._direct = (arguments.here().load("ptr") for _ in range(2))
-        self._codes, self._tables = nest.arrays[-1], nest.arrays[-2 - coding.tables : -2]
-        self._floats = self._function.alloca("i8", nbytes)
-
-    def pointers(self, column: Value, run: Value, row: Value) -> list[Value]:
-        """Return where the codes, and each table, have this row of the panel at `column`."""
-        offset = column * run * 4 + row * self._row_bytes
-        tables = (table.pointer + offset / self._coding.block for table in self._tables)
-        return [self._codes.pointer + offset / self._coding.per_word, *tables]
-
-    def floats(self, pointers: list[Value], depth: Value, rows: Value) -> tuple[Value, Value]:
-        """Decode, if A has many rows. Return where the floats are, and where the next codes."""
-        with self._function.when(rows > _FEW_ROWS):
-            self._function.call(self._decode, self._floats, depth, *pointers)
-        return self._floats, pointers[0] + depth * (self._row_bytes // self._coding.per_word)
-
-    def unless_direct(
-        self,
-        pointers: list[Value],
-        depth: Value,
-        rows: Value,
-        a: tuple[Value, Value],
-        sums: tuple[Value, Value],
-    ) -> AbstractContextManager[None]:
-        """Multiply now, if A has few rows, which are then one tile. Return a block for the rest.
-
-        `a` is a pointer and a table of offsets. `sums` are the initial ones and the results.
-        """
-        function, (start, offsets) = self._function, a
-        with function.when(rows <= _FEW_ROWS), function.loop(0, rows) as row:
-            left = start + (offsets + row * 8).load("i64")
-            own = (each + row * self._row_bytes for each in sums)
-            function.call(self._direct, left, *own, depth, *pointers)
-        return function.when(rows > _FEW_ROWS)
+    @property
+    def record_bytes(self) -> int:
+        """A block of A becomes its scale, its sum in units of that, and then each digit."""
+        return 8 + 2 * self.digits * self.block
 
 
 @attrs.frozen
@@ -123,56 +92,71 @@ def decoding_kernel(coding: Coding, columns: int, lanes: int) -> str:
     return function.text()
 
 
+def digits_kernel(coding: Coding, *_: int) -> str:
+    """Write the records of `length` floats at `a`. Return 1 if a float is huge or NaN."""
+    function = Function("ptr", "ptr", "i64")
+    records, a, length = function.parameters
+    half = coding.per_word // 2
+    # One mask of a word gives two codes, which lie half a word apart.
+    order = [
+        i + j + k for i in range(0, coding.block, 2 * half) for j in range(half) for k in (0, half)
+    ]
+    with function.loop(0, length / coding.block) as index:
+        record = records + index * coding.record_bytes
+        x = (a + index * (4 * coding.block)).load(vector(coding.block, "float")).shuffled(order)
+        peak = folded(x.cast("bitcast", "i32") & 0x7FFFFFFF, Value.at_least)
+        with function.when(peak >= _HUGE):
+            function.leave(1)
+        peak = peak.at_least(1).cast("bitcast", "float")
+        rest = x / peak.splat(coding.block) * _LARGEST
+        record.store(peak / _LARGEST)
+        total = peak.like(0)
+        for place in range(coding.digits):
+            digit = rest + _ROUNDER - _ROUNDER
+            integers = digit.cast("fptosi", "i32").cast("trunc", "i16")
+            (record + (8 + 2 * place * coding.block)).store(integers)
+            total = folded(digit, Value.__add__).fma(_SECOND_DIGIT**-place, total)
+            rest = (rest - digit) * _SECOND_DIGIT
+        (record + 4).store(total)
+    return function.text()
+
+
 def direct_kernel(coding: Coding, columns: int, lanes: int) -> str:
-    """Add the product of one row `a` with `depth` rows to `initial`, and write that to `sums`."""
+    """Add the product of one row's records with `depth` rows to `initial`; write that to `sums`."""
     function = Function("ptr", "ptr", "ptr", "i64", *["ptr"] * (1 + coding.tables))
-    a, initial, sums, depth, *pointers = function.parameters
+    records, initial, sums, depth, *pointers = function.parameters
     panel, starts = _Panel(coding, columns, lanes, pointers), range(0, 4 * columns, 4 * lanes)
     totals = [Variable((initial + start).load(vector(lanes, "float"))) for start in starts]
-    with function.loop(0, depth, coding.block) as first:
-        products, of_a = _block_products(panel, a, first), _sum(a + first * 4, coding.block)
+    with function.loop(0, depth / coding.block) as index:
+        record, first = records + index * coding.record_bytes, index * coding.block
+        products = _block_products(panel, record + 8, first)
+        unit, of_a = ((record + at).load("float").splat(lanes) for at in (0, 4))
         for total, product, (zero, scale) in zip(
             totals, products, panel.zeros_and_scales(first), strict=True
         ):
-            total.value = zero.fma(-of_a.splat(lanes), product).fma(scale, total.value)
+            total.value = (zero.fma(-of_a, product) * unit).fma(scale, total.value)
     for start, total in zip(starts, totals, strict=True):
         (sums + start).store(total.value)
     return function.text()
 
 
-def _block_products(panel: _Panel, a: Value, first: Value) -> list[Value]:
-    """Multiply by the codes of one block, as they are.
-
-    A code is masked but not shifted. Each place in half a word has a sum of its own, which is
-    scaled back at the end.
-    """
-    coding, lanes, function = panel.coding, panel.lanes, a.function
-    shifts, mask = range(0, 16, coding.bits), (1 << coding.bits) - 1
-    zero = function.constant(vector(lanes, "float"), 0)
-    sums = [[Variable(zero) for _ in shifts] for _ in range(panel.columns // lanes)]
-    with function.loop(first, first + coding.block, coding.per_word) as row:
+def _block_products(panel: _Panel, digits: Value, first: Value) -> list[Value]:
+    """Multiply by the codes of one block, with their zero points still in them."""
+    coding, lanes, function = panel.coding, panel.lanes, digits.function
+    zero, mask = function.constant(vector(lanes, "i32"), 0), (1 << coding.bits) - 1
+    sums = [[Variable(zero) for _ in range(coding.digits)] for _ in range(panel.columns // lanes)]
+    with function.loop(0, first.like(coding.block), coding.per_word) as row:
         for line in range(0, panel.columns * 4, _LINE):
-            (panel.codes_at(row) + (_AHEAD + line)).prefetch()
-        words = panel.words(row)
-        for index, shift in enumerate([*shifts, *shifts]):
-            words = [word.binary("lshr", 16) for word in words] if index == len(shifts) else words
-            factor = (a + (row + index) * 4).load("float").splat(lanes)
+            (panel.codes_at(first + row) + (_AHEAD + line)).prefetch()
+        words = [parts(word, "i16") for word in panel.words(first + row)]
+        for index, shift in enumerate(range(0, 16, coding.bits)):
             for word, own in zip(words, sums, strict=True):
-                total = own[index % len(shifts)]
-                total.value = (
-                    (word & mask << shift).cast("sitofp", "float").fma(factor, total.value)
-                )
+                codes = parts(word.binary("lshr", shift) & mask, "i32")
+                for place, total in enumerate(own):
+                    pair = (digits + (row + place * coding.block) * 2 + index * 4).load("i32")
+                    total.value = METHODS["halves"](pair.splat(lanes), codes, total.value)
     products = []
     for own in sums:
-        product = own[0].value
-        for shift, total in zip(shifts[1:], own[1:], strict=True):
-            product = total.value.fma(0.5**shift, product)
-        products.append(product)
+        high, *low = (total.value.cast("sitofp", "float") for total in own)
+        products.append(low[0].fma(1 / _SECOND_DIGIT, high) if low else high)
     return products
-
-
-def _sum(start: Value, count: int) -> Value:
-    folded = start.load(vector(count, "float"))
-    while (half := folded.lanes // 2) >= 1:
-        folded = folded.part(0, half) + folded.part(half, half)
-    return folded.lane(0)

@@ -7,7 +7,7 @@ from typing import cast
 
 from opdock_cpu._jit.codegen.functions import COSTLY, FUNCTIONS, exp_negative, maximum, minimum
 from opdock_cpu._jit.codegen.ir import Value, Variable, vector
-from opdock_cpu._jit.codegen.operands import Array, Nest, Stacked, mask, sweep
+from opdock_cpu._jit.codegen.operands import Array, Nest, Stacked, folded, mask, sweep
 from opdock_graph.compiling import Formula, Term
 
 # Sums are kept in float64, so that a long row loses no digits.
@@ -116,10 +116,7 @@ class Row:
 
         sweep(self._zero, self._nest.length, self._width, body)
         self._parked = operand if parks else self._parked
-        folded = total.value
-        while (half := folded.lanes // 2) >= 1:
-            folded = combine(folded.part(0, half), folded.part(half, half))
-        scalar = folded.lane(0)
+        scalar = folded(total.value, combine)
         return (scalar if element == "float" else scalar.cast("fptrunc", "float")).splat(
             self._width
         )

@@ -9,7 +9,8 @@ from contextlib import nullcontext
 
 import attrs
 
-from opdock_cpu._jit.codegen.decoding import Coding, Decoder
+from opdock_cpu._jit.codegen.coded_panels import CodedPanels
+from opdock_cpu._jit.codegen.decoding import Coding
 from opdock_cpu._jit.codegen.evaluation import Row
 from opdock_cpu._jit.codegen.functions import COSTLY
 from opdock_cpu._jit.codegen.ir import Function, Value, Variable, joined, vector
@@ -102,7 +103,7 @@ def product_kernel(formula: Formula, tile: Tile) -> str:
     run, run_step, tap_count, tap_step = arguments.integers(4)
     pitch = None if tile.packed else arguments.integer()
     nest = Nest.read(arguments, formula)
-    decoder = tile.coding and Decoder(tile.coding, tile.columns, nest, arguments, PANEL_BYTES)
+    coded = tile.coding and CodedPanels(tile.coding, tile.columns, nest, arguments, PANEL_BYTES)
     kernels, *_ = [arguments.here() for _ in range(tile.rows)]
     taps = arguments.here()
     *_, a, b = nest.arrays
@@ -111,6 +112,8 @@ def product_kernel(formula: Formula, tile: Tile) -> str:
     first_row = block % blocks * block_rows
     count = (rows - first_row).at_most(block_rows)
     tables = _offset_tables(nest, block / blocks * rows + first_row, count)
+    if coded:
+        coded.choose(a.pointer, tables[a.group], count, run)
     # Rows are shared evenly, since a thin last tile would run at a fraction of the speed.
     tiles = (count + (tile.rows - 1)) / tile.rows
     height, taller = count / tiles, count % tiles
@@ -137,25 +140,20 @@ def product_kernel(formula: Formula, tile: Tile) -> str:
         if pitch is not None:
             panel.value = matrix + column * 4 + k * pitch
         following = ahead = panel.value + depth * row_bytes
-        if decoder:
-            coded = decoder.pointers(column, run, k)
-            panel.value, ahead = decoder.floats(coded, depth, count)
+        if coded:
+            panel.value, ahead = coded.enter(column, k, depth)
         with function.loop(0, tiles) as index:
             top = index * height + index.at_most(taller)
             size = height + (index < taller).cast("zext", "i64")
             own = sums + (is_first & is_last).choose(0, top * row_bytes)
             with function.when(is_last):
                 _prefetch_operands(formula, nest, tables, top, size, column, tile)
-            left, ends = (
-                (a.pointer + k * 4, tables[a.group] + top * 8),
-                (is_first.choose(zeros, own), own),
-            )
-            with (
-                decoder.unless_direct(coded, depth, count, left, ends) if decoder else nullcontext()
-            ):
+            initial = is_first.choose(zeros, own)
+            with coded.unless_direct(initial, own) if coded else nullcontext():
                 function.call(
                     (kernels + (size - 1) * 8).load("ptr"),
-                    *(*left, taps + tap * 8, taps_now, run_now, panel.value, *ends),
+                    *(a.pointer + k * 4, tables[a.group] + top * 8, taps + tap * 8, taps_now),
+                    *(run_now, panel.value, initial, own),
                     *(ahead + index * pace * (depth / _UNROLL), pitch or pace),
                 )
             with function.when(is_last):

@@ -150,9 +150,12 @@ class Value:
         return self.function.emit(self.element, f"extractelement {self}, i32 {index}")
 
     def part(self, start: int, lanes: int, step: int = 1) -> "Value":
-        mask = f"<{lanes} x i32> <{', '.join(f'i32 {start + i * step}' for i in range(lanes))}>"
+        return self.shuffled(range(start, start + lanes * step, step))
+
+    def shuffled(self, order: Sequence[int]) -> "Value":
+        mask = f"<{len(order)} x i32> <{', '.join(f'i32 {lane}' for lane in order)}>"
         text = f"shufflevector {self}, {self.type} poison, {mask}"
-        return self.function.emit(vector(lanes, self.element), text)
+        return self.function.emit(vector(len(order), self.element), text)
 
     def load(self, type: str, ordering: str = "") -> "Value":
         atomic, align = "atomic " * bool(ordering), _BYTES[_parts(type)[1]]

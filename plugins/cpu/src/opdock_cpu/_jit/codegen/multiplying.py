@@ -14,8 +14,8 @@ _X86 = {
 }
 
 
-def _parts(x: Value, element: str) -> Value:
-    type = vector(x.lanes * 4 // byte_size(element), element)
+def parts(x: Value, element: str) -> Value:
+    type = vector(x.lanes * byte_size(x.element) // byte_size(element), element)
     return x.function.emit(type, f"bitcast {x} to {type}")
 
 
@@ -26,14 +26,14 @@ def _fenced(total: Value) -> Value:
 
 def _halves(a: Value, b: Value, total: Value) -> Value:
     """LLVM knows this form as one instruction, and joins the sum to it where there is VNNI."""
-    a, b = (_parts(x, "i16").cast("sext", "i32") for x in (a, b))
+    a, b = (parts(x, "i16").cast("sext", "i32") for x in (a, b))
     products = a * b
     return _fenced(total + (products.part(0, total.lanes, 2) + products.part(1, total.lanes, 2)))
 
 
 def _bytes(a: Value, b: Value, total: Value) -> Value:
     call, (pairs, fours) = total.function.intrinsic, _X86[total.lanes]
-    halves = call(pairs, vector(2 * total.lanes, "i16"), [], _parts(a, "i8"), _parts(b, "i8"))
+    halves = call(pairs, vector(2 * total.lanes, "i16"), [], parts(a, "i8"), parts(b, "i8"))
     return _fenced(total + call(fours, total.type, [], halves, halves.like(1)))
 
 

@@ -127,6 +127,13 @@ class Stacked:
             row.store(value.part(index * half, half), at, count)
 
 
+def folded(x: Value, combine: Callable[[Value, Value], Value]) -> Value:
+    """Reduce a vector to a scalar, by halves."""
+    while (half := x.lanes // 2) >= 1:
+        x = combine(x.part(0, half), x.part(half, half))
+    return x.lane(0)
+
+
 def mask(count: Value, width: int) -> Value:
     """Return true for the first `count` lanes."""
     lanes = f"<{', '.join(f'i32 {lane}' for lane in range(width))}>"
