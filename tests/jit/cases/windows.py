@@ -1,0 +1,68 @@
+"""Pools and convolutions."""
+
+import functools
+import math
+import random
+
+from jit.cases.drawing import case
+
+
+def _window(d, dilates=True):
+    """Return the kernel's shape, the attributes, and spatial sizes that the kernel fits in."""
+    rank = d.kind.choice([1, 1, 2, 2, 2, 3])
+    each = functools.partial(d.kind.choices, k=rank)
+    kernel = each([1, 2, 3, 3, 4, 5, 7][: 10 - 2 * rank])
+    attributes = {"strides": each([1, 1, 1, 2, 3]), "dilations": each([1, 1, 1, 2, 3])}
+    if not dilates:
+        attributes["dilations"] = [1] * rank
+    if d.flip(0.3):
+        # The commonest window in real models, and one that may get a method of its own.
+        kernel, attributes = [3] * rank, {"strides": [1] * rank, "dilations": [1] * rank}
+    pads = [d.kind.randrange(size) for size in kernel * 2]
+    mode = d.kind.choice(["NOTSET"] * 4 + ["VALID", "SAME_UPPER", "SAME_LOWER"])
+    attributes |= {"pads": pads} if mode == "NOTSET" else {"auto_pad": mode}
+    spans = [(k - 1) * step + 1 for k, step in zip(kernel, attributes["dilations"], strict=True)]
+    slack = {"NOTSET": pads[:rank], "VALID": [0] * rank}.get(mode, spans)
+    extras = [0, 0, 1, 2, 3, 6, 13, 30, 300][: 11 - 2 * rank + (rank == 2)]
+    sizes = [max(1, a - b) + d.size(among=extras) for a, b in zip(spans, slack, strict=True)]
+    return kernel, attributes, sizes
+
+
+def _batch(d):
+    return d.size(among=[0, 1, 1, 1, 1, 2, 2, 3])
+
+
+@case("MaxPool AveragePool")
+def _pool(d):
+    kernel, attributes, sizes = _window(d)
+    attributes |= {"kernel_shape": kernel, "ceil_mode": +d.flip()}
+    if d.op == "AveragePool":
+        attributes["count_include_pad"] = +d.flip()
+    return [d.floats([_batch(d), d.size(), *sizes])], attributes
+
+
+@case("Conv")
+def _conv(d):
+    kernel, attributes, sizes = _window(d)
+    groups, steady = d.kind.choice([1, 1, 1, 2, 3, 17]), random.Random(d.kind.random())
+    among = [1] if groups > 1 and d.flip() else [1, 2, 3, 8, 19, 64, 130][: 7 if groups < 2 else 4]
+    inputs, outputs = map((steady if d.flip(0.7) else d.run).choice, [among] * 2)
+    x = d.floats([_batch(d), inputs * groups, *sizes])
+    w = d.weights([outputs * groups, inputs, *kernel], (inputs * math.prod(kernel)) ** -0.5)
+    return [x, w, d.weights(w.shape[:1]) if d.flip() else None], {"group": groups, **attributes}
+
+
+@case("ConvTranspose")
+def _conv_transpose(d):
+    kernel, attributes, sizes = _window(d, dilates=False)
+    strides, inputs, outputs = attributes["strides"], d.size(1), d.size(1)
+    sizes = [max(size, k) for size, k in zip(sizes, kernel, strict=True)]
+    if d.flip():
+        attributes["output_padding"] = [d.kind.randrange(stride) for stride in strides]
+    if d.flip(0.3):
+        sizes = [d.kind.randint(2, 6) for _ in kernel]
+        fulls = [(n - 1) * s + k for n, s, k in zip(sizes, strides, kernel, strict=True)]
+        attributes["output_shape"] = [full + d.kind.randint(-1, 1) for full in fulls]
+        attributes.pop("pads", None)
+    x, w = d.floats([_batch(d), inputs, *sizes]), d.weights([inputs, outputs, *kernel], 0.2)
+    return [x, w, d.weights([outputs]) if d.flip() else None], attributes
