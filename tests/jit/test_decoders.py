@@ -130,3 +130,14 @@ def test_an_input_that_does_not_fit_the_attributes_is_named(position, wrong, nam
     inputs[position] = wrong
     with pytest.raises(opdock.OpdockError, match=f"of {name} "):
         F[MATMUL](*inputs, K=32, N=5, block_size=16, engine="JIT")
+
+
+def test_many_inputs_that_were_alike_may_stop_being_so():
+    def extended(**caches):
+        return [F.Concat(x, F.Neg(x), axis=0) for x in caches.values()]
+
+    names = [f"x{index}" for index in range(9)]
+    session = session_of(opdock.trace(extended, **{x: ("float32", [f"{x}_n", 3]) for x in names}))
+    for lengths in [[4] * 9, [5] * 9, [5] * 8 + [2], [1, *[6] * 8], range(9), [7] * 9]:
+        feeds = {name: normal(n, 3) for name, n in zip(names, lengths, strict=True)}
+        assert_close(session.run(None, feeds), [np.vstack([x, -x]) for x in feeds.values()])

@@ -6,6 +6,7 @@ The result serves all inputs that pass the guards, whatever their sizes.
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
@@ -32,6 +33,7 @@ _STANDARD = Registry()
 _STANDARD.op("com.microsoft.MatMulNBits")(matmul_n_bits)
 # An example's size of 1 says little of the sizes to come.
 _LEAST_TYPICAL = 8
+_MANY = 8
 # Estimates are compared as floats, which must not overflow.
 _MOST_LIKELY = 1 << 63
 
@@ -157,11 +159,15 @@ class Specialisation:
     def _name_sizes(self, example: Sequence[Any]) -> list[Dim]:
         """Return a size for each number of the signature. The same name gets the same symbol."""
         values = self._region.inputs
-        names = [
-            n for v, x in zip(values, example, strict=True) for n in v.shape or [None] * x.ndim
-        ]
-        for position in self._steering:
-            names += values[position].elements or [None] * example[position].size
+        rows = [(v.shape, x.shape) for v, x in zip(values, example, strict=True)]
+        rows += [(values[i].elements, tuple(example[i].ravel().tolist())) for i in self._steering]
+        counts = Counter(hints for _, hints in rows)
+        names: list[Hashable] = []
+        for stated, hints in rows:
+            # Many inputs that are alike, as the caches of a decoder's layers, will stay alike.
+            many = counts[hints] >= _MANY
+            for axis, own in enumerate(stated or [None] * len(hints)):
+                names.append((hints, axis) if many and own != hints[axis] else own)
         known: dict[Hashable, Dim] = {}
         sizes: list[Dim] = []
         for index, (name, hint) in enumerate(zip(names, self.signature(example), strict=True)):

@@ -31,6 +31,7 @@ Launch: TypeAlias = Callable[[list[Any]], None]
 Generate: TypeAlias = Callable[
     [Sequence[Loop]], tuple[Sequence[Dim], Callable[[Sequence[int]], Launch]]
 ]
+Signature: TypeAlias = tuple[int, ...]
 
 _MOST_PROGRAMS = 16
 _MOST_SHAPES = 128
@@ -101,9 +102,9 @@ class _Program:
         spans = {math.prod(loop.sizes) * loop.length for loop in loops if loop.relay is None}
         self._evaluate = sizes.evaluator([*wanted, arena_bytes, *shapes, *spans])
 
-    def bind(self, inputs: Sequence[Any]) -> _Bound | None:
+    def bind(self, signature: Signature) -> _Bound | None:
         """Return None if the inputs are not like the example."""
-        if (values := self._evaluate(self.signature(inputs))) is None:
+        if (values := self._evaluate(signature)) is None:
             return None
         rest = iter(values[self._count :])
         arena_bytes = next(rest)
@@ -166,32 +167,35 @@ class FusedRegion:
 
     def __call__(self, *inputs: Any) -> list[Any]:
         programs, empty = self._programs, self._target.empty
-        bound = self._bound.get(programs[0].signature(inputs)) if programs else None
-        bound = bound or self._prepare(inputs)
+        signature = programs[0].signature(inputs) if programs else None
+        bound = self._bound.get(signature) or self._prepare(inputs, signature)
         outputs = [empty(shape, dtype) for shape, dtype in bound.outputs]
         arena = empty(bound.arena_bytes, _BYTE) if bound.arena_bytes else None
         aligned = [x.copy() if type(x) is np.ndarray and not x.flags.aligned else x for x in inputs]
         bound.launch([arena, *aligned, *outputs])
         return outputs
 
-    def _prepare(self, inputs: Sequence[Any]) -> _Bound:
-        if (bound := self._reuse(inputs)) is None:
+    def _prepare(self, inputs: Sequence[Any], signature: Signature | None) -> _Bound:
+        if (bound := self._reuse(signature)) is None:
             with _building:
-                bound = self._reuse(inputs) or self._build(inputs)
+                signature = self._programs[0].signature(inputs) if self._programs else None
+                bound = self._reuse(signature) or self._build(inputs)
         if len(self._bound) >= _MOST_SHAPES:
             self._bound.clear()
-        self._bound[self._programs[0].signature(inputs)] = bound
+        self._bound[signature or self._programs[0].signature(inputs)] = bound
         return bound
 
-    def _reuse(self, inputs: Sequence[Any]) -> _Bound | None:
-        return next(filter(None, (program.bind(inputs) for program in self._programs)), None)
+    def _reuse(self, signature: Signature | None) -> _Bound | None:
+        if signature is None:
+            return None
+        return next(filter(None, (each.bind(signature) for each in reversed(self._programs))), None)
 
     def _build(self, inputs: Sequence[Any]) -> _Bound:
         sizes = Specialisation(self._region, self._weights.facts, inputs)
         schedule = Schedule(sizes, self._weights, *self._products)
         on_host = self._target.device.device_type == CPU
         program = _Program(sizes, schedule, self._region, self._generate, self._relays, on_host)
-        if (bound := program.bind(inputs)) is None:
+        if (bound := program.bind(sizes.signature(inputs))) is None:
             raise RuntimeError("A program refuses the inputs that it was made for.")
         self._programs = [*self._programs[1 - _MOST_PROGRAMS :], program]
         return bound
