@@ -178,3 +178,11 @@ def test_attention_with_an_infinite_scale_is_nan(engine):
     attention = node("Attention", "x x x", "y", scale=-np.inf, softcap=2.0)
     session = opdock.Session(model([attention], {"x": [1, 1, 3, 4]}, "y", opset=23), engine=engine)
     assert np.isnan(session.run(None, {"x": ramp(1, 1, 3, 4)})[0]).all()
+
+
+@on_both_engines
+@pytest.mark.parametrize("op", ["InstanceNormalization", "LayerNormalization"])
+@pytest.mark.parametrize("length", [3, 6, 7, 11])
+def test_a_norm_of_large_equal_values_is_its_bias(op, length, engine):
+    x, one = np.full((1, 1, length), 1e12, np.float32), np.float32([1])
+    np.testing.assert_array_equal(opdock.Functional[op](x, one, one, engine=engine), x / x)

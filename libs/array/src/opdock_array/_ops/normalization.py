@@ -22,6 +22,8 @@ def _moments(xp: Namespace, x: Array, axes: Sequence[int]) -> tuple[Array, Array
     mean = _mean(xp, x, axes)
     # Centring first keeps the variance of data that lies far from zero.
     centred = x - mean
+    # The mean's own rounding would otherwise be all that is left of a row that hardly varies.
+    centred -= _mean(xp, centred, axes)
     return centred, mean, _mean(xp, centred * centred, axes)
 
 
