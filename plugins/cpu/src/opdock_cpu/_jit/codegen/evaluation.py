@@ -34,12 +34,21 @@ class Row:
         self._uniform: dict[int, Value] = {}
         #: A costly term that a reduction left in the output row, for later passes to load.
         self._parked: int | None = None
+        totals: dict[int, Value] = {}
         for index, term in enumerate(formula.terms):
             if term.op == "scatter":
                 target = self._indexed(index, self._uniform[term.arguments[0]].lane(0))
                 self._arrays, self._result = [target, *arrays[1:]], term.arguments[1]
             elif term.reduces:
-                self._uniform[index] = self._reduce(term.op, term.arguments[0])
+                totals[index] = self._reduce(term.op, term.arguments[0])
+                self._uniform[index] = self._spread(totals[index])
+            elif term.op == "/" and [formula.terms[i].op for i in term.arguments] == [
+                "sum",
+                "count",
+            ]:
+                # Rounded only once, the mean of equal values is that value.
+                mean = totals[term.arguments[0]] / nest.length.cast("sitofp", "double")
+                self._uniform[index] = self._spread(mean)
             elif not formula.varies[index]:
                 self._uniform[index] = self._value(index, self._zero, None, dict(self._uniform))
 
@@ -116,7 +125,8 @@ class Row:
 
         sweep(self._zero, self._nest.length, self._width, body)
         self._parked = operand if parks else self._parked
-        scalar = folded(total.value, combine)
-        return (scalar if element == "float" else scalar.cast("fptrunc", "float")).splat(
-            self._width
-        )
+        return folded(total.value, combine)
+
+    def _spread(self, scalar: Value) -> Value:
+        narrow = scalar if scalar.type == "float" else scalar.cast("fptrunc", "float")
+        return narrow.splat(self._width)
