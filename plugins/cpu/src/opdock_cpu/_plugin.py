@@ -1,5 +1,8 @@
 """The entry point: the CPU device, its allocator and its two engines."""
 
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
 
 import opdock_array
@@ -22,3 +25,13 @@ def opdock_register_kernels(registry: Registry, device_type: str) -> None:
     if device_type == CPU:
         opdock_array.register_kernels(registry, CPU, np, engine="NUMPY")
         _jit.register(registry)
+
+
+@hookimpl
+def opdock_samples() -> Iterator[tuple[str, list[Any], dict[str, int]]]:
+    """`opdock check` cannot guess weights that fit this operator's attributes."""
+    rng, attributes = np.random.default_rng(0), {"K": 64, "N": 20, "block_size": 32}
+    weights = rng.integers(0, 256, (20, 2, 16), np.uint8), rng.random((20, 2), np.float32) / 8
+    for rows in (1, 9):
+        a = rng.standard_normal((rows, 64), np.float32)
+        yield "com.microsoft.MatMulNBits", [a, *weights], attributes
