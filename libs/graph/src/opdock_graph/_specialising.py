@@ -33,9 +33,10 @@ _STANDARD = Registry()
 _STANDARD.op("com.microsoft.MatMulNBits")(matmul_n_bits)
 # An example's size of 1 says little of the sizes to come.
 _LEAST_TYPICAL = 8
-_MANY = 8
 # Estimates are compared as floats, which must not overflow.
 _MOST_LIKELY = 1 << 63
+# So many inputs that are alike, as the caches of a decoder's layers are, will stay alike.
+_MANY = 8
 
 
 class _ByExample(Reasoner):
@@ -115,6 +116,25 @@ class _ByExample(Reasoner):
             self.equal(a, b)
 
 
+def steering_inputs(region: Graph) -> list[int]:
+    """Return the positions of the inputs whose elements decide sizes."""
+    names = {
+        name
+        for node in region.nodes
+        for position, name in enumerate(node.inputs)
+        if _STANDARD.schema(node.op, node.opset).input(position).host
+    }
+    return [i for i, value in enumerate(region.inputs) if value.name in names]
+
+
+def signature_of(inputs: Sequence[Any], steering: Sequence[int]) -> tuple[int, ...]:
+    """Return all that sizes can depend on: the shapes, then the inputs that steer nodes."""
+    numbers = [size for x in inputs for size in x.shape]
+    for position in steering:
+        numbers += inputs[position].ravel().tolist()
+    return tuple(numbers)
+
+
 class Specialisation:
     """The facts of every value in a region of standard operators, for inputs like the example.
 
@@ -123,18 +143,16 @@ class Specialisation:
     """
 
     def __init__(
-        self, region: Graph, constants: Mapping[str, Fact], example: Sequence[Any]
+        self,
+        region: Graph,
+        constants: Mapping[str, Fact],
+        example: Sequence[Any],
+        steering: Sequence[int],
     ) -> None:
         self._constants = constants
         self._region = region
         self.reasoner = self._reasoner = _ByExample()
-        steering = {
-            name
-            for node in region.nodes
-            for position, name in enumerate(node.inputs)
-            if _STANDARD.schema(node.op, node.opset).input(position).host
-        }
-        self._steering = [i for i, value in enumerate(region.inputs) if value.name in steering]
+        self._steering = steering
         self._given = self._name_sizes(example)
         while True:
             solved = self._reasoner.solved
@@ -149,13 +167,6 @@ class Specialisation:
         self._estimates: dict[Dim, int] = {}
         self._memo: dict[Applied, Dim] = {}
 
-    def signature(self, inputs: Sequence[Any]) -> tuple[int, ...]:
-        """Return all that sizes can depend on: the shapes, then the inputs that steer nodes."""
-        numbers = [size for x in inputs for size in x.shape]
-        for position in self._steering:
-            numbers += inputs[position].ravel().tolist()
-        return tuple(numbers)
-
     def _name_sizes(self, example: Sequence[Any]) -> list[Dim]:
         """Return a size for each number of the signature. The same name gets the same symbol."""
         values = self._region.inputs
@@ -164,13 +175,14 @@ class Specialisation:
         counts = Counter(hints for _, hints in rows)
         names: list[Hashable] = []
         for stated, hints in rows:
-            # Many inputs that are alike, as the caches of a decoder's layers, will stay alike.
             many = counts[hints] >= _MANY
             for axis, own in enumerate(stated or [None] * len(hints)):
                 names.append((hints, axis) if many and own != hints[axis] else own)
         known: dict[Hashable, Dim] = {}
         sizes: list[Dim] = []
-        for index, (name, hint) in enumerate(zip(names, self.signature(example), strict=True)):
+        for index, (name, hint) in enumerate(
+            zip(names, signature_of(example, self._steering), strict=True)
+        ):
             key = index if name is None else (name, hint)
             if name != hint and key not in known:
                 known[key] = self._reasoner.symbol(abs(hint)) * (-1 if hint < 0 else 1)

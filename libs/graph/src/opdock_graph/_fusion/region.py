@@ -1,5 +1,6 @@
 """A fused region: it finds or makes the program for each call's shapes, and runs it."""
 
+import functools
 import itertools
 import math
 import os
@@ -23,7 +24,7 @@ from opdock_graph._fusion.tensors import View
 from opdock_graph._fusion.weights import Weights
 from opdock_graph._graph import Graph, Node
 from opdock_graph._sizes import Dim
-from opdock_graph._specialising import Specialisation
+from opdock_graph._specialising import Specialisation, signature_of, steering_inputs
 
 #: Runs the loops on the arena (None if none is needed), the region's inputs and its outputs.
 Launch: TypeAlias = Callable[[list[Any]], None]
@@ -95,7 +96,6 @@ class _Program:
             for (source, target), guide in itertools.zip_longest(stage.stores, stage.guides)
         ]
         wanted, self._bind = generate(loops)
-        self.signature = sizes.signature
         self._outputs = [sizes.facts[value.name] for value in region.outputs]
         self._count = len(wanted)
         shapes = [size for fact in self._outputs for size in fact.dims]
@@ -165,9 +165,12 @@ class FusedRegion:
         self._programs: list[_Program] = []
         self._bound: dict[Hashable, _Bound] = {}
 
+    @functools.cached_property
+    def _steering(self) -> list[int]:
+        return steering_inputs(self._region)
+
     def __call__(self, *inputs: Any) -> list[Any]:
-        programs, empty = self._programs, self._target.empty
-        signature = programs[0].signature(inputs) if programs else None
+        signature, empty = signature_of(inputs, self._steering), self._target.empty
         bound = self._bound.get(signature) or self._prepare(inputs, signature)
         outputs = [empty(shape, dtype) for shape, dtype in bound.outputs]
         arena = empty(bound.arena_bytes, _BYTE) if bound.arena_bytes else None
@@ -175,27 +178,24 @@ class FusedRegion:
         bound.launch([arena, *aligned, *outputs])
         return outputs
 
-    def _prepare(self, inputs: Sequence[Any], signature: Signature | None) -> _Bound:
+    def _prepare(self, inputs: Sequence[Any], signature: Signature) -> _Bound:
         if (bound := self._reuse(signature)) is None:
             with _building:
-                signature = self._programs[0].signature(inputs) if self._programs else None
-                bound = self._reuse(signature) or self._build(inputs)
+                bound = self._reuse(signature) or self._build(inputs, signature)
         if len(self._bound) >= _MOST_SHAPES:
             self._bound.clear()
-        self._bound[signature or self._programs[0].signature(inputs)] = bound
+        self._bound[signature] = bound
         return bound
 
-    def _reuse(self, signature: Signature | None) -> _Bound | None:
-        if signature is None:
-            return None
+    def _reuse(self, signature: Signature) -> _Bound | None:
         return next(filter(None, (each.bind(signature) for each in reversed(self._programs))), None)
 
-    def _build(self, inputs: Sequence[Any]) -> _Bound:
-        sizes = Specialisation(self._region, self._weights.facts, inputs)
+    def _build(self, inputs: Sequence[Any], signature: Signature) -> _Bound:
+        sizes = Specialisation(self._region, self._weights.facts, inputs, self._steering)
         schedule = Schedule(sizes, self._weights, *self._products)
         on_host = self._target.device.device_type == CPU
         program = _Program(sizes, schedule, self._region, self._generate, self._relays, on_host)
-        if (bound := program.bind(sizes.signature(inputs))) is None:
+        if (bound := program.bind(signature)) is None:
             raise RuntimeError("A program refuses the inputs that it was made for.")
         self._programs = [*self._programs[1 - _MOST_PROGRAMS :], program]
         return bound
