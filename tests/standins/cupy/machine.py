@@ -1,6 +1,5 @@
 """The machine that the stand-in plays: a build of CuPy, a driver, cards and their memory."""
 
-import ctypes
 import threading
 
 import attrs
@@ -31,10 +30,6 @@ class _Thread(threading.local):
         self.device = 0
         self.streams = {}
         self.allocator = None
-
-
-def bytes_at(address, size):
-    return np.frombuffer((ctypes.c_uint8 * size).from_address(address), np.uint8)
 
 
 @attrs.define(eq=False)

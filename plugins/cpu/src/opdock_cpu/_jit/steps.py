@@ -186,6 +186,18 @@ def _tile(loop: Loop, machine: Machine) -> Tile:
     return attrs.evolve(tile, packed=product.pitch is None, coding=coding)
 
 
+def _coded_kernels(tile: Tile) -> list[Code]:
+    """In the order that `CodedPanels` reads them."""
+    if tile.coding is None:
+        return []
+    panel = tile.coding, tile.columns, tile.lanes
+    return [
+        Code(decoding_kernel, panel),
+        Code(digits_kernel, (tile.coding,)),
+        Code(direct_kernel, panel),
+    ]
+
+
 def _cut_product(loop: Loop, tile: Tile, batch: Dim, cut: _Cut) -> Step:
     product = cast(Product, loop.product)
     run, taps = product.run, len(product.taps)
@@ -193,8 +205,7 @@ def _cut_product(loop: Loop, tile: Tile, batch: Dim, cut: _Cut) -> Step:
     run_step = _even_block(some_run, most_depth, product.block or 4)
     depths = [run, run_step, taps, maximum(most_depth // some_run, 1)]
     pitch = [] if product.pitch is None else [product.pitch]
-    readers = (decoding_kernel, digits_kernel, direct_kernel) if tile.coding else ()
-    kernels = [Code(kernel, (tile.coding, tile.columns, tile.lanes)) for kernel in readers]
+    kernels = _coded_kernels(tile)
     heights = (attrs.evolve(tile, rows=n + 1, coding=None) for n in range(tile.rows))
     kernels += [Code(tile_kernel, (each,)) for each in heights]
     arguments = [*cut, *depths, *pitch, *_nest(loop), *kernels, *product.taps]

@@ -52,7 +52,9 @@ def _matmul_n_bits(site: Site, a: Tensor, b: Tensor, scales: Tensor, *more: Any)
     views.append(View(_in_panels(schedule, b, width), 0, (0,) * rank))
     middle = 1 << (bits - 1) if zeros is None else None
     coarse = site.attributes["accuracy_level"] == _INT8_LEVEL
-    detail = Product((0,), blocks * block, width, None, bits, block, middle, coarse)
+    detail = Product(
+        (0,), blocks * block, width, bits=bits, block=block, zero_point=middle, coarse=coarse
+    )
     expr = Expr("product", views=tuple(views), detail=detail)
     result = Tensor(expr, (*a.shape[:-1], columns), axis=rank - 1)
     return result if bias is None else schedule.combine(operator.add, result, bias)

@@ -10,11 +10,10 @@ import attrs
 
 from opdock_cpu._jit.codegen.ir import Function, Value, Variable, vector
 from opdock_cpu._jit.codegen.multiplying import METHODS, parts
-from opdock_cpu._jit.codegen.operands import folded
+from opdock_cpu._jit.codegen.operands import CACHE_LINE, folded
 
 #: Bytes. The hardware alone does not fetch early enough across the ends of pages.
 _AHEAD = 2048
-_LINE = 64
 #: 256 products of this with a code of 8 bits still fit an int32.
 _LARGEST = 32767
 _SECOND_DIGIT = 32768
@@ -92,7 +91,7 @@ def decoding_kernel(coding: Coding, columns: int, lanes: int) -> str:
     return function.text()
 
 
-def digits_kernel(coding: Coding, *_: int) -> str:
+def digits_kernel(coding: Coding) -> str:
     """Write the records of `length` floats at `a`. Return 1 if a float is huge or NaN."""
     function = Function("ptr", "ptr", "i64")
     records, a, length = function.parameters
@@ -146,7 +145,7 @@ def _block_products(panel: _Panel, digits: Value, first: Value) -> list[Value]:
     zero, mask = function.constant(vector(lanes, "i32"), 0), (1 << coding.bits) - 1
     sums = [[Variable(zero) for _ in range(coding.digits)] for _ in range(panel.columns // lanes)]
     with function.loop(0, first.like(coding.block), coding.per_word) as row:
-        for line in range(0, panel.columns * 4, _LINE):
+        for line in range(0, panel.columns * 4, CACHE_LINE):
             (panel.codes_at(first + row) + (_AHEAD + line)).prefetch()
         words = [parts(word, "i16") for word in panel.words(first + row)]
         for index, shift in enumerate(range(0, 16, coding.bits)):

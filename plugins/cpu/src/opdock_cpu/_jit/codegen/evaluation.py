@@ -42,10 +42,7 @@ class Row:
             elif term.reduces:
                 totals[index] = self._reduce(term.op, term.arguments[0])
                 self._uniform[index] = self._spread(totals[index])
-            elif term.op == "/" and [formula.terms[i].op for i in term.arguments] == [
-                "sum",
-                "count",
-            ]:
+            elif self._is_mean(term):
                 # Rounded only once, the mean of equal values is that value.
                 mean = totals[term.arguments[0]] / nest.length.cast("sitofp", "double")
                 self._uniform[index] = self._spread(mean)
@@ -82,6 +79,10 @@ class Row:
                 value = FUNCTIONS[term.op](*arguments)
         known[index] = value
         return value
+
+    def _is_mean(self, term: Term) -> bool:
+        operands = [self._formula.terms[index].op for index in term.arguments]
+        return term.op == "/" and operands == ["sum", "count"]
 
     def _is_less_its_maximum(self, index: int) -> bool:
         terms, term = self._formula.terms, self._formula.terms[index]

@@ -15,7 +15,7 @@ from opdock_cpu._jit.codegen.evaluation import Row
 from opdock_cpu._jit.codegen.functions import COSTLY
 from opdock_cpu._jit.codegen.ir import Function, Value, Variable, joined, vector
 from opdock_cpu._jit.codegen.multiplying import METHODS
-from opdock_cpu._jit.codegen.operands import Arguments, Nest, Odometer, Stacked, at_row
+from opdock_cpu._jit.codegen.operands import CACHE_LINE, Arguments, Nest, Odometer, Stacked, at_row
 from opdock_graph.compiling import Formula
 
 #: The most rows in a task. Their offsets and their partial sums are on the stack.
@@ -23,7 +23,6 @@ MOST_ROWS = 256
 #: The most of a panel of B that tiles read in one go. It stays in the second-level cache.
 PANEL_BYTES = 64 * 1024
 _UNROLL = 4
-_LINE = 64
 
 
 @attrs.frozen
@@ -77,7 +76,7 @@ def tile_kernel(tile: Tile) -> str:
         whole = (run & -_UNROLL) * 4
         with function.loop(0, whole, _UNROLL * 4) as k:
             for line in range(prefetches(tile) if tile.packed else 0):
-                (fetched.value + line * _LINE).prefetch(level=2)
+                (fetched.value + line * CACHE_LINE).prefetch(level=2)
             fetched.value = fetched.value + pace
             multiply(rows, k, _UNROLL)
         with function.loop(whole, run * 4, 4) as k:
@@ -89,7 +88,7 @@ def tile_kernel(tile: Tile) -> str:
 
 def prefetches(tile: Tile) -> int:
     """Lines for each turn: enough that two tiles between them fetch all of the next block."""
-    return max(1, tile.columns * 8 // _LINE)
+    return max(1, tile.columns * 8 // CACHE_LINE)
 
 
 def product_kernel(formula: Formula, tile: Tile) -> str:
@@ -123,7 +122,7 @@ def product_kernel(formula: Formula, tile: Tile) -> str:
     for row in range(tile.rows):
         (zeros + row * row_bytes).store(function.constant(vector(tile.columns, "float"), 0))
     stored_bytes = row_bytes // (tile.coding.per_word if tile.coding else 1)
-    pace = ((_UNROLL * stored_bytes - 1) / tiles + 1).at_most(prefetches(tile) * _LINE)
+    pace = ((_UNROLL * stored_bytes - 1) / tiles + 1).at_most(prefetches(tile) * CACHE_LINE)
 
     first_column = group * panel_step * tile.columns
     last_column = (first_column + panel_step * tile.columns).at_most(nest.length)
@@ -192,8 +191,8 @@ def _prefetch_operands(
                 + (tables[array.group] + row * 8).load("i64")
                 + column * (array.step or 0)
             )
-            for line in range(max(1, tile.columns * 4 // _LINE)):
-                (start + line * _LINE).prefetch()
+            for line in range(max(1, tile.columns * 4 // CACHE_LINE)):
+                (start + line * CACHE_LINE).prefetch()
 
 
 def _finish(

@@ -14,6 +14,7 @@ from opdock_graph.compiling import Formula
 
 #: As the index of a base: the memory through which a relay passes its rows.
 OWN = -1
+CACHE_LINE = 64
 _ELEMENTS = {
     "float32": "float",
     "bool": "i8",
