@@ -21,8 +21,18 @@ QUANTIZED_OPS = frozenset(
 DECODER_OPS = frozenset(
     ["Attention", "RotaryEmbedding", "TensorScatter", "com.microsoft.MatMulNBits"]
 )
-#: All the others that can be fused.
-OPS = frozenset(LOWERINGS) - PRODUCT_OPS - QUANTIZED_OPS - DECODER_OPS
+_OPS = """
+Abs Add And AveragePool BatchNormalization Cast Ceil Clip Concat ConstantOfShape Div Elu
+EluGradient Equal Erf Exp Expand Flatten Floor Gather Gelu GlobalAveragePool GlobalMaxPool
+Greater GreaterOrEqual HardSigmoid HardSwish Identity InstanceNormalization IsNaN
+LayerNormalization LeakyRelu Less LessOrEqual Log LogSoftmax Max MaxPool Mean Min Mish Mul
+Neg Not Or PRelu Pad Pow RMSNormalization Reciprocal ReduceL1 ReduceL2 ReduceMax
+ReduceMean ReduceMin ReduceSum ReduceSumSquare Relu ReluGradient Reshape Round Selu
+Sigmoid SigmoidGradient Slice Softmax Softplus Split Sqrt Squeeze Sub Sum Swish Tanh
+TanhGradient Transpose Unsqueeze Where Xor
+"""
+#: Operators on floats that need no product. Generators register these sets whole, so none may grow.
+OPS = frozenset(_OPS.split())
 
 
 def declines(call: Call, *, floats: Sequence[str] = ("float32",)) -> str | None:
