@@ -16,10 +16,10 @@ from onnx.backend.test.loader import load_model_tests
 
 from opdock_core import Registry, Spec
 from opdock_graph import Graph, load
-from opdock_graph._flex_attention import OP as FLEX_ATTENTION
-from opdock_graph._loops import RUNNERS
-from opdock_graph._lowering import _ARITHMETIC
-from opdock_graph._onnx_bodies import TABLE, function_of
+from opdock_graph._bodies.flex_attention import OP as FLEX_ATTENTION
+from opdock_graph._bodies.onnx_functions import TABLE, function_of
+from opdock_graph._planning.placement import _ARITHMETIC
+from opdock_graph._runtime.subgraph_runners import RUNNERS
 
 CONSTANT, SIZES = "constant", "sizes"
 

@@ -15,13 +15,13 @@ import pytest
 import opdock
 from one_node import assert_same, normal
 from onnx_suite import data_of, floats, node_cases, parse
-from opdock_graph import _onnx_bodies
+from opdock_graph._bodies import onnx_functions
 from standins.strict_device import STRICT, strict_registry
 from standins.strict_namespace import xp
 
 pytestmark = pytest.mark.slow
 
-OPS = [line.split('"')[1] for line in _onnx_bodies.TABLE.read_text().splitlines()]
+OPS = [line.split('"')[1] for line in onnx_functions.TABLE.read_text().splitlines()]
 # Some operators have a hundred cases.
 MOST_CASES = 12
 
@@ -163,7 +163,7 @@ def test_listing_does_not_import_onnx():
 
 def test_the_table_is_not_stale():
     script = runpy.run_path(str(Path(__file__).parents[2] / "scripts/generate_function_table.py"))
-    assert script["table_text"](node_cases()) == _onnx_bodies.TABLE.read_text(), (
+    assert script["table_text"](node_cases()) == onnx_functions.TABLE.read_text(), (
         "Run scripts/generate_function_table.py."
     )
 

@@ -9,7 +9,7 @@ from one_node import assert_same, model_of, normal, onnx_runtime
 from onnx_suite import assert_all_same, floats, parse, run
 from opdock import Functional
 from opdock_core._adapters import adapter_for
-from opdock_graph import _opsets
+from opdock_graph._ir import op_names
 
 IMAGE, CUBE, MATRIX = normal(2, 4, 5, 6), normal(2, 3, 4), normal(3, 4)
 GRID, ROIS = normal(2, 3, 3, 2), floats([0, 0, 4, 3], [1.5, 0.5, 5, 4])
@@ -212,7 +212,7 @@ def test_an_opset_from_the_future_runs_where_nothing_has_changed():
 
 
 def test_an_operator_that_changed_after_our_table_is_refused_by_name(monkeypatch):
-    monkeypatch.setattr(_opsets, "newest_opset", lambda domain: 28)
+    monkeypatch.setattr(op_names, "newest_opset", lambda domain: 28)
     model = parse("g (float[2, 2] x) => (float[2, 2] y) { z = Relu(x)  y = Gemm(z, x) }", 29)
     with pytest.raises(opdock.OpdockError, match="Gemm changed in opset 29") as caught:
         opdock.Session(model)

@@ -15,7 +15,7 @@ import opdock_array
 from one_node import assert_same, codes, model_of, normal
 from onnx_suite import data_of, floats, node_cases
 from opdock import PRIMITIVES, Functional
-from opdock_graph._bodies import BODIES
+from opdock_graph._bodies.standard import BODIES
 from standins.primitive_device import (
     assert_only_primitives_ran,
     primitive_registry,

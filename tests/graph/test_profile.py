@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import opdock
-from opdock_graph import _timing
+from opdock_graph._session import timing
 from small_models import model, node, ramp
 
 
@@ -25,7 +25,7 @@ class Clock:
 @pytest.fixture
 def clock(monkeypatch, registry):
     clock = Clock()
-    monkeypatch.setattr(_timing, "perf_counter", lambda: clock.now)
+    monkeypatch.setattr(timing, "perf_counter", lambda: clock.now)
     registry.kernel("Sin", "cpu", engine="SLOW")(clock.taking(3, np.sin))
     registry.kernel("Cos", "cpu", engine="SLOW")(clock.taking(5, np.cos))
     return clock
@@ -113,7 +113,7 @@ def test_ordinary_runs_read_no_clock_even_after_a_profile_that_failed(clock, mon
     session = looping()
     with pytest.raises(opdock.ArgumentError):
         session.profile({}, warm_up=False)
-    monkeypatch.setattr(_timing, "perf_counter", pytest.fail)
+    monkeypatch.setattr(timing, "perf_counter", pytest.fail)
     assert session.run(None, {"x": ramp(2), "n": np.array(1)})[0].shape == (2,)
 
 

@@ -13,7 +13,7 @@ import opdock
 from one_node import session_of
 from onnx_suite import assert_all_same, floats, parse
 from opdock import CPU, ArgumentError, ModelError, Session, Value
-from opdock_graph import _plan_cache
+from opdock_graph._session import plan_variants
 
 X = floats([1, -2], [3, 4])
 LAYERS = parse("""g (float[n, 2] x, float[n, 2] skip) => (float[n, 2] y)
@@ -230,13 +230,13 @@ def test_one_of_the_outputs_needs_only_its_own_steps_and_inputs(registry, tmp_pa
 
 @pytest.fixture
 def plans_made(monkeypatch):
-    made, plan_graph = [], _plan_cache.plan_graph
+    made, plan_graph = [], plan_variants.plan_graph
 
     def recording(*arguments):
         made.append(weakref.ref(plan := plan_graph(*arguments)))
         return plan
 
-    monkeypatch.setattr(_plan_cache, "plan_graph", recording)
+    monkeypatch.setattr(plan_variants, "plan_graph", recording)
     return made
 
 
@@ -259,7 +259,7 @@ def test_only_the_plans_that_were_used_last_are_kept(plans_made):
         session.run(["v1"], {"v0": X[0]})
     gc.collect()
     assert len(plans_made) == 20
-    assert sum(plan() is not None for plan in plans_made) == 1 + _plan_cache.MOST_PLANS
+    assert sum(plan() is not None for plan in plans_made) == 1 + plan_variants.MOST_PLANS
 
 
 def test_the_file_is_read_again_from_any_folder_but_not_if_it_has_changed(tmp_path, monkeypatch):

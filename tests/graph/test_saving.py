@@ -11,7 +11,7 @@ from one_node import session_of
 from onnx_suite import assert_all_same, floats, node_cases, parse
 from opdock import ArgumentError, Graph, ModelError, Node, Session, Value
 from opdock import Functional as F
-from opdock_graph._graph import Header
+from opdock_graph._ir.graph import Header
 
 X = floats([1, -2], [3, 4])
 MATRIX = "float32", ["n", 2]

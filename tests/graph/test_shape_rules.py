@@ -9,10 +9,10 @@ from one_node import normal
 from onnx_suite import data_of, node_cases, parse
 from opdock_core._standard import standard_names
 from opdock_graph import ModelError
-from opdock_graph._builder import Builder
-from opdock_graph._loops import RUNNERS
-from opdock_graph._rules import SHAPES
+from opdock_graph._runtime.subgraph_runners import RUNNERS
+from opdock_graph._shapes.rules import SHAPES
 from opdock_graph._sizes import Size, substitute
+from opdock_graph._tracing.builder import Builder
 
 
 def inferred(case, sizes, constant_steering):

@@ -8,7 +8,6 @@ import pytest
 
 from jit.cases import LEAST, MOST
 from jit.comparing import seeds
-from opdock_graph._reasoning import Reasoner
 from opdock_graph._sizes import (
     Symbol,
     divide_exactly,
@@ -18,6 +17,7 @@ from opdock_graph._sizes import (
     substitute,
     symbols_in,
 )
+from opdock_graph._sizes.reasoner import Reasoner
 
 R = Reasoner()
 SYMBOLS = [Symbol(), Symbol(), Symbol(signed=True)]

@@ -12,7 +12,7 @@ import pytest
 
 import opdock
 from jit.processes import run_python
-from opdock_graph import _disk_cache
+from opdock_graph._fusion import disk_cache
 from opdock_graph.compiling import cached_binary
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs modes and signals")
@@ -47,8 +47,8 @@ def test_a_cache_past_its_bound_drops_its_oldest_entries(tmp_path, monkeypatch, 
         (new,) = set((tmp_path / "jit").iterdir()) - seen
         os.utime(new, (number, number))
         seen.add(new)
-    monkeypatch.setattr(_disk_cache, limit, value)
-    monkeypatch.setattr(_disk_cache, "_WRITES", iter([0, *[1] * 10]))
+    monkeypatch.setattr(disk_cache, limit, value)
+    monkeypatch.setattr(disk_cache, "_WRITES", iter([0, *[1] * 10]))
     cached_binary("one more", lambda: bytes(100))
     kept = [number for number in range(10) if cached_binary(str(number), bytes)]
     assert kept == [4, 5, 6, 7, 8, 9]

@@ -87,7 +87,7 @@ def test_a_repeated_call_sees_a_kernel_that_was_registered_since(registry):
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_child_that_is_forked_while_a_further_plan_is_made_makes_its_own():
     script = """
-        from opdock_graph._plan_cache import PlanCache
+        from opdock_graph._session.plan_variants import PlanCache
         from small_models import model, node
 
         nodes = [node("Neg", "x", "a"), node("Abs", "a", "y")]

@@ -1,10 +1,10 @@
 """The entry point: control flow, composite operators, and planned running of bodies."""
 
 from opdock_core import Registry, hookimpl
-from opdock_graph import _bodies, _contrib, _flex_attention, _onnx_bodies
-from opdock_graph._control_flow import ENGINE, Planner
-from opdock_graph._loops import RUNNERS
-from opdock_graph._planner import plan_body, plan_subgraph
+from opdock_graph._bodies import flex_attention, microsoft, onnx_functions, standard
+from opdock_graph._planning.planner import plan_body, plan_subgraph
+from opdock_graph._planning.subgraphs import ENGINE, Planner
+from opdock_graph._runtime.subgraph_runners import RUNNERS
 
 OPDOCK_API = 1
 
@@ -12,10 +12,10 @@ OPDOCK_API = 1
 @hookimpl
 def opdock_register_ops(registry: Registry) -> None:
     registry.set_body_runner(plan_body)
-    _contrib.register(registry)
-    _bodies.register(registry)
-    _onnx_bodies.register(registry)
-    registry.body(_flex_attention.OP, uses=_flex_attention.USES)(_flex_attention.flex_attention)
+    microsoft.register(registry)
+    standard.register(registry)
+    onnx_functions.register(registry)
+    registry.body(flex_attention.OP, uses=flex_attention.USES)(flex_attention.flex_attention)
 
 
 @hookimpl

@@ -7,8 +7,8 @@ import numpy as np
 
 from opdock_core import ArgumentError, DeviceOption, OpdockError, registry
 from opdock_graph._errors import ModelError
-from opdock_graph._graph import Graph, Value
-from opdock_graph._reading import read_node
+from opdock_graph._ir.graph import Graph, Value
+from opdock_graph._onnx.read import read_node
 from opdock_graph._session import Session
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]

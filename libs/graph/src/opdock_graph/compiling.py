@@ -5,12 +5,21 @@ reductions and products into few loops, shares an arena among what they store, a
 symbolic. Sizes are integers, or support `+`, `-`, `*`, `//` and `%`.
 """
 
-from opdock_graph._disk_cache import cached_binary
-from opdock_graph._fusion.loops import Access, Address, Formula, Lookup, Loop, Product, Relay, Term
+from opdock_graph._fusion.disk_cache import cached_binary
+from opdock_graph._fusion.loop_ir import (
+    Access,
+    Address,
+    Formula,
+    Lookup,
+    Loop,
+    Product,
+    Relay,
+    Term,
+)
 from opdock_graph._fusion.ops import DECODER_OPS, OPS, PRODUCT_OPS, QUANTIZED_OPS, declines
 from opdock_graph._fusion.region import FusedRegion
-from opdock_graph._reasoning import Reasoner as _Reasoner
 from opdock_graph._sizes import Dim
+from opdock_graph._sizes.reasoner import Reasoner as _Reasoner
 
 __all__ = [
     "DECODER_OPS",

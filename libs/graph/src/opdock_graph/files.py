@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from opdock_core import ArgumentError
-from opdock_graph._graph import Graph
-from opdock_graph._reading import ORIGINS
-from opdock_graph._tensors import read_tensor
-from opdock_graph._whole_files import DRAFTS, whole_file
+from opdock_graph._ir.graph import Graph
+from opdock_graph._onnx.atomic_write import DRAFTS, whole_file
+from opdock_graph._onnx.read import ORIGINS
+from opdock_graph._onnx.tensor_proto import read_tensor
 
 __all__ = ["DRAFTS", "files_of", "parse_tensor", "whole_file"]
 

@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 import attrs
 
 from opdock_core.planning import Target
-from opdock_graph._builder import Builder
-from opdock_graph._facts import Fact
-from opdock_graph._graph import Graph, Node
-from opdock_graph._lowering import Policy
-from opdock_graph._planner import live_tasks
-from opdock_graph._regions import group_tasks
-from opdock_graph._tasks import Step, Task
-from opdock_graph._type_names import describe
+from opdock_graph._ir.graph import Graph, Node
+from opdock_graph._ir.type_names import describe
+from opdock_graph._planning.partition import group_tasks
+from opdock_graph._planning.placement import Policy
+from opdock_graph._planning.planner import live_tasks
+from opdock_graph._runtime.tasks import Step, Task
+from opdock_graph._shapes.facts import Fact
+from opdock_graph._tracing.builder import Builder
 
 __all__ = ["Part", "Survey", "SurveyedStep", "describe", "survey"]
 

@@ -11,11 +11,11 @@ import numpy as np
 
 from opdock_core import Call, Spec
 from opdock_core.planning import Target
-from opdock_graph._builder import Builder
-from opdock_graph._facts import Fact
-from opdock_graph._graph import Graph
-from opdock_graph._inference import infer
-from opdock_graph._reading import load
+from opdock_graph._ir.graph import Graph
+from opdock_graph._onnx.read import load
+from opdock_graph._shapes.facts import Fact
+from opdock_graph._shapes.inference import infer
+from opdock_graph._tracing.builder import Builder
 
 __all__ = ["Case", "node_cases", "stated_outputs"]
 

@@ -1,1 +1,1 @@
-"""Fuse a region into loops over strided memory, whatever the device. See `compiling`."""
+"""The fuser: from a region to loops over strided views, for a code generator."""

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from opdock_graph._fusion.nests import Estimate
-from opdock_graph._fusion.relays import Stage
-from opdock_graph._fusion.tensors import Buffer
-from opdock_graph._reasoning import Reasoner
+from opdock_graph._fusion.attention_chains import Stage
+from opdock_graph._fusion.lazy_tensor import Buffer
+from opdock_graph._fusion.loop_order import Estimate
 from opdock_graph._sizes import Dim
+from opdock_graph._sizes.reasoner import Reasoner
 
 _ALIGNMENT = 64
 

@@ -13,18 +13,18 @@ import numpy as np
 
 from opdock_core import CPU, OutOfMemoryError, as_dtype
 from opdock_core.planning import check_bytes
-from opdock_graph._compilers import CompileOptions
 from opdock_graph._fusion.arena import lay_out
-from opdock_graph._fusion.loops import Address, Loop
-from opdock_graph._fusion.lowering import lower
-from opdock_graph._fusion.nests import make_loop
-from opdock_graph._fusion.relays import Stage, with_relays
+from opdock_graph._fusion.attention_chains import Stage, with_relays
+from opdock_graph._fusion.guards import Specialisation, signature_of, steering_inputs
+from opdock_graph._fusion.lazy_tensor import View
+from opdock_graph._fusion.loop_ir import Address, Loop
+from opdock_graph._fusion.loop_order import make_loop
+from opdock_graph._fusion.lower_region import lower
 from opdock_graph._fusion.schedule import Schedule
-from opdock_graph._fusion.tensors import View
 from opdock_graph._fusion.weights import Weights
-from opdock_graph._graph import Graph, Node
+from opdock_graph._ir.graph import Graph, Node
+from opdock_graph._planning.compilers import CompileOptions
 from opdock_graph._sizes import Dim
-from opdock_graph._specialising import Specialisation, signature_of, steering_inputs
 
 #: Runs the loops on the arena (None if none is needed), the region's inputs and its outputs.
 Launch: TypeAlias = Callable[[list[Any]], None]
@@ -167,7 +167,7 @@ class FusedRegion:
 
     @functools.cached_property
     def _steering(self) -> list[int]:
-        return steering_inputs(self._region)
+        return steering_inputs(self._region, self._target.snapshot.schema)
 
     def __call__(self, *inputs: Any) -> list[Any]:
         signature, empty = signature_of(inputs, self._steering), self._target.empty
@@ -191,7 +191,9 @@ class FusedRegion:
         return next(filter(None, (each.bind(signature) for each in reversed(self._programs))), None)
 
     def _build(self, inputs: Sequence[Any], signature: Signature) -> _Bound:
-        sizes = Specialisation(self._region, self._weights.facts, inputs, self._steering)
+        sizes = Specialisation(
+            self._region, self._weights.facts, inputs, self._steering, self._target.snapshot.schema
+        )
         schedule = Schedule(sizes, self._weights, *self._products)
         on_host = self._target.device.device_type == CPU
         program = _Program(sizes, schedule, self._region, self._generate, self._relays, on_host)

@@ -6,12 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from opdock_graph._fusion.loops import Lookup
-from opdock_graph._fusion.repeats import has_repeats
-from opdock_graph._fusion.tensors import FLOAT, Buffer, Expr, Tensor, View, constant, dense_strides
+from opdock_graph._fusion.guards import Specialisation
+from opdock_graph._fusion.lazy_tensor import (
+    FLOAT,
+    Buffer,
+    Expr,
+    Tensor,
+    View,
+    constant,
+    dense_strides,
+)
+from opdock_graph._fusion.loop_ir import Lookup
+from opdock_graph._fusion.repeated_heads import has_repeats
 from opdock_graph._fusion.weights import Weights
 from opdock_graph._sizes import Dim, never_negative
-from opdock_graph._specialising import Specialisation
 
 #: A longer formula is cut in two, to bound the time of compiling it.
 _MOST_TERMS = 96

@@ -9,9 +9,9 @@ import numpy as np
 
 from opdock_core import CPU
 from opdock_core.planning import Target
-from opdock_graph._facts import MOST_ELEMENTS, Fact
-from opdock_graph._fusion.tensors import FLOAT, Buffer, Tensor, View, constant, dense_strides
-from opdock_graph._graph import Node
+from opdock_graph._fusion.lazy_tensor import FLOAT, Buffer, Tensor, View, constant, dense_strides
+from opdock_graph._ir.graph import Node
+from opdock_graph._shapes.facts import MOST_ELEMENTS, Fact
 
 _ALIGNMENT = 64
 # On the host, weights share large blocks, which get huge pages where each alone would not.

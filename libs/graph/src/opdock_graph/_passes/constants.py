@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from opdock_graph._graph import AttributeReference, Graph, Node
+from opdock_graph._ir.graph import AttributeReference, Graph, Node
 
 _DTYPES = {"float": np.float32, "int": np.int64, "string": object}
 

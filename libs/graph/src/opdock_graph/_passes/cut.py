@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 
 import attrs
 
-from opdock_graph._graph import Graph, Node, Value, needed_names
-from opdock_graph._passes.bodies import remove_all_dead_code
+from opdock_graph._ir.graph import Graph, Node, Value, needed_names
+from opdock_graph._passes.dead_subgraph_code import remove_all_dead_code
 from opdock_graph._passes.shadowing import all_names, unused_name
 
 

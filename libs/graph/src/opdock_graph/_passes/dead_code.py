@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from opdock_graph._graph import Graph, Node
+from opdock_graph._ir.graph import Graph, Node
 
 
 def side_effects_in(snapshot: Any) -> Callable[[str], bool]:

@@ -11,7 +11,7 @@ import attrs
 import numpy as np
 
 from opdock_graph._errors import ModelError
-from opdock_graph._graph import Graph, Node
+from opdock_graph._ir.graph import Graph, Node
 from opdock_graph._passes.constants import lift_constants
 from opdock_graph._passes.sort import sort_nodes
 

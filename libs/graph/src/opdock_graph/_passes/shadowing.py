@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Set
 
 import attrs
 
-from opdock_graph._graph import Graph, Node, Value, defined_names
+from opdock_graph._ir.graph import Graph, Node, Value, defined_names
 
 
 def all_names(graph: Graph) -> set[str]:

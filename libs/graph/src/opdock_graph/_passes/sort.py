@@ -9,8 +9,8 @@ from collections import defaultdict
 import attrs
 
 from opdock_graph._errors import ModelError
-from opdock_graph._graph import Graph, Node, needed_names
-from opdock_graph._limits import check_extent
+from opdock_graph._ir.graph import Graph, Node, needed_names
+from opdock_graph._ir.limits import check_extent
 
 
 def sort_nodes(graph: Graph) -> Graph:

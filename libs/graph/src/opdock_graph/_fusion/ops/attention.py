@@ -8,14 +8,14 @@ import operator
 from collections.abc import Sequence
 
 from opdock_core import Call, dtype_code
+from opdock_graph._fusion.lazy_tensor import BOOL, Expr, Tensor, View, call
 from opdock_graph._fusion.ops.layout import concatenated, gathered
-from opdock_graph._fusion.ops.products import multiply_values
+from opdock_graph._fusion.ops.matmul import multiply_values
 from opdock_graph._fusion.ops.reductions import softmax
 from opdock_graph._fusion.ops.table import Site, lowers
 from opdock_graph._fusion.schedule import Schedule
-from opdock_graph._fusion.tensors import BOOL, Expr, Tensor, View, call
-from opdock_graph._reasoning import Reasoner
 from opdock_graph._sizes import Dim
+from opdock_graph._sizes.reasoner import Reasoner
 
 _WITHIN_FLOAT32 = (None, *map(dtype_code, ("float16", "bfloat16", "float32")))
 #: No sequence is as long, and sums of it still fit a word.

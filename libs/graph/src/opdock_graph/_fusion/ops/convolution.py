@@ -9,8 +9,9 @@ import attrs
 import numpy as np
 
 from opdock_core import Call
+from opdock_graph._fusion.lazy_tensor import Tensor, View, constant, dense_strides, dot
 from opdock_graph._fusion.ops import winograd
-from opdock_graph._fusion.ops.products import product
+from opdock_graph._fusion.ops.matmul import product
 from opdock_graph._fusion.ops.table import Site, lowers
 from opdock_graph._fusion.ops.windows import (
     MOST_TAPS,
@@ -20,9 +21,8 @@ from opdock_graph._fusion.ops.windows import (
     with_border,
 )
 from opdock_graph._fusion.schedule import Schedule
-from opdock_graph._fusion.tensors import Tensor, View, constant, dense_strides, dot
 from opdock_graph._fusion.weights import is_fixed
-from opdock_graph._rules.networks import Window, transposed_windows, windows
+from opdock_graph._shapes.rules.nn import Window, transposed_windows, windows
 from opdock_graph._sizes import Dim
 
 _LEAST_SUMMED = 8

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from opdock_core import Call
+from opdock_graph._fusion.lazy_tensor import BOOL, FLOAT, Expr, Tensor, call, constant
 from opdock_graph._fusion.ops.table import Site, lowers
-from opdock_graph._fusion.tensors import BOOL, FLOAT, Expr, Tensor, call, constant
 
 Formula = Callable[..., Expr]
 _LARGEST = {"float32": (2 - 2**-23) * 2**127, "float16": 65504.0, "bfloat16": (2 - 2**-7) * 2**127}

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from opdock_core import Call
-from opdock_graph._fusion.loops import Lookup
+from opdock_graph._fusion.lazy_tensor import FLOAT, Expr, Tensor, View, constant
+from opdock_graph._fusion.loop_ir import Lookup
 from opdock_graph._fusion.ops.table import Site, lowers
 from opdock_graph._fusion.schedule import Schedule
-from opdock_graph._fusion.tensors import FLOAT, Expr, Tensor, View, constant
-from opdock_graph._rules.layout import paddings, slices
+from opdock_graph._shapes.rules.layout import paddings, slices
 from opdock_graph._sizes import Dim
 
 _MOVABLE = ("bool", "float32")

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 import attrs
 
 from opdock_core import Call
+from opdock_graph._fusion.lazy_tensor import Tensor, call, constant
 from opdock_graph._fusion.ops.table import Site, first_output_only, lowers
 from opdock_graph._fusion.ops.windows import MOST_TAPS, positions, under_tap, with_border
 from opdock_graph._fusion.schedule import Schedule
-from opdock_graph._fusion.tensors import Tensor, call, constant
-from opdock_graph._rules.networks import Window, windows
+from opdock_graph._shapes.rules.nn import Window, windows
 
 
 def _is_small(call: Call) -> str | None:

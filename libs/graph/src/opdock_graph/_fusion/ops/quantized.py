@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from opdock_core import Call, dtype_code
+from opdock_graph._fusion.lazy_tensor import FLOAT, Expr, Tensor, call, constant
 from opdock_graph._fusion.ops.table import Site, lowers
 from opdock_graph._fusion.schedule import Schedule
-from opdock_graph._fusion.tensors import FLOAT, Expr, Tensor, call, constant
-from opdock_graph._reasoning import axis_of
+from opdock_graph._sizes.reasoner import axis_of
 
 CODES = ("int8", "uint8")
 _UINT8 = np.dtype(np.uint8)

@@ -5,9 +5,9 @@ import operator
 from collections.abc import Callable, Sequence
 
 from opdock_core import Call
+from opdock_graph._fusion.lazy_tensor import Expr, Tensor, call
 from opdock_graph._fusion.ops.table import Site, first_output_only, lowers
 from opdock_graph._fusion.schedule import Schedule
-from opdock_graph._fusion.tensors import Expr, Tensor, call
 
 # For each operator: what is done to the elements, the reduction, and what is done to its result.
 _REDUCTIONS: dict[str, tuple[Callable[[Expr], Expr] | None, str, str | None]] = {

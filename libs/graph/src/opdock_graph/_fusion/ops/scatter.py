@@ -1,9 +1,9 @@
 """Write new tokens into a cache, where data says."""
 
 from opdock_core import Call
-from opdock_graph._fusion.loops import Lookup
+from opdock_graph._fusion.lazy_tensor import FLOAT, Expr, Tensor
+from opdock_graph._fusion.loop_ir import Lookup
 from opdock_graph._fusion.ops.table import Site, lowers
-from opdock_graph._fusion.tensors import FLOAT, Expr, Tensor
 
 
 def _is_linear(call: Call) -> str | None:

@@ -6,10 +6,10 @@ from typing import Any, TypeAlias, TypeVar
 import attrs
 
 from opdock_core import Call
-from opdock_graph._facts import Fact
+from opdock_graph._fusion.lazy_tensor import Shape, Tensor
 from opdock_graph._fusion.schedule import Schedule
-from opdock_graph._fusion.tensors import Shape, Tensor
-from opdock_graph._graph import Node
+from opdock_graph._ir.graph import Node
+from opdock_graph._shapes.facts import Fact
 
 Check: TypeAlias = Callable[[Call], str | None]
 _Function = TypeVar("_Function", bound=Callable[..., Any])

@@ -3,12 +3,12 @@
 import itertools
 from collections.abc import Sequence
 
-from opdock_graph._fusion.ops.products import with_unit_stride
+from opdock_graph._fusion.lazy_tensor import Tensor
+from opdock_graph._fusion.ops.matmul import with_unit_stride
 from opdock_graph._fusion.schedule import Schedule
-from opdock_graph._fusion.tensors import Tensor
-from opdock_graph._reasoning import Reasoner
-from opdock_graph._rules.networks import Window
+from opdock_graph._shapes.rules.nn import Window
 from opdock_graph._sizes import Dim
+from opdock_graph._sizes.reasoner import Reasoner
 
 #: A formula has a term for each tap, so a larger window is left to other means.
 MOST_TAPS = 64

@@ -12,11 +12,11 @@ from typing import Any
 import attrs
 import numpy as np
 
-from opdock_graph._fusion.ops.products import product
+from opdock_graph._fusion.lazy_tensor import Tensor, View, dot
+from opdock_graph._fusion.ops.matmul import product
 from opdock_graph._fusion.ops.windows import with_border
 from opdock_graph._fusion.schedule import Schedule
-from opdock_graph._fusion.tensors import Tensor, View, dot
-from opdock_graph._rules.networks import Window
+from opdock_graph._shapes.rules.nn import Window
 from opdock_graph._sizes import Dim
 
 # Where the polynomials are evaluated, besides at infinity, by the number of positions.

@@ -1,0 +1,228 @@
+"""Tensors as the schedule sees them: expressions over strided views, computed only when needed.
+
+Reshaping, transposing, slicing and broadcasting change strides, and move no data.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import attrs
+import numpy as np
+
+from opdock_graph._sizes import Dim
+from opdock_graph._sizes.reasoner import Reasoner
+
+Shape: TypeAlias = tuple[Dim, ...]
+Strides: TypeAlias = tuple[Dim, ...]
+FLOAT = np.dtype(np.float32)
+BOOL = np.dtype(np.bool_)
+#: The terms whose first argument is an index, and whose `detail` in an `Expr` is a `Lookup`.
+INDEXING = ("gather", "scatter")
+
+
+@attrs.frozen(eq=False)
+class Buffer:
+    """Part of the arena, unless it is an input or output (`position`) or a constant."""
+
+    dtype: np.dtype[Any]
+    count: Dim = 0
+    position: int | None = None
+    is_constant: bool = False
+
+
+@attrs.frozen(cache_hash=True)
+class View:
+    """Offset and strides count elements. An axis that is known to be 1 long has the stride 0."""
+
+    buffer: Buffer
+    offset: Dim
+    strides: Strides
+
+
+@attrs.frozen(eq=False)
+class Expr:
+    """An `op` of a formula's term, with its arguments and the views that it reads."""
+
+    op: str
+    arguments: tuple["Expr", ...] = ()
+    views: tuple[View, ...] = ()
+    detail: Any = None
+
+    def __add__(self, other: "Expr | float") -> "Expr":
+        return call("+", self, other)
+
+    def __sub__(self, other: "Expr | float") -> "Expr":
+        return call("-", self, other)
+
+    def __mul__(self, other: "Expr | float") -> "Expr":
+        return call("*", self, other)
+
+    def __truediv__(self, other: "Expr | float") -> "Expr":
+        return call("/", self, other)
+
+    def walk(self) -> Iterator["Expr"]:
+        """Yield each part once, arguments first."""
+        seen, path = {self}, [(self, iter(self.arguments))]
+        while path:
+            for part in path[-1][1]:
+                if part not in seen:
+                    seen.add(part)
+                    path.append((part, iter(part.arguments)))
+                    break
+            else:
+                yield path.pop()[0]
+
+    def all_views(self) -> list[View]:
+        return [view for part in self.walk() for view in part.views]
+
+    def with_views(self, change: Callable[[View], View]) -> "Expr":
+        made: dict[Expr, Expr] = {}
+        for part in self.walk():
+            arguments = tuple(made[argument] for argument in part.arguments)
+            made[part] = Expr(part.op, arguments, tuple(map(change, part.views)), part.detail)
+        return made[self]
+
+
+def constant(number: float) -> Expr:
+    return Expr("constant", detail=float(number).hex())
+
+
+def call(op: str, *arguments: Expr | float) -> Expr:
+    return Expr(op, tuple(x if isinstance(x, Expr) else constant(x) for x in arguments))
+
+
+def dot(*parts: Expr) -> Expr:
+    """Sum the products of the first half of the parts with the second."""
+    half = len(parts) // 2
+    total = parts[0] * parts[half]
+    for a, b in zip(parts[1:half], parts[half + 1 :], strict=True):
+        total = call("fma", a, b, total)
+    return total
+
+
+def dense_strides(shape: Sequence[Dim], order: Sequence[int] | None = None) -> Strides:
+    """Return the strides of a gapless array whose axes lie in memory in `order`."""
+    strides: list[Dim] = [0] * len(shape)
+    step: Dim = 1
+    for axis in reversed(range(len(shape)) if order is None else order):
+        strides[axis] = 0 if shape[axis] == 1 else step
+        step = step * (shape[axis] or 1)
+    return tuple(strides)
+
+
+@attrs.frozen(eq=False)
+class Tensor:
+    expr: Expr
+    shape: Shape
+    dtype: np.dtype[Any] = FLOAT
+    #: The axis that must be innermost: a product's columns, or the one that is reduced.
+    axis: int | None = None
+    #: The length of the reduced axis. In `shape` that axis has this size, or else 1.
+    extent: "Dim | None" = None
+
+    @classmethod
+    def of(cls, view: View, shape: Sequence[Dim]) -> "Tensor":
+        return cls(Expr("load", views=(view,)), tuple(shape), view.buffer.dtype)
+
+    @property
+    def is_stored(self) -> bool:
+        return self.expr.op == "load"
+
+    @property
+    def is_leaf(self) -> bool:
+        return self.expr.op in ("load", "constant")
+
+    @property
+    def has_product(self) -> bool:
+        return self.axis is not None and self.extent is None
+
+    @property
+    def view(self) -> View:
+        """The view of a tensor that is stored."""
+        (view,) = self.expr.views
+        return view
+
+    def _restrided(
+        self, shape: Sequence[Dim], axis: int | None, change: Callable[[View], View]
+    ) -> "Tensor":
+        return Tensor(self.expr.with_views(change), tuple(shape), self.dtype, axis, self.extent)
+
+    def arranged(self, axes: Sequence[int | None]) -> "Tensor":
+        """Reorder the axes. None is a new one of size 1; one that is left out must have size 1."""
+
+        def change(view: View) -> View:
+            strides = tuple(0 if a is None else view.strides[a] for a in axes)
+            return View(view.buffer, view.offset, strides)
+
+        if list(axes) == list(range(len(self.shape))):
+            return self
+        shape = [1 if axis is None else self.shape[axis] for axis in axes]
+        return self._restrided(shape, None if self.axis is None else axes.index(self.axis), change)
+
+    def broadcast(self, shape: Sequence[Dim], reasoner: Reasoner) -> "Tensor":
+        """Each size must equal the one in `shape`, or else be 1."""
+        wide = self.with_rank(len(shape))
+        for axis, (old, new) in enumerate(zip(wide.shape, shape, strict=True)):
+            # Sizes of different forms can be equal, so only the reasoner can tell what repeats.
+            if old not in (1, new) and (new == 1 or not reasoner.equal(old, new)):
+                wide = wide.sliced(axis, 0, 1)
+        return Tensor(wide.expr, tuple(shape), wide.dtype, wide.axis, wide.extent)
+
+    def with_rank(self, rank: int) -> "Tensor":
+        return self.arranged([*[None] * (rank - len(self.shape)), *range(len(self.shape))])
+
+    def sliced(self, axis: int, first: Dim, count: Dim, step: int = 1) -> "Tensor":
+        """`axis` must not be the tensor's own `axis`."""
+
+        def change(view: View) -> View:
+            strides = list(view.strides)
+            offset = view.offset + first * strides[axis]
+            strides[axis] = 0 if count == 1 else strides[axis] * step
+            return View(view.buffer, offset, tuple(strides))
+
+        return self._restrided(
+            [*self.shape[:axis], count, *self.shape[axis + 1 :]], self.axis, change
+        )
+
+    def reshaped(self, shape: Sequence[Dim]) -> "Tensor | None":
+        """Return the same elements in another shape, or None if strides cannot express that."""
+        if tuple(shape) == self.shape:
+            return self
+        runs, axis = _matching_runs(self.shape, shape), None
+        if self.axis is not None:
+            alone = [new for old, new in runs if old == [self.axis] and len(new) == 1]
+            if not alone:
+                return None
+            axis = alone[0][0]
+        for view in self.expr.all_views():
+            for old, _ in runs:
+                pairs = itertools.pairwise(old)
+                if any(view.strides[a] != view.strides[b] * self.shape[b] for a, b in pairs):
+                    return None
+
+        def change(view: View) -> View:
+            strides: list[Dim] = [0] * len(shape)
+            for old, new in runs:
+                step = view.strides[old[-1]] if old else 0
+                for position in reversed(new):
+                    strides[position], step = step, step * shape[position]
+            return View(view.buffer, view.offset, tuple(strides))
+
+        return self._restrided(shape, axis, change)
+
+
+def _matching_runs(old: Sequence[Dim], new: Sequence[Dim]) -> list[tuple[list[int], list[int]]]:
+    """Pair runs of axes that have as many elements, whatever the sizes. Axes of 1 are left out."""
+    left, right = ([axis for axis, size in enumerate(shape) if size != 1] for shape in (old, new))
+    runs = []
+    while left or right:
+        ends = {math.prod(new[a] for a in right[:n]): n for n in range(len(right), 0, -1)}
+        products = ((n, math.prod(old[a] for a in left[:n])) for n in range(1, len(left) + 1))
+        i, j = next(
+            ((n, ends[p]) for n, p in products if p in ends and p != 0), (len(left), len(right))
+        )
+        runs.append((left[:i], right[:j]))
+        left, right = left[i:], right[j:]
+    return runs

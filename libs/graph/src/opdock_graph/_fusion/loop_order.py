@@ -1,0 +1,102 @@
+"""Turn the storing of a tensor into a loop: order its axes, merge them, and choose its row."""
+
+from collections.abc import Callable, Sequence
+from typing import Literal, TypeAlias
+
+import attrs
+
+from opdock_graph._fusion.lazy_tensor import INDEXING, Expr, Tensor, View
+from opdock_graph._fusion.loop_ir import Access, Address, Formula, Lookup, Loop, Term
+from opdock_graph._sizes import Dim
+
+Estimate: TypeAlias = Callable[[Dim], int]
+#: The work of starting a row, in elements that are moved one by one.
+_ROW_COST = 24
+_STEPS: dict[Dim, Literal["zero", "unit"]] = {0: "zero", 1: "unit"}
+
+
+@attrs.frozen
+class _Axis:
+    size: Dim
+    #: One for each view.
+    strides: tuple[Dim, ...]
+
+
+def make_loop(
+    source: Tensor,
+    target: View,
+    estimate: Estimate,
+    locate: Callable[[View], Address],
+    guide: View | None = None,
+) -> Loop:
+    """With a `guide`, rows are taken in the order in which they lie in that view."""
+    parts = list(source.expr.walk())
+    product = next((part for part in parts if part.op == "product"), None)
+    read = dict.fromkeys(view for part in parts if part.op != "product" for view in part.views)
+    views = [target, *read, *(product.views if product else ())]
+
+    def axis(index: int, size: "Dim | None" = None) -> _Axis:
+        strides = tuple(view.strides[index] for view in views)
+        return _Axis(source.shape[index] if size is None else size, strides)
+
+    def place(index: int) -> tuple[bool, int]:
+        # A product's batch axes, along which B moves, go outside its rows.
+        is_row = bool(product) and not guide and views[-1].strides[index] == 0
+        return is_row, -abs(estimate((guide or target).strides[index]))
+
+    others = [i for i, size in enumerate(source.shape) if size != 1 and i != source.axis]
+    outer = _merged([axis(index) for index in sorted(others, key=place)])
+    if source.axis is not None:
+        inner = axis(source.axis, source.extent)
+    elif outer:
+        inner = outer.pop(min(reversed(range(len(outer))), key=lambda i: _cost(outer[i], estimate)))
+    else:
+        inner = _Axis(1, (0,) * len(views))
+    groups: dict[tuple[Dim, ...], int] = {}
+    accesses, steps = [], []
+    for index, view in enumerate(views):
+        dtype, stride = view.buffer.dtype, inner.strides[index]
+        strides = tuple(axis.strides[index] * dtype.itemsize for axis in outer)
+        accesses.append(
+            Access(dtype.name, _STEPS.get(stride, "any"), groups.setdefault(strides, len(groups)))
+        )
+        steps.append(stride * dtype.itemsize)
+    terms, lookups = _terms(parts, views)
+    return Loop(
+        Formula(terms, tuple(accesses), len(outer), len(groups)),
+        inner.size,
+        tuple(axis.size for axis in outer),
+        tuple(groups),
+        tuple(map(locate, views)),
+        tuple(steps),
+        lookups,
+        product.detail if product else None,
+    )
+
+
+def _merged(axes: Sequence[_Axis]) -> list[_Axis]:
+    merged: list[_Axis] = []
+    for axis in axes:
+        if merged and merged[-1].strides == tuple(stride * axis.size for stride in axis.strides):
+            axis = _Axis(merged.pop().size * axis.size, axis.strides)
+        merged.append(axis)
+    return merged
+
+
+def _cost(axis: _Axis, estimate: Estimate) -> float:
+    """The cost for each element, were this axis the row."""
+    scattered = sum(stride not in (0, 1) for stride in axis.strides)
+    return scattered + _ROW_COST / max(estimate(axis.size), 1)
+
+
+def _terms(parts: list[Expr], views: list[View]) -> tuple[tuple[Term, ...], tuple[Lookup, ...]]:
+    """Number the parts, so that those which are alike become one term."""
+    terms: dict[tuple[Term, Lookup | None], int] = {}
+    numbers: dict[Expr, int] = {}
+    for part in parts:
+        detail = views.index(part.views[0], 1) if part.op in ("load", "gather") else part.detail
+        arguments = tuple(numbers[argument] for argument in part.arguments)
+        term = Term(part.op, arguments, None if part.op in ("product", "scatter") else detail)
+        lookup = part.detail if part.op in INDEXING else None
+        numbers[part] = terms.setdefault((term, lookup), len(terms))
+    return tuple(term for term, _ in terms), tuple(lookup for _, lookup in terms if lookup)

@@ -1,0 +1,181 @@
+"""Matrix products, and the packing of their right-hand sides."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from opdock_core import Call
+from opdock_graph._fusion.lazy_tensor import FLOAT, Expr, Tensor, View, call, dense_strides
+from opdock_graph._fusion.loop_ir import Product
+from opdock_graph._fusion.ops.table import Site, lowers
+from opdock_graph._fusion.repeated_heads import unrepeated
+from opdock_graph._fusion.schedule import Schedule
+from opdock_graph._fusion.weights import is_fixed
+from opdock_graph._sizes import Dim
+
+
+def product(
+    schedule: Schedule,
+    shape: Sequence[Dim],
+    column: int,
+    a: View,
+    taps: Sequence[Dim],
+    run: Dim,
+    b: Tensor,
+    thin: bool = False,
+) -> Tensor:
+    """Return the product with this shape, whose columns lie along the axis `column`.
+
+    `a` has a stride for each axis of the result. `b` has an axis for each, which is 1 unless B
+    changes along it; then axes that hold the taps and the run, in order; and last, the columns.
+    A `thin` product has too few rows to repay packing B.
+    """
+    width, b = panel_width(schedule, b.shape[-1]), _packable(schedule, b)
+    detail = Product(tuple(tap * a.buffer.dtype.itemsize for tap in taps), run, width)
+    if thin and schedule.unpacked and b.view.strides[-1] == 1 and b.shape[-1] % width == 0:
+        right = attrs.evolve(b.view, strides=b.view.strides[: len(shape)])
+        detail = attrs.evolve(detail, pitch=b.view.strides[-2] * b.dtype.itemsize)
+    else:
+        right = pack(schedule, b, len(shape), width)
+    return Tensor(Expr("product", views=(a, right), detail=detail), tuple(shape), axis=column)
+
+
+def panel_width(schedule: Schedule, columns: Dim) -> int:
+    if schedule.panel_width is None:
+        raise ValueError("A region with a product needs FusedRegion(..., panel_width=...).")
+    return schedule.panel_width(columns if isinstance(columns, int) else None)
+
+
+def _packable(schedule: Schedule, b: Tensor) -> Tensor:
+    """A cheap function of stored elements, such as a scale, is applied while B is packed."""
+    b = schedule.latest(b)
+    is_cheap = all(part.op in ("load", "constant", "*", "/") for part in b.expr.walk())
+    return b if is_cheap and b.axis is None and b.expr.all_views() else schedule.stored(b)
+
+
+def pack(schedule: Schedule, b: Tensor, rank: int, width: int) -> View:
+    """Lay B out as panels of `width` columns, with the last one filled up with zeros."""
+    *outer, columns = b.shape
+    whole, last = columns // width, len(outer)
+    shape = [*outer[:rank], (columns + width - 1) // width, *outer[rank:], width]
+    if is_fixed(b):
+
+        def fill(source: Any, packed: Any) -> None:
+            panels, split = np.moveaxis(packed, rank, -2), whole * width
+            panels[..., :whole, :] = source[..., :split].reshape(*outer, whole, width)
+            panels[..., whole:, :] = 0
+            panels[..., whole:, : columns - split] = source[..., None, split:]
+
+        buffer = schedule.weights.rearranged(b, ("panels", rank, width), shape, fill)
+        return View(buffer, 0, dense_strides(shape)[:rank])
+    packed = schedule.allocate(shape, dtype=b.dtype)
+    panels = packed.arranged([*range(rank), *range(rank + 1, last + 1), rank, last + 1])
+
+    def in_panels(view: View) -> View:
+        *others, step = view.strides
+        return View(view.buffer, view.offset, (*others, step * width, step))
+
+    split = Tensor(b.expr.with_views(in_panels), (*outer, shape[rank], width), b.dtype)
+    left = columns - whole * width
+    schedule.store(split.sliced(last, 0, whole), panels.sliced(last, 0, whole))
+    if left != 0:
+        split, panels = (x.sliced(last, whole, shape[rank] - whole) for x in (split, panels))
+        schedule.fill(panels, 0.0)
+        schedule.store(split.sliced(last + 1, 0, left), panels.sliced(last + 1, 0, left))
+    return View(packed.view.buffer, 0, packed.view.strides[:rank])
+
+
+def with_unit_stride(schedule: Schedule, x: Tensor, axis: int) -> Tensor:
+    """Return `x` stored so that its elements along `axis` are neighbours."""
+    order = sorted(range(len(x.shape)), key=lambda other: other == axis)
+    x = schedule.stored(x, order)
+    return x if x.view.strides[axis] == 1 or x.shape[axis] == 1 else schedule.copied(x, order)
+
+
+def multiply(
+    schedule: Schedule, a: Tensor, b: Tensor, dtype: Any = FLOAT, thin: bool = False
+) -> Tensor:
+    """Both have rank 2 or more. The inner size is B's: a word of B may match two elements of A."""
+    r = schedule.reasoner
+    batch = r.broadcast(a.shape[:-2], b.shape[:-2])
+    shape, rank = (*batch, a.shape[-2], b.shape[-1]), len(batch)
+    rows = (
+        with_unit_stride(schedule, a, len(a.shape) - 1).broadcast([*batch, *a.shape[-2:]], r).view
+    )
+    b = _packable(schedule, b).broadcast([*batch, *b.shape[-2:]], r)
+    for axis in range(rank):
+        is_still = all(view.strides[axis] == 0 for view in b.expr.all_views())
+        b = b.sliced(axis, 0, 1) if is_still else b
+    left = View(rows.buffer, rows.offset, (*rows.strides[:-1], 0))
+    right = b.arranged([*range(rank), None, None, rank, rank + 1])
+    result = product(schedule, shape, rank + 1, left, [0], b.shape[-2], right, thin)
+    return attrs.evolve(result, dtype=dtype)
+
+
+@lowers("MatMul")
+def _matmul(site: Site, a: Tensor, b: Tensor) -> Tensor:
+    a = a.arranged([None, 0]) if len(a.shape) == 1 else a
+    b = b.arranged([0, None]) if len(b.shape) == 1 else b
+    return site.schedule.reshape(multiply_values(site.schedule, a, b), site.shape)
+
+
+def multiply_values(schedule: Schedule, a: Tensor, b: Tensor) -> Tensor:
+    """Like `multiply`, but spare what can be of packing B on every run. Reshape the result."""
+    if is_fixed(b):
+        return multiply(schedule, a, b)
+    r = schedule.reasoner
+    batch = r.broadcast(a.shape[:-2], b.shape[:-2])
+    a = with_unit_stride(schedule, a, len(a.shape) - 1).broadcast([*batch, *a.shape[-2:]], r)
+    b = _packable(schedule, b).broadcast([*batch, *b.shape[-2:]], r)
+    if (direct := unrepeated(b, schedule.repeats)) is not None:
+        a, b = schedule.reshape(a, [*direct.shape[:-2], *a.shape[-2:]]), direct
+    plain, scale = _unscaled(b)
+    if not plain.is_stored or not r.equal(a.shape[-2], 1):
+        return multiply(schedule, a, b)
+    # One row, as when a decoder reads its cache for one more token.
+    a = a if plain is b else schedule.combine(scale, a)
+    if plain.view.strides[-2] == 1 and plain.shape[-1] != 1:
+        return _multiply_transposed(schedule, a, plain)
+    return multiply(schedule, a, plain, thin=True)
+
+
+def _unscaled(b: Tensor) -> tuple[Tensor, Callable[[Expr], Expr]]:
+    """Split off a constant factor or divisor."""
+    match b.expr:
+        case Expr("*" | "/" as op, (inner, Expr("constant") as number)):
+            return attrs.evolve(b, expr=inner), lambda x: call(op, x, number)
+    return b, lambda x: x
+
+
+def _multiply_transposed(schedule: Schedule, a: Tensor, b: Tensor) -> Tensor:
+    """B's columns are read in place, as rows. All the rows of A that share a B are the columns."""
+    rank = len(b.shape) - 2
+    moving = max((axis + 1 for axis in range(rank) if b.view.strides[axis] != 0), default=0)
+    rows = math.prod(a.shape[moving:-2])
+    a = schedule.reshape(a.sliced(rank, 0, 1), [*a.shape[:moving], rows, a.shape[-1]])
+    turn = [*range(moving), moving + 1, moving]
+    turned = multiply(schedule, b.arranged([*range(moving), rank + 1, rank]), a.arranged(turn))
+    return schedule.copied(turned.arranged(turn))
+
+
+def _takes_matrices(node: Call) -> str | None:
+    ranks = [spec.ndim for spec in node.inputs[:2] if spec]
+    return None if ranks == [2, 2] else "takes matrices"
+
+
+@lowers("Gemm", check=_takes_matrices)
+def _gemm(site: Site, a: Tensor, b: Tensor, c: Tensor | None) -> Tensor:
+    schedule, attributes = site.schedule, site.attributes
+    a, b = (x.arranged([1, 0]) if attributes[f"trans{n}"] else x for x, n in ((a, "A"), (b, "B")))
+
+    def scaled(x: Tensor, factor: float) -> Tensor:
+        return x if factor == 1 else schedule.combine(lambda x: x * factor, x)
+
+    result = scaled(multiply(schedule, a, b), attributes["alpha"])
+    if c is None or attributes["beta"] == 0:
+        return result
+    return schedule.combine(operator.add, result, scaled(c, attributes["beta"]))

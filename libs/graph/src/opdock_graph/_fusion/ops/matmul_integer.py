@@ -1,0 +1,116 @@
+"""Exact products of 8-bit codes, with two or four of them to a word along the inner axis."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from opdock_core import Call
+from opdock_graph._fusion.lazy_tensor import Tensor, call
+from opdock_graph._fusion.ops.matmul import multiply
+from opdock_graph._fusion.ops.quantized import CODES, ZERO, along
+from opdock_graph._fusion.ops.table import Site, lowers
+from opdock_graph._fusion.schedule import Schedule
+from opdock_graph._fusion.weights import is_fixed
+
+_UINT8, _INT16, _INT32 = map(np.dtype, (np.uint8, np.int16, np.int32))
+
+
+def _takes_matrices(call: Call) -> str | None:
+    a, b, *zeros = (0 if x is None else x.ndim or 0 for x in call.inputs)
+    return (
+        None
+        if min(a, b) >= 2 and max(zeros) <= 1
+        else "takes matrices, and zero points of rank 0 or 1"
+    )
+
+
+@lowers("MatMulInteger", dtypes=CODES, check=_takes_matrices)
+def _matmul_integer(site: Site, a: Tensor, b: Tensor, a_zero: Any, b_zero: Any) -> Tensor:
+    schedule, weights = site.schedule, site.schedule.weights
+    a_zero = along(schedule, a, -2, a_zero, "zero point")
+    b_zero = along(schedule, b, -1, b_zero, "zero point")
+    sources = [b] if b_zero is ZERO else [b, b_zero]
+    if not all(map(is_fixed, sources)):
+        words = _made_at_run_time(schedule, b, b_zero)
+        return multiply(schedule, _halves(schedule, a, a_zero), words, _INT32)
+    # Only weights that the node reads as they are can be the same in every program.
+    is_own = site.owns(1) and (b_zero is ZERO or weights.tensor(site.node.inputs[3]) is not None)
+    in_bytes = weights.choices.get(site.node)
+    if in_bytes is None:
+        in_bytes = _fits_bytes(_centred(*map(weights.array, sources)), schedule.byte_pair_limit)
+    if in_bytes:
+        result = _of_bytes(schedule, a, a_zero, sources)
+    else:
+        words = _words(schedule, sources, np.int16)
+        result = multiply(schedule, _halves(schedule, a, a_zero), words, _INT32)
+    if is_own:
+        weights.choices[site.node] = in_bytes
+        weights.let_go(b)
+    return result
+
+
+def _centred(codes: Any, zeros: Any = 0) -> Any:
+    return codes.astype(np.int16) - zeros
+
+
+def _filled_up(codes: Any, count: int) -> Any:
+    """Split the inner axis in two, the second of which is `count` long."""
+    *batch, inner, columns = codes.shape
+    whole = np.pad(codes, [*[(0, 0)] * len(batch), (0, -inner % count), (0, 0)])
+    return whole.reshape(*batch, -(-inner // count), count, columns)
+
+
+def _fits_bytes(centred: Any, limit: int) -> bool:
+    if not limit or not centred.size or centred.min() < -128 or centred.max() > 127:
+        return False
+    return bool(np.abs(_filled_up(centred, 2).sum(-2, np.int16)).max() <= limit)
+
+
+def _words(schedule: Schedule, sources: list[Tensor], part: Any) -> Tensor:
+    """Return fixed weights, less their zero points, as words that hold several of a `part`."""
+    count, (*batch, inner, columns) = 4 // np.dtype(part).itemsize, sources[0].shape
+
+    def compute(*arrays: Any) -> Any:
+        parts = _filled_up(_centred(*arrays).astype(part), count)
+        return np.ascontiguousarray(parts.swapaxes(-1, -2)).view(np.int32)
+
+    shape = [*batch, (inner + count - 1) // count, columns]
+    return schedule.weights.computed(sources, ("words", count), shape, _INT32, compute)
+
+
+def _in_whole_words(schedule: Schedule, a: Tensor) -> Tensor:
+    spare = schedule.reasoner.integer(-a.shape[-1] % (4 // a.dtype.itemsize))
+    border = [*[(0, 0)] * (len(a.shape) - 1), (0, spare)]
+    return schedule.padded(a, border, 0.0, None) if spare else a
+
+
+def _halves(schedule: Schedule, a: Tensor, zero: Tensor) -> Tensor:
+    """Less their zero points, any codes fit 16 bits."""
+    return _in_whole_words(schedule, schedule.combine(operator.sub, a, zero, dtype=_INT16))
+
+
+def _of_bytes(schedule: Schedule, a: Tensor, zero: Tensor, sources: list[Tensor]) -> Tensor:
+    """A stays unsigned, so its zero point is taken off afterwards, times each column's sum."""
+    shift = 0 if a.dtype == _UINT8 else 128
+    a = schedule.combine(lambda x: x + shift, a, dtype=_UINT8) if shift else a
+    words = _words(schedule, sources, np.int8)
+    result = multiply(schedule, _in_whole_words(schedule, a), words, _INT32)
+    *batch, _, columns = sources[0].shape
+    sums = schedule.weights.computed(
+        sources, "sums", [*batch, 1, columns], _INT32, lambda *x: _centred(*x).sum(-2, np.int32)
+    )
+    return schedule.combine(
+        lambda x, zero, sums: x - call("to_int", zero + shift if shift else zero) * sums,
+        *(result, zero, sums),
+        dtype=_INT32,
+    )
+
+
+def _made_at_run_time(schedule: Schedule, b: Tensor, zero: Tensor) -> Tensor:
+    inner = len(b.shape) - 2
+    odd = schedule.reasoner.integer(b.shape[inner] % 2)
+    border = [*[(0, 0)] * inner, (0, odd), (0, 0)]
+    centred = schedule.padded(schedule.combine(operator.sub, b, zero), border, 0.0, None)
+    halves = (centred.sliced(inner, first, (b.shape[inner] + odd) // 2, 2) for first in (0, 1))
+    return schedule.combine(lambda low, high: call("pair", low, high), *halves, dtype=_INT32)

@@ -1,0 +1,1 @@
+"""The graph's data structure, its names and its limits."""

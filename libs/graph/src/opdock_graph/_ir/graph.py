@@ -1,0 +1,197 @@
+"""The graph: a small immutable structure that knows nothing of files or devices."""
+
+import itertools
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any
+
+import attrs
+import numpy as np
+
+
+def _read_only(mapping: Mapping[str, Any]) -> Mapping[str, Any]:
+    return MappingProxyType(dict(mapping))
+
+
+@attrs.frozen
+class Value:
+    """An input or an output of a graph."""
+
+    name: str
+    #: None where it is not stated. For a sequence, that of its elements.
+    dtype: np.dtype[Any] | None = None
+    #: Each size is an integer, a name or None. The whole is None where the rank is not stated.
+    shape: tuple[int | str | None, ...] | None = None
+    #: The type as ONNX spells it, where it is not a plain tensor: "seq(tensor(float))".
+    container: str | None = None
+    #: In a region, the elements of an input that is arithmetic on shapes, named as sizes are.
+    elements: tuple[int | str, ...] | None = None
+
+
+@attrs.frozen(eq=False)
+class Node:
+    """One use of an operator. An absent input, or an unwanted output, has the name ""."""
+
+    op: str
+    inputs: tuple[str, ...] = attrs.field(converter=tuple[str, ...])
+    outputs: tuple[str, ...] = attrs.field(converter=tuple[str, ...])
+    attributes: Mapping[str, Any] = attrs.field(factory=dict, converter=_read_only)
+    name: str = ""
+    #: The opset of the operator's domain; None means the operator as `Functional` has it.
+    opset: int | None = None
+    #: What the model itself says that the operator computes.
+    function: "Function | None" = attrs.field(default=None, repr=False)
+
+    @property
+    def label(self) -> str:
+        """What messages call it: its name, or else that of its first output."""
+        return self.name or next((name for name in self.outputs if name), self.op)
+
+    def subgraphs(self) -> Iterator["Graph"]:
+        return (value for value in self.attributes.values() if isinstance(value, Graph))
+
+    def reads(self) -> list[str]:
+        """Return the values that it needs, those that its subgraphs capture included."""
+        captured = (name for graph in self.subgraphs() for name in graph.captures())
+        return [name for name in (*self.inputs, *captured) if name]
+
+
+@attrs.frozen
+class Header:
+    """What a file says of the model as a whole."""
+
+    producer_name: str = ""
+    producer_version: str = ""
+    domain: str = ""
+    model_version: int = 0
+    doc_string: str = ""
+    #: 0 for a graph that comes from no file.
+    ir_version: int = 0
+    #: By domain, with "" for the default one.
+    opsets: Mapping[str, int] = attrs.field(factory=dict, converter=_read_only, hash=False)
+
+
+@attrs.frozen(eq=False, repr=False)
+class Graph:
+    """Nodes in an order in which they can run, with ordered inputs and outputs."""
+
+    nodes: tuple[Node, ...] = attrs.field(converter=tuple[Node, ...])
+    inputs: tuple[Value, ...] = attrs.field(converter=tuple[Value, ...])
+    outputs: tuple[Value, ...] = attrs.field(converter=tuple[Value, ...])
+    #: Read-only NumPy arrays, by name.
+    constants: Mapping[str, Any] = attrs.field(factory=dict, converter=_read_only)
+    metadata: Mapping[str, str] = attrs.field(factory=dict, converter=_read_only)
+    name: str = "graph"
+    doc_string: str = attrs.field(default="", kw_only=True)
+    header: Header = attrs.field(default=Header(), kw_only=True)
+    #: The constants that double as inputs, for which a run may give other values.
+    overridable: tuple[Value, ...] = attrs.field(
+        default=(), converter=tuple[Value, ...], kw_only=True
+    )
+    #: The types that the file states for inner values. No plan trusts them.
+    value_info: tuple[Value, ...] = attrs.field(
+        default=(), converter=tuple[Value, ...], kw_only=True
+    )
+
+    def captures(self) -> list[str]:
+        """Return the values that it reads from the graphs around it."""
+        own = set(defined_names(self))
+        used = [name for node in self.nodes for name in node.reads()]
+        used += [value.name for value in self.outputs]
+        return [name for name in dict.fromkeys(used) if name not in own]
+
+    def functions(self) -> list["Function"]:
+        """Return the functions that it calls at any depth, each after those that it calls."""
+        found: dict[Function, None] = {}
+
+        def visit(graph: Graph) -> None:
+            for node in graph.nodes:
+                for inner in node.subgraphs():
+                    visit(inner)
+                if node.function is not None and node.function not in found:
+                    visit(node.function.graph)
+                    found[node.function] = None
+
+        visit(self)
+        return list(found)
+
+    def prune(
+        self,
+        outputs: Sequence[str | Value] | None = None,
+        inputs: Sequence[str | Value] | None = None,
+        *,
+        strict: bool = False,
+    ) -> "Graph":
+        """Return the part that computes `outputs` from `inputs`, which may be any of its values.
+
+        The new inputs are those named, then the old ones that are still needed. A `Value` in place
+        of a name states the type. With `strict`, a named input that nothing reads is an error.
+        """
+        from opdock_graph._export.prune import prune
+
+        return prune(self, outputs, inputs, strict)
+
+    def save(self, path: str | os.PathLike[str], *, external_data: bool | None = None) -> None:
+        """Write an ONNX model, whole or not at all.
+
+        With `external_data` the weights go into a file beside it; by default, only if they must.
+        """
+        from opdock_graph._export.save import save
+
+        save(self, path, external_data)
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(v.name for v in side) for side in (self.inputs, self.outputs))
+        return f"<Graph {self.name!r}: ({inputs}) -> ({outputs}), {len(self.nodes)} nodes>"
+
+
+def defined_names(graph: Graph) -> list[str]:
+    """Return the names of its inputs, its constants and its nodes' outputs."""
+    written = (name for node in graph.nodes for name in node.outputs if name)
+    return [*(value.name for value in graph.inputs), *graph.constants, *written]
+
+
+def nodes_in(graph: Graph) -> list[Node]:
+    """Return its nodes and those of its subgraphs."""
+    inner = (nodes_in(each) for node in graph.nodes for each in node.subgraphs())
+    return [*graph.nodes, *itertools.chain.from_iterable(inner)]
+
+
+def needed_names(graph: Graph) -> set[str]:
+    """Return the values that its nodes read, and those that it returns."""
+    read = {name for node in graph.nodes for name in node.reads()}
+    return read.union(value.name for value in graph.outputs)
+
+
+@attrs.frozen
+class AttributeReference:
+    """In a function, an attribute's value that is that of the caller's attribute `name`."""
+
+    name: str
+    #: Its code in ONNX's `AttributeProto.AttributeType`.
+    type: int = 0
+
+
+class TypeName(str):
+    """An attribute that is a type, such as "tensor(float)", with the shape that the file gave."""
+
+    value: Value
+
+
+class EmptyList(list[Any]):
+    """An attribute that is an empty list, with its code in `AttributeProto.AttributeType`."""
+
+    type: int
+
+
+@attrs.frozen(eq=False)
+class Function:
+    """An operator that is defined by a graph, whose nodes carry their own opsets."""
+
+    op: str
+    graph: Graph
+    #: Each with its default, or None.
+    attributes: Mapping[str, Any] = attrs.field(factory=dict, converter=_read_only)
+    #: Tells apart functions that have the same name.
+    overload: str = ""

@@ -1,0 +1,47 @@
+"""Models whose names and opsets do not fit core's table."""
+
+from opdock_core import UnknownOperatorError
+from opdock_core.planning import newest_opset
+from opdock_graph._ir.graph import Node
+
+
+class _DottedName(str):
+    """An operator whose own name has a dot, so that its domain ends before the last one."""
+
+    parts: tuple[str, str]
+
+
+def join_op(domain: str, name: str) -> str:
+    op = f"{domain}.{name}" if domain else name
+    if "." not in name:
+        return op
+    dotted = _DottedName(op)
+    dotted.parts = domain, name
+    return dotted
+
+
+def split_op(op: str) -> tuple[str, str]:
+    """Return the domain and the name that a file has for an operator."""
+    return op.parts if isinstance(op, _DottedName) else op.rpartition(".")[::2]
+
+
+def opset_meant(op: str, stated: int | None) -> int | None:
+    """ONNX Runtime's optimiser writes LayerNormalization at opsets that do not have it yet."""
+    return max(stated, 17) if op == "LayerNormalization" and stated else stated
+
+
+def check_known(node: Node) -> None:
+    """Refuse an operator that the installed `onnx` says has changed since core was made."""
+    domain, bare = split_op(node.op)
+    newest = newest_opset(domain)
+    if newest is None or node.opset is None or node.opset <= newest:
+        return
+    from onnx import defs
+
+    if defs.has(bare, node.opset, domain):
+        version = defs.get_schema(bare, node.opset, domain).since_version
+        if version > newest:
+            raise UnknownOperatorError(
+                f"{node.op} changed in opset {version}, and this opdock knows opsets up to "
+                f"{newest}. Upgrade opdock, or export the model for an older opset."
+            )

@@ -1,0 +1,1 @@
+"""From a graph to a plan: fold, inline, place each node, and group regions."""

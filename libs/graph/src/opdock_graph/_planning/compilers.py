@@ -1,0 +1,223 @@
+"""Compilers: engines that take whole regions of a graph."""
+
+import functools
+import inspect
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import attrs
+import numpy as np
+
+from opdock_core import (
+    CPU,
+    Call,
+    Context,
+    DeviceOption,
+    KernelError,
+    OpdockError,
+    RegistrationError,
+    Registry,
+    Spec,
+    as_dtype,
+)
+from opdock_core.planning import Target, attributes_key, kernel_error, run_quietly
+from opdock_graph._ir.graph import Graph, Node, Value
+from opdock_graph._runtime.node_runners import mismatch
+from opdock_graph._shapes.facts import Fact
+from opdock_graph._tracing.builder import Builder
+
+Compiled: TypeAlias = Callable[..., Any]
+_MOST_VARIANTS = 64
+
+
+@attrs.frozen(eq=False)
+class CompileOptions(Mapping[str, Any]):
+    """As a mapping, what the caller passed for this engine in `engine_options`."""
+
+    _target: Target
+    _engine: str
+
+    @property
+    def device(self) -> DeviceOption:
+        return self._target.device
+
+    @property
+    def threads(self) -> int | None:
+        """How many threads the caller allows; None leaves that to the compiler."""
+        return self._target.threads
+
+    def empty(self, shape: Iterable[int], dtype: Any) -> Any:
+        """Return an array on the device, from the allocator that the caller's registry had."""
+        return self._target.empty(shape, as_dtype(dtype))
+
+    def __getitem__(self, key: str) -> Any:
+        return self._target.engine_options.get(self._engine, {})[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._target.engine_options.get(self._engine, {}))
+
+    def __len__(self) -> int:
+        return len(list(iter(self)))
+
+
+def add_compiler(
+    registry: Registry,
+    device_type: str,
+    compile: Callable[[Graph, CompileOptions], Compiled],
+    *,
+    engine: str,
+    ops: Iterable[str],
+    accepts: Callable[[Call], str | None] | None = None,
+    priority: int = 100,
+    static_shapes: bool = False,
+) -> None:
+    """Register `compile(region, options)` for the nodes of `ops` that it wins.
+
+    It returns a callable that takes the region's inputs, contiguous and in order, and returns its
+    outputs in order, in memory that no later call reuses. In a graph, `accepts` sees None for each
+    size that is not fixed. With `static_shapes`, a region is compiled anew for each set of shapes.
+    """
+    if isinstance(ops, str):
+        raise RegistrationError(f"ops must be a list of operators, such as [{ops!r}].")
+    compiler = Compiler(compile, engine.upper(), static_shapes)
+
+    def takes(call: Call) -> str | None:
+        if any(spec and spec.kind != "tensor" for spec in call.inputs):
+            return "takes only tensors"
+        return None if accepts is None else accepts(call)
+
+    for op in dict.fromkeys(ops):
+        add = registry.kernel(op, device_type, engine=engine, priority=priority, accepts=takes)
+        add(OneNodeKernel(compiler, op))
+
+
+@attrs.frozen(eq=False)
+class Compiler:
+    compile: Callable[[Graph, CompileOptions], Compiled]
+    engine: str
+    static_shapes: bool
+
+    def build(self, region: Graph, target: Target) -> Compiled:
+        """Compile now, or for static shapes that are not known yet, when they are."""
+        options = CompileOptions(target, self.engine)
+        shapes = [value.shape for value in region.inputs]
+        fixed = all(s is not None and all(isinstance(n, int) for n in s) for s in shapes)
+        if fixed or not self.static_shapes:
+            return self.compile(region, options)
+
+        @functools.lru_cache(_MOST_VARIANTS)
+        def variant(*shapes: tuple[int, ...]) -> Compiled:
+            inputs = [attrs.evolve(v, shape=s) for v, s in zip(region.inputs, shapes, strict=True)]
+            return self.compile(_typed(attrs.evolve(region, inputs=inputs), target), options)
+
+        return lambda *inputs: variant(*(tuple(x.shape) for x in inputs))(*inputs)
+
+
+class OneNodeKernel:
+    """What core sees of a compiler: a kernel that runs a region of one node."""
+
+    def __init__(self, compiler: Compiler, op: str) -> None:
+        self.compiler = compiler
+        self.__module__ = getattr(compiler.compile, "__module__", __name__)
+        self._op = op
+
+    def __call__(self, *inputs: Any, ctx: Context, **attributes: Any) -> Any:
+        target, static = ctx.target, self.compiler.static_shapes
+        values = [
+            Value(f"input_{i}", x.dtype, tuple(x.shape) if static else (None,) * len(x.shape))
+            for i, x in enumerate(inputs)
+            if x is not None
+        ]
+        # Targets are made anew for each call or session. Options need not be hashable.
+        who = target if ctx.options else (target.device, target.threads)
+        key: Hashable = self, who, tuple(values), attributes_key(attributes), ctx.wanted
+        compiled = target.snapshot.cache.get(key)
+        if compiled is None:
+            names = [f"input_{i}" if x is not None else "" for i, x in enumerate(inputs)]
+            outputs = [f"output_{i}" if flag else "" for i, flag in enumerate(ctx.wanted)]
+            node = Node(self._op, names, outputs, attributes)
+            wanted = map(Value, filter(None, outputs))
+            region = _typed(Graph([node], values, wanted, name=self._op), target)
+            compiled = target.snapshot.remember(key, self.compiler.build(region, target))
+        results = _listed(compiled(*(x for x in inputs if x is not None)))
+        if len(results) != sum(ctx.wanted):
+            raise ValueError(f"it returned {len(results)} outputs for {sum(ctx.wanted)}.")
+        return tuple(results.pop(0) if flag else None for flag in ctx.wanted)
+
+    # Registering reads this for each operator, and would otherwise work it out each time.
+    __signature__ = inspect.signature(functools.partial(__call__, None))  # type: ignore[arg-type]
+
+
+def _typed(region: Graph, target: Target) -> Graph:
+    """Infer a region's outputs from its inputs."""
+    builder = Builder(target)
+    for value in region.inputs:
+        builder.define_input(value)
+    for name, array in region.constants.items():
+        builder.define(name, Fact.of(array))
+    for node in region.nodes:
+        builder.add(node)
+    return attrs.evolve(region, outputs=[builder.value(value.name) for value in region.outputs])
+
+
+def _listed(returned: Any) -> list[Any]:
+    if returned is None:
+        return []
+    return list(returned) if isinstance(returned, (list, tuple)) else [returned]
+
+
+def region_runner(
+    compiler: Compiler, region: Graph, target: Target, plugin: str
+) -> Callable[[list[Any]], Sequence[Any]]:
+    """Compile a region, and hold what comes of it to the contract of a kernel."""
+    ops = ", ".join(list(dict.fromkeys(node.op for node in region.nodes))[:8])
+    culprit = f"The {compiler.engine} region ({ops}) from {plugin}"
+    driver, names = target.driver, [value.name for value in region.outputs]
+    expected = [
+        Spec(v.dtype, v.shape and tuple(n if isinstance(n, int) else None for n in v.shape))
+        for v in region.outputs
+    ]
+
+    def guarded(function: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            with target.activated():
+                return run_quietly(function, *arguments)
+        except Exception as error:
+            if isinstance(error, OpdockError):
+                raise
+            raise kernel_error(culprit, error) from error
+
+    compiled = guarded(compiler.build, region, target)
+
+    def invoke(inputs: list[Any]) -> Any:
+        return compiled(
+            *[
+                np.asarray(x, order="C") if type(x) is np.ndarray else driver.contiguous(x)
+                for x in inputs
+            ]
+        )
+
+    checked, on_host = None, target.device.device_type == CPU
+
+    def run(inputs: list[Any]) -> Sequence[Any]:
+        nonlocal checked
+        results = _listed(guarded(invoke, inputs))
+        found = [(x.dtype, x.shape) if type(x) is np.ndarray else None for x in results]
+        if found == checked:
+            return results
+        results = check([np.asarray(x) if isinstance(x, np.generic) else x for x in results])
+        checked = found if on_host and None not in found else None
+        return results
+
+    def check(results: list[Any]) -> list[Any]:
+        if len(results) != len(expected):
+            raise KernelError(f"{culprit} returned {len(results)} outputs for {len(expected)}.")
+        for result in results:
+            if target.locate(result) != target.device and not isinstance(result, list):
+                found = type(result).__name__
+                raise KernelError(f"{culprit} returned a {found}, not an array on {target.device}.")
+        if problem := mismatch(results, names, expected):
+            raise KernelError(f"{culprit} {problem}")
+        return results
+
+    return run

@@ -1,0 +1,144 @@
+"""If, Loop, Scan and SequenceMap: nodes that run graphs, which may capture values around them."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from opdock_core import Call, DeviceOption, NoKernelError, OpdockError
+from opdock_core.planning import Target, decide, kernel_error, spec_of
+from opdock_graph._ir.graph import Graph, Node
+from opdock_graph._passes.dead_code import remove_dead_code
+from opdock_graph._planning.placement import HOST, Lowering, Policy
+from opdock_graph._runtime.plan import Plan
+from opdock_graph._runtime.subgraph_runners import RUNNERS, Subgraph
+from opdock_graph._runtime.tasks import Step, Task
+from opdock_graph._shapes.control_flow import FLOWS, check_counts, without_content
+from opdock_graph._shapes.facts import Fact
+from opdock_graph._tracing.builder import fact_of, padded
+
+ENGINE = "GRAPH"
+PlanSubgraph = Callable[[Graph, Target, Policy, Mapping[str, Fact]], Plan]
+
+
+@attrs.frozen
+class Planner:
+    """Plans each subgraph once, with the node that holds it."""
+
+    plan_subgraph: PlanSubgraph
+
+    def add(self, lowering: Lowering, node: Node, call: Call) -> Sequence[str] | None:
+        """Add a node of control flow; return None for any other."""
+        if node.op not in RUNNERS:
+            return None
+        target, scope = lowering.target, lowering.scope
+        winner = decide(attrs.evolve(target, engines=None), call, can_ask=lambda _: False).kernel
+        if winner is not None and winner.engine != ENGINE:
+            return None
+        inputs = padded(node.inputs, call)
+        facts = [lowering.facts[name] if name else Fact() for name in inputs]
+        check_counts(call, len(inputs))
+        if node.op == "If" and facts[0].constant is not None and facts[0].count == 1:
+            branch = call.attributes["then_branch" if facts[0].constant.item() else "else_branch"]
+            live = remove_dead_code(branch, lowering.has_side_effects)
+            return lowering.add_graph(live, dict(scope))
+        captured = dict.fromkeys(name for g in node.subgraphs() for name in g.captures())
+        around = {name: lowering.facts[scope[name]] for name in captured}
+        try:
+            plans, outputs = self._plan_all(call, target, lowering.policy, facts, around)
+        except NoKernelError as error:
+            reason = str(error).replace("\n", "\n    ")
+            return lowering.add_missing(node, [Fact() for _ in node.outputs], reason)
+        passed = [scope[name] for name, fact in around.items() if fact.constant is None]
+        run = functools.partial(_run, call, node.label, target, plans, len(inputs))
+        places = [HOST if call.schema.input(i).host else None for i in range(len(inputs))]
+        task = Task(
+            attrs.evolve(node, inputs=[*inputs, *passed], attributes={}),
+            [*places, *_places_of_captures(plans, len(passed))],
+            None,
+            run,
+            Step((node.op,), target.device, ENGINE, "opdock-graph"),
+            side_effects=lowering.acts(node),
+            inner=[plan for plan, _ in plans.values()],
+        )
+        lowering.tasks.append(task)
+        return lowering.define_outputs(node, outputs[: len(node.outputs)])
+
+    def _plan_all(
+        self,
+        call: Call,
+        target: Target,
+        policy: Policy,
+        facts: Sequence[Fact],
+        around: Mapping[str, Fact],
+    ) -> tuple[dict[str, tuple[Plan, list[int]]], list[Fact]]:
+        """Return the plans, and what is known of the node's outputs.
+
+        With each plan go the positions of what it captures, among those that are not constants.
+        """
+        plans, lenient = {}, attrs.evolve(policy, lenient=True)
+        passed = [name for name, fact in around.items() if fact.constant is None]
+
+        def plan(key: str, own: Sequence[Fact]) -> Sequence[Fact]:
+            graph = call.attributes[key]
+            captured = graph.captures()
+            fixed = {name: around[name].constant for name in captured if name not in passed}
+            given = dict(zip((value.name for value in graph.inputs), own, strict=True))
+            given |= {name: without_content(around[name]) for name in captured if name in passed}
+            closed = attrs.evolve(graph, constants={**fixed, **graph.constants})
+            made = self.plan_subgraph(closed, target, lenient, given)
+            plans[key] = made, [passed.index(name) for name in captured if name in passed]
+            return made.output_facts
+
+        return plans, FLOWS[call.op](call, plan, list(map(without_content, facts)))
+
+    def kernel(self, op: str, opset: int | None = None) -> Callable[..., Any]:
+        """Return the kernel that serves eager calls, whose subgraphs can capture nothing."""
+
+        def run(*inputs: Any, ctx: Any, **attributes: Any) -> tuple[Any, ...]:
+            schema = ctx.target.snapshot.schema(op, opset)
+            call = Call(schema, (), attributes, ctx.wanted, ctx.device)
+            check_counts(call, len(inputs))
+            for graph in attributes.values():
+                if isinstance(graph, Graph) and graph.captures():
+                    raise ValueError(
+                        f"its subgraph reads {graph.captures()}, which it is not given."
+                    )
+            facts = [Fact() if x is None else fact_of(x) for x in map(spec_of, inputs)]
+            plans, _ = self._plan_all(call, ctx.target, Policy(origin="body"), facts, {})
+            results = _run(call, op, ctx.target, plans, len(inputs), list(inputs))
+            return tuple(ctx.target.place(result) for result in results)
+
+        return run
+
+
+def _places_of_captures(
+    plans: Mapping[str, tuple[Plan, list[int]]], count: int
+) -> list[DeviceOption | None]:
+    """A value that the subgraphs read on one device goes there once, rather than in each turn."""
+    wanted: list[set[DeviceOption | None]] = [set() for _ in range(count)]
+    for plan, positions in plans.values():
+        for position, places in zip(positions[::-1], plan.input_places[::-1], strict=False):
+            wanted[position] |= places
+    return [places.pop() if len(places) == 1 else None for places in wanted]
+
+
+def _run(
+    call: Call,
+    label: str,
+    target: Target,
+    plans: Mapping[str, tuple[Plan, list[int]]],
+    arity: int,
+    values: list[Any],
+) -> Sequence[Any]:
+    attributes = dict(call.attributes)
+    for key, (plan, positions) in plans.items():
+        attributes[key] = Subgraph(attributes[key], plan, [values[arity + i] for i in positions])
+    try:
+        results = RUNNERS[call.op](target, *values[:arity], **attributes)
+    except OpdockError:
+        raise
+    except (ValueError, IndexError, MemoryError) as error:
+        raise kernel_error(f"{call.op} in node {label!r}", error) from error
+    return results[: len(call.wanted)]

@@ -1,0 +1,1 @@
+"""Plans and their tasks: what runs when a model does."""

@@ -1,0 +1,144 @@
+"""The functions behind the tasks that no compiler takes."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence, Set
+from typing import Any
+
+import numpy as np
+
+from opdock_core import (
+    CPU,
+    ArgumentError,
+    Call,
+    DeviceOption,
+    KernelError,
+    NoKernelError,
+    Schema,
+    Spec,
+)
+from opdock_core.planning import Operation, Target, spec_of
+from opdock_graph._errors import ModelError
+from opdock_graph._ir.graph import Node
+from opdock_graph._runtime.size_check import check_growth
+from opdock_graph._runtime.tasks import Step, Task
+from opdock_graph._shapes.facts import Fact
+from opdock_graph._sizes import Symbol, evaluator, symbols_in
+
+_HOST = DeviceOption(CPU)
+
+
+def dispatching(
+    task: Task,
+    call: Call,
+    expected: Sequence[Spec],
+    targets: Sequence[Target],
+    expanding: Set[Schema],
+) -> Callable[[list[Any]], Sequence[Any]]:
+    """Run a node on the first of `targets` that accepts its shapes, and report the engine."""
+    schema, label, names = call.schema, task.node.label, task.node.outputs
+    main, *spare = (
+        Operation(target, schema, call.attributes, call.wanted, node=label, expanding=expanding)
+        for target in targets
+    )
+    last = None
+
+    def run_on(operation: Operation, inputs: list[Any]) -> Sequence[Any]:
+        nonlocal last
+        runner = operation.runner(inputs)
+        if runner is not last:
+            _check_present(call, label, inputs)
+            check_growth(call, label, inputs)
+        results = runner(inputs, None)
+        if runner is not last:
+            kernel = getattr(runner, "kernel", None)
+            engine, plugin = (kernel.engine, kernel.plugin) if kernel else (None, None)
+            if problem := mismatch(results, names, expected):
+                culprit = f"the {engine} kernel from {plugin}" if kernel else "its body"
+                raise KernelError(f"{call} in node {label!r}: {culprit} {problem}")
+            task.step = task.step and Step(task.step.ops, operation.target.device, engine, plugin)
+            last = runner
+        return results
+
+    def run_or_fall_back(inputs: list[Any]) -> Sequence[Any]:
+        try:
+            return run_on(main, inputs)
+        except NoKernelError:
+            results = run_on(spare[0], spare[0].target.place(inputs))
+            return [place_if_held(main.target, x) for x in results]
+
+    return run_or_fall_back if spare else functools.partial(run_on, main)
+
+
+def place_if_held(target: Target, value: Any) -> Any:
+    """Leave on the host what the device has no arrays of. A node that reads it then falls back."""
+    try:
+        return target.place(value)
+    except ArgumentError:
+        return value
+
+
+def _check_present(call: Call, label: str, inputs: Sequence[Any]) -> None:
+    for position, value in enumerate(inputs):
+        if value is None and not (
+            (formal := call.schema.input(position)).optional or formal.nullable
+        ):
+            raise ModelError(
+                f"{call.op} in node {label!r} needs its input {formal.name!r}, but got an empty "
+                "optional. Test it first, with OptionalHasElement."
+            )
+
+
+def mismatch(results: Sequence[Any], names: Sequence[str], expected: Sequence[Spec]) -> str | None:
+    """Say how results differ from what was inferred, which later steps were planned on."""
+    for result, name, spec in zip(results, names, expected, strict=True):
+        if result is None or spec.kind != "tensor" or isinstance(result, list | dict):
+            continue
+        fits = spec.dtype is None or result.dtype == spec.dtype
+        if spec.shape is not None and result.shape != spec.shape:
+            pairs = zip(result.shape, spec.shape, strict=False)
+            fits &= len(result.shape) == spec.ndim and all(n in (None, m) for m, n in pairs)
+        if not fits:
+            return f"returned {spec_of(result)} for {name!r}, which must be {spec}."
+    return None
+
+
+def measure(node: Node, attributes: Mapping[str, Any]) -> Task:
+    """Shape or Size of a value whose rank only a run tells. Its data stays where it is."""
+
+    def run(inputs: list[Any]) -> Sequence[Any]:
+        if not hasattr(inputs[0], "shape"):
+            found = spec_of(inputs[0]) or "an empty optional"
+            raise ModelError(f"{node.op} in node {node.label!r} takes a tensor, not {found}.")
+        shape = tuple(inputs[0].shape)
+        if node.op == "Size":
+            return [np.array(math.prod(shape), np.int64)]
+        return [np.array(shape[attributes["start"] : attributes["end"]], np.int64)]
+
+    return Task(node, [None], _HOST, run)
+
+
+def compute_sizes(facts: Mapping[str, Fact], sources: Mapping[Symbol, tuple[str, int]]) -> Task:
+    """Compute values that are arithmetic on shapes, straight from the shapes that they come of."""
+    sizes = [size for fact in facts.values() for size in fact.symbolic.flat]
+    symbols = symbols_in(sizes)
+    evaluate, axes = evaluator(symbols, sizes), [sources[symbol][1] for symbol in symbols]
+    forms = [(fact.symbolic.size, fact.dtype, fact.symbolic.shape) for fact in facts.values()]
+
+    def run(inputs: list[Any]) -> Sequence[Any]:
+        values = evaluate(*[x.shape[axis] for x, axis in zip(inputs, axes, strict=True)])
+        results, start = [], 0
+        for count, dtype, shape in forms:
+            results.append(_wrapped(values[start : start + count], dtype).reshape(shape))
+            start += count
+        return results
+
+    node = Node("Shape", [sources[symbol][0] for symbol in symbols], list(facts))
+    return Task(node, [None] * len(symbols), _HOST, run)
+
+
+def _wrapped(values: Sequence[int], dtype: Any) -> Any:
+    try:
+        return np.array(values, dtype)
+    except OverflowError:
+        return np.array([value % 2**64 for value in values], np.uint64).astype(dtype)

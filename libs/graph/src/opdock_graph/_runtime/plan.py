@@ -1,0 +1,173 @@
+"""A flat list of tasks over numbered slots, with the copies between devices written out."""
+
+import copy
+import functools
+from collections.abc import Callable, Mapping, Sequence, Set
+from contextvars import ContextVar
+from typing import Any
+
+import attrs
+import numpy as np
+
+from opdock_core import CPU, DeviceOption
+from opdock_core.planning import Target
+from opdock_graph._runtime.node_runners import place_if_held
+from opdock_graph._runtime.tasks import Step, Task
+from opdock_graph._shapes.facts import Fact
+
+#: While a run is profiled, this gives the instructions that stand in for a plan's own.
+WATCHER: ContextVar[Callable[["Plan"], Sequence[Any]] | None] = ContextVar("watcher", default=None)
+
+
+@attrs.frozen
+class _Instruction:
+    run: Callable[[list[Any]], Sequence[Any]]
+    inputs: list[int]
+    outputs: list[int]
+    #: Slots that nothing reads after this.
+    release: list[int] = attrs.Factory(list)
+    #: None for a copy between devices.
+    task: Task | None = None
+
+
+class Plan:
+    """Runs any number of times, from any number of threads: each run has slots of its own.
+
+    Inputs may be on any device. Results may be too, and may be views of inputs or weights.
+    """
+
+    def __init__(
+        self,
+        target: Target,
+        tasks: Sequence[Task],
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        facts: Mapping[str, Fact],
+        is_model: bool,
+        fallback: bool,
+    ) -> None:
+        self._place = place_if_held if fallback else Target.place
+        self.target = target
+        self.tasks = tasks
+        # The plans of bodies are cached, so their constants would count as in use for ever.
+        self._owns_host_weights = is_model and CPU in target.snapshot.devices
+        self.input_shapes = [facts[name].shape for name in inputs]
+        #: What is known of each output, less its content.
+        self.output_facts = [
+            Fact(f.dtype, f.shape, f.kind) for f in map(facts.__getitem__, outputs)
+        ]
+        # Slot 0 is always None, and slot 1 takes the outputs that nobody wants.
+        self._initial: list[Any] = [None] * (2 + len(inputs))
+        self._instructions: list[_Instruction] = []
+        #: For each value, its slot on each device that has it; under None, its first.
+        slots: dict[str, dict[DeviceOption | None, int]] = {
+            name: {None: 2 + index} for index, name in enumerate(inputs)
+        }
+
+        def slot(name: str, place: DeviceOption | None) -> int:
+            if not name:
+                return 0
+            copies = slots.setdefault(name, {})
+            if place not in copies:
+                if facts[name].constant is not None:
+                    copies[place] = self._new_slot(self._weight(facts[name].constant, place))
+                else:
+                    copies[place] = self._copy(copies[None], place or target.device)
+            return copies[place]
+
+        for task in tasks:
+            read = list(map(slot, task.node.inputs, task.places))
+            written = [self._new_slot() if name else 1 for name in task.node.outputs]
+            for name, index in zip(task.node.outputs, written, strict=True):
+                slots[name] = {None: index, task.home: index}
+            if task.run is not None:
+                self._instructions.append(_Instruction(task.run, read, written, task=task))
+        firsts = [slot(name, None) for name in outputs]
+        #: By where the caller wants the results: a copy that is there already saves another.
+        self._outputs = {
+            place: [slots[name].get(place, i) for name, i in zip(outputs, firsts, strict=True)]
+            for place in (None, DeviceOption(CPU), target.device)
+        }
+        #: For each input, the devices that it is read on.
+        self.input_places = [set(slots[name]) - {None} for name in inputs]
+        self._release_after_last_use()
+
+    def _new_slot(self, value: Any = None) -> int:
+        self._initial.append(value)
+        return len(self._initial) - 1
+
+    def _weight(self, array: Any, place: DeviceOption | None) -> Any:
+        if place is None or array.dtype.hasobject:
+            return _read_only(array.view())
+        target = attrs.evolve(self.target, device=place)
+        if place.device_type != CPU:
+            weight = self._place(target, _read_only(array.view()))
+            # The copy may only be queued, and a run may come on another of the device's queues.
+            target.driver.synchronize(place.device_id)
+            return weight
+        return _read_only(target.duplicate(array) if self._owns_host_weights else array.view())
+
+    def _copy(self, source: int, place: DeviceOption) -> int:
+        move = functools.partial(self._place, attrs.evolve(self.target, device=place))
+        index = self._new_slot()
+        self._instructions.append(_Instruction(lambda values: [move(values[0])], [source], [index]))
+        return index
+
+    def _release_after_last_use(self) -> None:
+        seen = {0}.union(*self._outputs.values())
+        for instruction in reversed(self._instructions):
+            last = {*instruction.inputs, *instruction.outputs} - seen
+            instruction.release.extend(last)
+            seen |= last - {1}
+
+    def only(self, positions: Set[int]) -> "Plan":
+        """Return a plan on the same weights that gives None for the other outputs."""
+        part = copy.copy(self)
+        part._outputs = {
+            place: [index if position in positions else 0 for position, index in enumerate(slots)]
+            for place, slots in self._outputs.items()
+        }
+        needed: set[int] = set().union(*part._outputs.values())
+        kept = []
+        for each in reversed(self._instructions):
+            if (each.task and each.task.side_effects) or not needed.isdisjoint(each.outputs):
+                kept.append(attrs.evolve(each, release=[]))
+                needed.update(each.inputs)
+        part._instructions = kept[::-1]
+        part._release_after_last_use()
+        return part
+
+    def __call__(self, inputs: Sequence[Any], place: DeviceOption | None = None) -> list[Any]:
+        slots = self._initial.copy()
+        slots[2 : 2 + len(inputs)] = inputs
+        watch = WATCHER.get()
+        for instruction in watch(self) if watch else self._instructions:
+            results = instruction.run([slots[index] for index in instruction.inputs])
+            for index, value in zip(instruction.outputs, results, strict=True):
+                slots[index] = value
+            # An output that nobody reads must not outlive its step.
+            results = value = ()
+            for index in instruction.release:
+                slots[index] = None
+        return [slots[index] for index in self._outputs[place]]
+
+    def weights(self) -> list[Any]:
+        """Return the constants that a result might be a view of, where that cannot be seen.
+
+        Those on the host are read-only, and so are their views.
+        """
+        own = [x for x in self._initial if x is not None and type(x) is not np.ndarray]
+        return own + [x for task in self.tasks for plan in task.inner for x in plan.weights()]
+
+    def steps(self) -> list[Step]:
+        """Return what runs where. The steps of a subgraph follow the node that holds it."""
+        found = []
+        for task in self.tasks:
+            found += [task.step] if task.step else []
+            found += [step for plan in task.inner for step in plan.steps()]
+        return found
+
+
+def _read_only(array: Any) -> Any:
+    array.flags.writeable = False
+    return array

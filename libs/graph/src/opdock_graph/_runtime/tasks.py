@@ -1,0 +1,43 @@
+"""The units of work that planning passes along: from lowering, through grouping, to a plan."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import attrs
+
+from opdock_core import DeviceOption
+from opdock_graph._ir.graph import Node
+
+
+@attrs.frozen
+class Step:
+    """What runs where: one operator, or several that a compiler took together."""
+
+    ops: tuple[str, ...]
+    device: DeviceOption
+    #: None where the choice waits for dtypes or shapes that only a run gives.
+    engine: str | None
+    plugin: str | None
+
+
+@attrs.define(eq=False)
+class Task:
+    """A function from some named values to others."""
+
+    node: Node
+    #: Where each input must be; None where only its shape is read.
+    places: Sequence[DeviceOption | None]
+    #: Where the outputs are; None where that can differ from run to run.
+    home: DeviceOption | None
+    #: None for a node that waits for its compiler.
+    run: Callable[[list[Any]], Sequence[Any]] | None = None
+    #: None for arithmetic on shapes and for copies, which are not reported.
+    step: Step | None = None
+    compiler: Any = None
+    #: The positions of the inputs that are shapes, axes and the like.
+    steering: Sequence[int] = ()
+    side_effects: bool = False
+    #: Why nothing can run it, and the dtype for which that is so.
+    missing: tuple[str, str] | None = None
+    #: The plans of its subgraphs.
+    inner: Sequence[Any] = ()

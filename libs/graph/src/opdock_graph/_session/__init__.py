@@ -1,0 +1,192 @@
+"""`Session`: a model, planned for a device and ready to run."""
+
+import functools
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import attrs
+
+import opdock_core
+from opdock_core import CPU, ArgumentError, DeviceOption, Registry
+from opdock_core.planning import Target, did_you_mean
+from opdock_graph._ir.graph import Value, defined_names
+from opdock_graph._ir.type_names import tensor_type_name
+from opdock_graph._planning.placement import HOST, Policy
+from opdock_graph._runtime.tasks import Step
+from opdock_graph._session.feeds import read_feeds
+from opdock_graph._session.plan_variants import PlanCache
+from opdock_graph._session.profile import Profile
+from opdock_graph._session.source import Source
+from opdock_graph._session.timing import time_run
+
+
+@attrs.frozen
+class Argument:
+    """An input or an output of a model, spelled as ONNX Runtime spells it."""
+
+    name: str
+    shape: list[int | str | None]
+    type: str
+
+
+class Session:
+    """Runs a model. It keeps what was registered when it was made, and serves several threads.
+
+    `model` is a path, bytes, an `onnx.ModelProto` or a `Graph`. `threads` limits the engines that
+    have threads of their own. `engine` is as in `Functional`, for every node. With `fallback`,
+    nodes that the device cannot run go to the CPU. `engine_options` maps an engine's name to its
+    own options.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        device_option: DeviceOption | str | None = None,
+        *,
+        threads: int | None = None,
+        engine: str | None = None,
+        fallback: bool = False,
+        engine_options: Mapping[str, Mapping[str, Any]] | None = None,
+        registry: Registry | None = None,
+    ) -> None:
+        target = (registry or opdock_core.registry).target(
+            device_option or CPU, CPU, engines=engine, threads=_thread_count(threads)
+        )
+        target.snapshot.device(target.device)
+        self._target = attrs.evolve(target, engine_options=_by_engine(engine_options or {}, target))
+        self._source, graph = Source.open(model)
+        self._inputs, self._outputs = graph.inputs, graph.outputs
+        self._overridable = graph.overridable
+        self._output_names = [value.name for value in graph.outputs]
+        self._input_names = frozenset(value.name for value in (*graph.inputs, *graph.overridable))
+        self._value_names = frozenset(defined_names(graph))
+        self._plans = PlanCache(graph, self._source.graph, self._target, Policy(fallback=fallback))
+        self._plan = self._plans.whole.plan
+        self._fallback = bool(fallback)
+        self._is_shared = registry in (None, opdock_core.registry)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the model as ONNX, and the options. Loading it makes a new session."""
+        if not self._is_shared:
+            raise ArgumentError(
+                "A Session with a registry of its own cannot be pickled. Register with "
+                "opdock.registry, or make the session in each process."
+            )
+        target = self._target
+        make = functools.partial(
+            type(self),
+            device_option=str(target.device),
+            threads=target.threads,
+            engine=",".join(target.engines),
+            fallback=self._fallback,
+            engine_options=dict(target.engine_options),
+        )
+        return make, (self._source.portable(target),)
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        *,
+        on_device: bool = False,
+    ) -> list[Any]:
+        """Return the named values, or all the outputs for None.
+
+        Any value of the graph may be named. Only what those need is computed, and need be fed.
+        They are NumPy arrays, or with `on_device` the arrays of the session's device.
+        """
+        target, names = self._target, self._choose(output_names)
+        is_dict = isinstance(input_feed, Mapping)
+        variant = self._plans.get(names, input_feed) if is_dict else self._plans.whole
+        inputs = read_feeds(variant.inputs, input_feed, target, self._input_names)
+        try:
+            results = variant.plan(inputs, target.device if on_device else HOST)
+        except Exception as error:
+            _add_queued_fault(target, error)
+            raise
+        placed = {
+            name: target.place(results[variant.positions[name]], host=not on_device)
+            for name in dict.fromkeys(names)
+        }
+        return target.detach([placed[name] for name in names], [*inputs, *variant.weights])
+
+    def _choose(self, names: Sequence[str] | None) -> Sequence[str]:
+        if isinstance(names, str | Mapping):
+            raise ArgumentError("Call run(None, inputs), or run([name, ...], inputs).")
+        chosen = [] if names is None else list(names)
+        for name in chosen:
+            if not isinstance(name, str) or name not in self._value_names:
+                raise ArgumentError(
+                    f"The model has no output {name!r}, and no inner value of that name."
+                    f"{did_you_mean(str(name), self._value_names)} "
+                    f"It has {', '.join(map(repr, self._output_names))}."
+                )
+        return chosen or self._output_names
+
+    def profile(self, input_feed: Mapping[str, Any], *, warm_up: bool = True) -> Profile:
+        """Time each step of one run. With `warm_up` an untimed run, which may compile, is first."""
+        if warm_up:
+            self.run(None, input_feed)
+        fed = input_feed if isinstance(input_feed, Mapping) else {}
+        plan = self._plans.get(self._output_names, fed).plan
+        return time_run(plan, lambda: self.run(None, input_feed))
+
+    def get_inputs(self) -> list[Argument]:
+        return [_argument(value) for value in self._inputs]
+
+    def get_outputs(self) -> list[Argument]:
+        return [_argument(value) for value in self._outputs]
+
+    def get_overridable_initializers(self) -> list[Argument]:
+        """Return the weights that double as inputs, for which `run` may be fed other values."""
+        return [_argument(value) for value in self._overridable]
+
+    def placement(self) -> list[Step]:
+        """Return what runs where, in order. Copies and arithmetic on shapes are not listed.
+
+        Where the choice of a step's engine depends on sizes, it is that of the latest run.
+        """
+        return self._plan.steps()
+
+
+def _add_queued_fault(target: Target, error: Exception) -> None:
+    """A device reports some faults only when it is waited for. They must not fail the next run."""
+    try:
+        target.driver.synchronize(target.device.device_id)
+    except Exception as late:
+        error.add_note(f"{target.device} also reports: {late}")
+
+
+def _argument(value: Value) -> Argument:
+    shape = [] if (value.container or "").startswith("seq") else list(value.shape or ())
+    return Argument(value.name, shape, value.container or tensor_type_name(value.dtype))
+
+
+def _thread_count(threads: int | None) -> int | None:
+    try:
+        count = 0 if threads is None else operator.index(threads)
+    except TypeError:
+        count = -1
+    if count < 0:
+        raise ArgumentError(
+            f"threads must be a positive integer, or None for all, not {threads!r}."
+        )
+    return count or None
+
+
+def _by_engine(options: Mapping[str, Any], target: Target) -> dict[str, dict[str, Any]]:
+    snapshot, found = target.snapshot, {}
+    places = (target.device.device_type, CPU)
+    engines = {
+        k.engine for (at, _), kernels in snapshot.kernels.items() if at in places for k in kernels
+    }
+    for name, values in options.items():
+        engine = snapshot.setting("alias", places[0], name.upper()) or name.upper()
+        if engine not in engines or not isinstance(values, Mapping):
+            raise ArgumentError(
+                f"engine_options maps an engine to its options, as {{'JIT': {{...}}}}, but has "
+                f"{name!r}: {values!r}. The engines here are {', '.join(sorted(engines))}."
+            )
+        found[engine] = dict(values)
+    return found

@@ -1,0 +1,1 @@
+"""Inference of dtypes, symbolic shapes and small integer values."""

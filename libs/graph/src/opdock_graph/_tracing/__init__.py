@@ -1,0 +1,1 @@
+"""Record `Functional` calls as the nodes of a graph."""
