@@ -14,8 +14,8 @@ import onnx
 from onnx import defs, helper
 
 PACKAGE = Path(__file__).parent.parent / "core/src/opdock_core"
-TABLE = PACKAGE / "_standard.jsonl"
-STUB = PACKAGE / "_operators.pyi"
+TABLE = PACKAGE / "_schemas/standard.jsonl"
+STUB = PACKAGE / "_eager/operators.pyi"
 FUNCTIONAL_OPSET = 29
 
 REDUCTIONS = ["L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"]

@@ -23,8 +23,8 @@ LIBRARIES = {
     "opdock_array": ("raise_deferred_errors register_kernels"),
     "opdock_core.planning": (
         "Body BodyPlan Decision Interceptor Operation Placeholder Target adapter_for as_array "
-        "attributes_key decide did_you_mean kernel_error newest_opset run_quietly run_stepwise "
-        "spec_of stats_of"
+        "attributes_key check_bytes decide did_you_mean kernel_error newest_opset run_quietly "
+        "run_stepwise spec_of stats_of usable_cores"
     ),
     "opdock_gpu": ("Vendor register_array_kernels register_device"),
     "opdock_gpu.dnn": (

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from opdock_core import _limits
+from opdock_core import _host
 
 
 @pytest.mark.parametrize(
@@ -20,6 +20,6 @@ def test_a_containers_quota_bounds_the_cores(files, cores, tmp_path, monkeypatch
     (tmp_path / "cpu").mkdir()
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    monkeypatch.setattr(_limits, "_CGROUP", str(tmp_path))
+    monkeypatch.setattr(_host, "_CGROUP", str(tmp_path))
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
-    assert _limits.usable_cores() == cores
+    assert _host.usable_cores() == cores

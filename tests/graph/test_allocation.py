@@ -6,7 +6,7 @@ from onnx import helper, numpy_helper
 
 import opdock
 from onnx_suite import floats, parse
-from opdock_core import _limits
+from opdock_core import _host
 from small_models import model, node
 
 # More than any machine has, and than a process can map: a missing check cannot do harm.
@@ -107,17 +107,17 @@ def test_a_containers_limit_counts_and_its_cached_files_are_free(monkeypatch, tm
     files = {"max": "9000", "current": "8000", "stat": "active_file 200\ninactive_file 30"}
     for name, text in files.items():
         (tmp_path / f"memory.{name}").write_text(text)
-    monkeypatch.setattr(_limits, "_until_look", 0)
-    monkeypatch.setattr(_limits, "_CGROUPS", [(tmp_path, *_limits._CGROUPS[0][1:])])
+    monkeypatch.setattr(_host, "_until_look", 0)
+    monkeypatch.setattr(_host, "_CGROUPS", [(tmp_path, *_host._CGROUPS[0][1:])])
     with pytest.raises(opdock.OutOfMemoryError, match="free is 1,230"):
         opdock.empty(1 << 30, "uint8", "cpu")
 
 
 def test_values_that_each_fit_are_refused_once_the_free_memory_is_used_up(monkeypatch):
     free = iter(range(100 << 20, 0, -16 << 20))
-    monkeypatch.setattr(_limits, "free_bytes", lambda: next(free))
-    monkeypatch.setattr(_limits, "_BETWEEN_LOOKS", 0)
-    monkeypatch.setattr(_limits, "_until_look", 0)
+    monkeypatch.setattr(_host, "free_bytes", lambda: next(free))
+    monkeypatch.setattr(_host, "_BETWEEN_LOOKS", 0)
+    monkeypatch.setattr(_host, "_until_look", 0)
     nodes = [node("Neg", f"x{i}", f"x{i + 1}") for i in range(10)]
     session = opdock.Session(model(nodes, {"x0": ("int64", [2 << 20])}, "x10"))
     with pytest.raises(opdock.OutOfMemoryError, match="node 'x7'"):

@@ -5,7 +5,7 @@ import pytest
 
 import opdock
 from opdock import CPU, Session
-from opdock_core import _memory
+from opdock_core._device import allocator
 from small_models import assert_close, model, node, ramp
 from standins.zeta import ZETA
 
@@ -15,7 +15,7 @@ X = ramp(1 << 14)
 @pytest.fixture
 def peak(monkeypatch):
     """The most memory that a device has held in this test, in arrays the size of X."""
-    monkeypatch.setattr(_memory, "_LEDGERS", {})
+    monkeypatch.setattr(allocator, "_LEDGERS", {})
     return lambda device: opdock.memory_stats(device).peak / X.nbytes
 
 

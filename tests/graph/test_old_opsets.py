@@ -8,7 +8,7 @@ import opdock
 from one_node import assert_same, model_of, normal, onnx_runtime
 from onnx_suite import assert_all_same, floats, parse, run
 from opdock import Functional
-from opdock_core._adapters import adapter_for
+from opdock_core._calls.old_opsets import adapter_for
 from opdock_graph._ir import op_names
 
 IMAGE, CUBE, MATRIX = normal(2, 4, 5, 6), normal(2, 3, 4), normal(3, 4)

@@ -7,7 +7,7 @@ import pytest
 import opdock
 from one_node import normal
 from onnx_suite import data_of, node_cases, parse
-from opdock_core._standard import standard_names
+from opdock_core._schemas.standard import standard_names
 from opdock_graph import ModelError
 from opdock_graph._runtime.subgraph_runners import RUNNERS
 from opdock_graph._shapes.rules import SHAPES

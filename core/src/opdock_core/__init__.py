@@ -1,6 +1,7 @@
 """Operator schemas, device types, allocators, dispatch and plugin loading."""
 
-from opdock_core._context import Context
+from opdock_core import _adapters  # noqa: F401
+from opdock_core._calls.context import Context
 from opdock_core._default import (
     Functional,
     empty,
@@ -11,7 +12,7 @@ from opdock_core._default import (
     to_numpy,
 )
 from opdock_core._device import CPU, CUDA, HIP, Device, DeviceOption
-from opdock_core._dtypes import as_dtype, dtype_code, dtype_from_code
+from opdock_core._device.allocator import Allocator, Buffer
 from opdock_core._errors import (
     AmbiguousKernelError,
     ArgumentError,
@@ -23,12 +24,12 @@ from opdock_core._errors import (
     RegistrationError,
     UnknownOperatorError,
 )
-from opdock_core._kernel import Call, Kernel
-from opdock_core._memory import Allocator, Buffer
-from opdock_core._plugins import OPDOCK_API, hookimpl
 from opdock_core._registry import Registry
-from opdock_core._schema import Schema
-from opdock_core._spec import Spec
+from opdock_core._schemas.dtypes import as_dtype, dtype_code, dtype_from_code
+from opdock_core._schemas.schema import Schema
+from opdock_core._schemas.spec import Spec
+from opdock_core._state.kernel import Call, Kernel
+from opdock_core._state.plugins import OPDOCK_API, hookimpl
 
 __all__ = [
     "CPU",

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from typing import Any
 
+from opdock_core._calls.target import Target
 from opdock_core._device import CPU, DeviceOption
-from opdock_core._dtypes import as_dtype
+from opdock_core._device.allocator import MemoryStats, stats_of
 from opdock_core._eager import transfer
-from opdock_core._memory import MemoryStats, stats_of
 from opdock_core._registry import Registry
-from opdock_core._target import Target
+from opdock_core._schemas.dtypes import as_dtype
 
 registry = Registry(plugins=True)
 Functional = registry.functional

@@ -5,25 +5,25 @@ from typing import Any, TypeVar
 
 import attrs
 
-from opdock_core._declaration import Types, dtype_names, schema_from_function
-from opdock_core._device import Device, DeviceOption, DeviceType, device_type_name
-from opdock_core._eager import prepare_call
-from opdock_core._errors import RegistrationError
-from opdock_core._functional import Operators
-from opdock_core._kernel import Body, Call, Kernel
-from opdock_core._listing import (
+from opdock_core._calls.listing import (
     Explanation,
     explain_decision,
     ops_with_kernels,
     with_runnable_bodies,
 )
-from opdock_core._memory import Allocator, AllocatorEntry, Wrapper
-from opdock_core._operation import BodyRunner
-from opdock_core._plugins import Store
-from opdock_core._schema import Schema
-from opdock_core._snapshot import PluginInfo, Setting, Snapshot
-from opdock_core._standard import standard_names
-from opdock_core._target import DEFAULT, Target, engine_names
+from opdock_core._calls.operation import BodyRunner
+from opdock_core._calls.target import DEFAULT, Target, engine_names
+from opdock_core._device import Device, DeviceOption, DeviceType, device_type_name
+from opdock_core._device.allocator import Allocator, AllocatorEntry, Wrapper
+from opdock_core._eager import prepare_call
+from opdock_core._eager.functional import Operators
+from opdock_core._errors import RegistrationError
+from opdock_core._schemas.from_signature import Types, dtype_names, schema_from_function
+from opdock_core._schemas.schema import Schema
+from opdock_core._schemas.standard import standard_names
+from opdock_core._state.kernel import Body, Call, Kernel
+from opdock_core._state.plugins import Store
+from opdock_core._state.snapshot import PluginInfo, Setting, Snapshot
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

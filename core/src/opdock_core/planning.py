@@ -3,23 +3,23 @@
 Programs and most plugins need only the names in `opdock_core` itself.
 """
 
-from opdock_core._adapters import adapter_for
-from opdock_core._arguments import as_array
-from opdock_core._attributes import attributes_key
-from opdock_core._dispatch import Decision, decide
+from opdock_core._calls.arguments import as_array
+from opdock_core._calls.dispatch import Decision, decide
+from opdock_core._calls.interception import Interceptor
+from opdock_core._calls.old_opsets import adapter_for
+from opdock_core._calls.operation import BodyPlan, Operation, run_quietly, run_stepwise
+from opdock_core._calls.target import Target
+from opdock_core._device.allocator import stats_of
 from opdock_core._errors import did_you_mean, kernel_error
-from opdock_core._interception import Interceptor
-from opdock_core._kernel import Body
-from opdock_core._limits import check_bytes as check_bytes
-from opdock_core._limits import limit as limit
-from opdock_core._limits import usable_cores as usable_cores
-from opdock_core._memory import stats_of
-from opdock_core._operation import BodyPlan, Operation, run_quietly, run_stepwise
-from opdock_core._spec import Placeholder, spec_of
-from opdock_core._standard import newest_opset
-from opdock_core._target import Target
+from opdock_core._host import check_bytes, usable_cores
+from opdock_core._host import limit as limit
+from opdock_core._host import max_bytes as max_bytes
+from opdock_core._schemas.attributes import attributes_key
+from opdock_core._schemas.spec import Placeholder, spec_of
+from opdock_core._schemas.standard import newest_opset
+from opdock_core._state.kernel import Body
 
-# `check_bytes`, `limit` and `usable_cores` serve opdock's own libraries, and are not stable.
+# `limit` and `max_bytes` serve opdock's own libraries, and are not stable.
 __all__ = [
     "Body",
     "BodyPlan",
@@ -31,6 +31,7 @@ __all__ = [
     "adapter_for",
     "as_array",
     "attributes_key",
+    "check_bytes",
     "decide",
     "did_you_mean",
     "kernel_error",
@@ -39,4 +40,5 @@ __all__ = [
     "run_stepwise",
     "spec_of",
     "stats_of",
+    "usable_cores",
 ]

@@ -1,47 +1,5 @@
-"""Older forms of standard operators, rewritten onto the newest before dispatch.
+"""Adapters: bodies that rewrite old forms of standard operators. Importing adds them to a table."""
 
-Most versions only add dtypes, inputs or attributes, and pass through as they are. The rest have
-an adapter: a body that calls the newest form.
-"""
+from opdock_core._adapters import changed_meanings, changed_signatures, layers
 
-import functools
-import importlib
-
-import attrs
-
-from opdock_core._adapters._table import ADAPTERS
-from opdock_core._errors import ArgumentError
-from opdock_core._kernel import Body, Call
-from opdock_core._schema import Schema
-from opdock_core._standard import standard_names, standard_versions
-
-# Hints to the runtimes of the time, which change no result.
-_HINTS = ("consumed_inputs", "output_sequence")
-
-
-@functools.lru_cache(maxsize=1024)
-def adapter_for(schema: Schema) -> Body | None:
-    # Imported late, since the adapters call Functional, which is built on this module.
-    for family in ("_layers", "_meanings", "_signatures"):
-        importlib.import_module(f"{__name__}.{family}")
-    for (before, since), function in sorted(ADAPTERS.get(schema.name, {}).items()):
-        if since <= schema.version < before:
-            return Body(schema.name, "opdock-core", function)
-    return None
-
-
-def newest_form(call: Call) -> Call | None:
-    """Return the same call of the newest version, or None if it is that already."""
-    if call.op not in standard_names() or (newest := standard_versions(call.op)[-1]) is call.schema:
-        return None
-    old = call.schema.attributes
-    for name, value in call.attributes.items():
-        if name not in newest.attributes and name not in _HINTS and old[name].is_set(value):
-            raise ArgumentError(
-                f"The attribute {name!r} of {call.op} version {call.schema.version} is not "
-                "supported. Convert the model to a newer opset with onnx.version_converter."
-            )
-    kept = {name: value for name, value in call.attributes.items() if name in newest.attributes}
-    newest.check_output_count(len(call.wanted))
-    inputs = tuple(newest.pad_inputs(call.inputs))
-    return attrs.evolve(call, schema=newest, inputs=inputs, attributes=newest.bind_attributes(kept))
+__all__ = ["changed_meanings", "changed_signatures", "layers"]

@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 
 from opdock_core import OpdockError, OutOfMemoryError
-from opdock_core.planning import limit
+from opdock_core.planning import limit, max_bytes
 from opdock_graph._errors import ModelError
 from opdock_graph._ir.graph import Graph
 from opdock_graph._sizes import Dim
@@ -22,16 +22,16 @@ _LARGEST_SIZE = (1 << 63) - 1
 class Budget:
     """What is left to the reading or the planning of one model, with all its inner graphs."""
 
-    most_nesting: float = attrs.Factory(lambda: limit("OPDOCK_MAX_NESTING"))
-    most_nodes: float = attrs.Factory(lambda: limit("OPDOCK_MAX_NODES"))
-    most_rank: float = attrs.Factory(lambda: limit("OPDOCK_MAX_RANK"))
-    foldable_bytes: float = attrs.Factory(lambda: limit("OPDOCK_MAX_FOLDED_BYTES"))
+    most_nesting: float = attrs.Factory(lambda: limit("OPDOCK_MAX_NESTING", 64))
+    most_nodes: float = attrs.Factory(lambda: limit("OPDOCK_MAX_NODES", 1_000_000, 1))
+    most_rank: float = attrs.Factory(lambda: limit("OPDOCK_MAX_RANK", 32, 1, 64))
+    foldable_bytes: float = attrs.Factory(lambda: limit("OPDOCK_MAX_FOLDED_BYTES", 256 << 20))
     depth: int = -1
     nodes: int = 0
     _counted: dict[int, Any] = attrs.Factory(dict)
 
     def __attrs_post_init__(self) -> None:
-        limit("OPDOCK_MAX_BYTES")  # A bad value is reported now, and not by the first large array.
+        max_bytes()  # A bad value is reported now, and not by the first large array.
 
     def check_extent(self, depth: int, nodes: int) -> None:
         if depth > self.most_nesting:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from opdock_core import Call
-from opdock_core.planning import check_bytes, limit
+from opdock_core.planning import check_bytes, max_bytes
 from opdock_graph._shapes.facts import Fact
 from opdock_graph._shapes.inference import infer
 from opdock_graph._shapes.rules import SHAPES
@@ -35,7 +35,7 @@ def check_growth(call: Call, label: str, inputs: Sequence[Any]) -> None:
     if most <= 1 << 20:
         return
     largest = max(x.nbytes for x in arrays)
-    if largest < _LARGE_BYTES and most <= min(_HARMLESS_BYTES, limit("OPDOCK_MAX_BYTES")):
+    if largest < _LARGE_BYTES and most <= min(_HARMLESS_BYTES, max_bytes()):
         return
     if call.op not in SHAPES or len(arrays) < sum(x is not None for x in inputs):
         return

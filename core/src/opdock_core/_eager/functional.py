@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from opdock_core import _eager
-from opdock_core._declaration import RESERVED
+from opdock_core._calls.interception import INTERCEPTOR
 from opdock_core._device import DeviceOption
+from opdock_core._eager.fast_path import shortcut
 from opdock_core._errors import ArgumentError
-from opdock_core._interception import INTERCEPTOR
-from opdock_core._plugins import Store
-from opdock_core._schema import Schema
-from opdock_core._shortcuts import shortcut
-from opdock_core._standard import standard_names
+from opdock_core._schemas.from_signature import RESERVED
+from opdock_core._schemas.schema import Schema
+from opdock_core._schemas.standard import standard_names
+from opdock_core._state.plugins import Store
 
 if TYPE_CHECKING:
-    from opdock_core._operators import StandardOperators
+    from opdock_core._eager.operators import StandardOperators
 else:
     StandardOperators = object
 

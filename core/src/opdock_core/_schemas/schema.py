@@ -7,10 +7,10 @@ from typing import Any
 
 import attrs
 
-from opdock_core._attributes import Attribute
 from opdock_core._errors import ArgumentError, did_you_mean, either
-from opdock_core._limits import check_bytes
-from opdock_core._spec import Spec
+from opdock_core._host import check_bytes
+from opdock_core._schemas.attributes import Attribute
+from opdock_core._schemas.spec import Spec
 
 
 @attrs.frozen

@@ -7,11 +7,11 @@ from typing import Any
 
 import attrs
 
-from opdock_core._arguments import as_array, as_inputs
+from opdock_core._calls.arguments import as_array, as_inputs
+from opdock_core._calls.target import Target
 from opdock_core._errors import KernelError, OpdockError, kernel_error
-from opdock_core._kernel import Body, Call
-from opdock_core._schema import Schema
-from opdock_core._target import Target
+from opdock_core._schemas.schema import Schema
+from opdock_core._state.kernel import Body, Call
 
 
 @attrs.frozen

@@ -9,10 +9,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from opdock_core._attributes import Attribute
-from opdock_core._dtypes import NAMES, as_dtype, dtype_name
 from opdock_core._errors import RegistrationError
-from opdock_core._schema import Parameter, Schema
+from opdock_core._schemas.attributes import Attribute
+from opdock_core._schemas.dtypes import NAMES, as_dtype, dtype_name
+from opdock_core._schemas.schema import Parameter, Schema
 
 Types: TypeAlias = Mapping[str, str | Collection[Any]] | Collection[Any]
 

@@ -4,12 +4,12 @@ from collections.abc import Callable, Set
 
 import attrs
 
-from opdock_core._adapters import adapter_for, newest_form
+from opdock_core._calls.old_opsets import adapter_for, newest_form
+from opdock_core._calls.target import DEFAULT, Target
 from opdock_core._errors import AmbiguousKernelError, NoKernelError, kernel_error
-from opdock_core._kernel import Body, Call, Kernel
-from opdock_core._schema import Schema
-from opdock_core._snapshot import Snapshot
-from opdock_core._target import DEFAULT, Target
+from opdock_core._schemas.schema import Schema
+from opdock_core._state.kernel import Body, Call, Kernel
+from opdock_core._state.snapshot import Snapshot
 
 _NOT_ASKED = 1 << 30
 _Rank = tuple[int, int, int]

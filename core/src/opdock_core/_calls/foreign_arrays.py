@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from opdock_core._dtypes import as_dtype
+from opdock_core._calls.target import Target
 from opdock_core._errors import ArgumentError, OpdockError
-from opdock_core._target import Target
+from opdock_core._schemas.dtypes import as_dtype
 
 
 def from_library(value: Any, target: Target) -> Any:

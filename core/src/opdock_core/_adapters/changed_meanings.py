@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from opdock_core._adapters._table import adapts
+from opdock_core._calls.adapter_table import adapts
 from opdock_core._default import Functional as F
-from opdock_core._dtypes import dtype_code
 from opdock_core._errors import ArgumentError
+from opdock_core._schemas.dtypes import dtype_code
 
 
 def _aligned(x: Any, other: Any, axis: int) -> Any:

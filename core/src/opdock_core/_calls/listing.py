@@ -4,9 +4,9 @@ from collections.abc import Set
 
 import attrs
 
-from opdock_core._adapters import adapter_for
-from opdock_core._dispatch import Decision, is_switched_off
-from opdock_core._snapshot import Snapshot
+from opdock_core._calls.dispatch import Decision, is_switched_off
+from opdock_core._calls.old_opsets import adapter_for
+from opdock_core._state.snapshot import Snapshot
 
 
 @attrs.frozen

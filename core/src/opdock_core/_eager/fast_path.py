@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from opdock_core._calls.operation import QUIET, KernelRun, Operation
+from opdock_core._calls.target import Target
 from opdock_core._device import HOST
 from opdock_core._eager import Request
 from opdock_core._errors import kernel_error
-from opdock_core._operation import QUIET, KernelRun, Operation
-from opdock_core._target import Target
 
 
 def shortcut(

@@ -4,8 +4,8 @@ from typing import Any, NoReturn
 
 import attrs
 
-from opdock_core._dtypes import DType, dtype_name
 from opdock_core._errors import ArgumentError
+from opdock_core._schemas.dtypes import DType, dtype_name
 
 
 @attrs.frozen

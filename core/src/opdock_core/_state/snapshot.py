@@ -6,16 +6,16 @@ from typing import Any, TypeVar
 import attrs
 
 from opdock_core._device import CPU, CUDA, HIP, Device, DeviceOption, DeviceType
+from opdock_core._device.allocator import Allocator, AllocatorEntry, Wrapper
 from opdock_core._errors import (
     DeviceUnavailableError,
     RegistrationError,
     UnknownOperatorError,
     did_you_mean,
 )
-from opdock_core._kernel import Body, Kernel
-from opdock_core._memory import Allocator, AllocatorEntry, Wrapper
-from opdock_core._schema import Schema
-from opdock_core._standard import FUNCTIONAL_OPSETS, standard_names, standard_versions
+from opdock_core._schemas.schema import Schema
+from opdock_core._schemas.standard import FUNCTIONAL_OPSETS, standard_names, standard_versions
+from opdock_core._state.kernel import Body, Kernel
 
 _BACK_ENDS = {CPU: "cpu", CUDA: "cuda", HIP: "rocm"}
 _MOST_CACHED = 4096

@@ -1,4 +1,4 @@
-"""What a model or a call may ask for, and what the machine can give."""
+"""The host: its memory, its cores, and the limits that the environment sets."""
 
 import contextlib
 import math
@@ -7,14 +7,6 @@ import re
 
 from opdock_core._errors import ArgumentError, OutOfMemoryError
 
-#: For each variable: its default, and the least and the most that it can be.
-_LIMITS: dict[str, tuple[float, int, float]] = {
-    "OPDOCK_MAX_BYTES": (math.inf, 1 << 20, math.inf),
-    "OPDOCK_MAX_FOLDED_BYTES": (256 << 20, 0, math.inf),
-    "OPDOCK_MAX_NESTING": (64, 0, math.inf),
-    "OPDOCK_MAX_NODES": (1_000_000, 1, math.inf),
-    "OPDOCK_MAX_RANK": (32, 1, 64),
-}
 _UNITS = {"": 0, "K": 10, "M": 20, "G": 30, "T": 40}
 # Asking the system costs far less than touching this many bytes.
 _BETWEEN_LOOKS = 256 << 20
@@ -29,8 +21,8 @@ _CGROUPS = (
 )
 
 
-def limit(name: str) -> float:
-    default, least, most = _LIMITS[name]
+def limit(name: str, default: float, least: int = 0, most: float = math.inf) -> float:
+    """Read a limit from the environment variable of this name."""
     if not (text := os.environ.get(name)):
         return default
     parts = re.fullmatch(r"([0-9]{1,20})([KMGT]?)", text.strip().upper())
@@ -43,6 +35,10 @@ def limit(name: str) -> float:
     )
 
 
+def max_bytes() -> float:
+    return limit("OPDOCK_MAX_BYTES", math.inf, 1 << 20)
+
+
 def check_bytes(nbytes: int, what: str, held: int = 0) -> None:
     """Refuse host memory before it is asked for, as Linux may grant it and then kill the process.
 
@@ -51,7 +47,7 @@ def check_bytes(nbytes: int, what: str, held: int = 0) -> None:
     global _until_look
     if nbytes <= 1 << 20:
         return
-    most, reason = limit("OPDOCK_MAX_BYTES"), "OPDOCK_MAX_BYTES allows"
+    most, reason = max_bytes(), "OPDOCK_MAX_BYTES allows"
     if most == math.inf:
         _until_look -= nbytes - held
         if _until_look > 0:
@@ -81,7 +77,7 @@ def free_bytes() -> int:
 
 
 def usable_cores() -> int:
-    """Respect the affinity mask and a container's quota."""
+    """Count the cores that the affinity mask and a container's quota allow."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     for names in _QUOTAS:
         with contextlib.suppress(OSError, ValueError, ZeroDivisionError):

@@ -13,11 +13,11 @@ import attrs
 import numpy as np
 
 from opdock_core._device import CPU, HOST, Device, DeviceOption
-from opdock_core._dtypes import DType
+from opdock_core._device.allocator import Allocator, Buffer
 from opdock_core._errors import ArgumentError, OutOfMemoryError
-from opdock_core._limits import check_bytes
-from opdock_core._memory import Allocator, Buffer
-from opdock_core._snapshot import Snapshot
+from opdock_core._host import check_bytes
+from opdock_core._schemas.dtypes import DType
+from opdock_core._state.snapshot import Snapshot
 
 DEFAULT = "DEFAULT"
 _NO_CONTEXT = contextlib.nullcontext()

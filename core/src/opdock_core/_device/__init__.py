@@ -1,4 +1,7 @@
-"""Device types: what a back end implements, and how a caller names one."""
+"""Device types: what a back end implements, and how a caller names one.
+
+A pickled `InferenceSession` names `DeviceOption` in this module, so it may not move.
+"""
 
 import abc
 import functools
@@ -8,11 +11,11 @@ from typing import TYPE_CHECKING, Any, Final
 
 import attrs
 
-from opdock_core._dtypes import DType
 from opdock_core._errors import ArgumentError, DeviceUnavailableError
+from opdock_core._schemas.dtypes import DType
 
 if TYPE_CHECKING:
-    from opdock_core._memory import Buffer
+    from opdock_core._device.allocator import Buffer
 
 CPU: Final = "cpu"
 CUDA: Final = "cuda"

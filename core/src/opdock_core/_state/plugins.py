@@ -13,7 +13,7 @@ import attrs
 import pluggy
 
 from opdock_core._errors import RegistrationError
-from opdock_core._snapshot import PluginInfo, Snapshot
+from opdock_core._state.snapshot import PluginInfo, Snapshot
 
 if TYPE_CHECKING:
     from opdock_core._registry import Registry

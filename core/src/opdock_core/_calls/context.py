@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from opdock_core._calls.target import Target
 from opdock_core._device import DeviceOption
-from opdock_core._dtypes import as_dtype
-from opdock_core._target import Target
+from opdock_core._schemas.dtypes import as_dtype
 
 
 class Context:

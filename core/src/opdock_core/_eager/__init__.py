@@ -8,17 +8,17 @@ from typing import Any
 import attrs
 import numpy as np
 
-from opdock_core._arguments import as_array, as_inputs
-from opdock_core._attributes import attributes_key
-from opdock_core._context import Context
+from opdock_core._calls.arguments import as_array, as_inputs
+from opdock_core._calls.context import Context
+from opdock_core._calls.interception import Interceptor
+from opdock_core._calls.operation import Operation, place_inputs
+from opdock_core._calls.target import Target
 from opdock_core._device import HOST, DeviceOption
 from opdock_core._errors import ArgumentError
-from opdock_core._interception import Interceptor
-from opdock_core._operation import Operation, place_inputs
-from opdock_core._plugins import Store
-from opdock_core._schema import Schema
-from opdock_core._spec import Placeholder, spec_of
-from opdock_core._target import Target
+from opdock_core._schemas.attributes import attributes_key
+from opdock_core._schemas.schema import Schema
+from opdock_core._schemas.spec import Placeholder, spec_of
+from opdock_core._state.plugins import Store
 
 
 @attrs.frozen

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from opdock_core._adapters._table import adapts
+from opdock_core._calls.adapter_table import adapts
 from opdock_core._default import Functional as F
 
 

@@ -5,8 +5,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from opdock_core._attributes import Attribute
-from opdock_core._schema import Parameter, Schema
+from opdock_core._schemas.attributes import Attribute
+from opdock_core._schemas.schema import Parameter, Schema
 
 #: What `Functional` means in each standard domain. These never change.
 FUNCTIONAL_OPSETS = {"": 29, "ai.onnx.ml": 5, "ai.onnx.preview": 1, "ai.onnx.preview.training": 1}
@@ -21,7 +21,7 @@ _GRADIENTS = {
 
 @functools.cache
 def _table() -> tuple[dict[str, int], dict[str, str]]:
-    header, *lines = Path(__file__).with_name("_standard.jsonl").read_text("utf-8").splitlines()
+    header, *lines = Path(__file__).with_name("standard.jsonl").read_text("utf-8").splitlines()
     return json.loads(header), {line.split('"', 2)[1]: line for line in lines}
 
 

@@ -7,16 +7,16 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from opdock_core._context import Context
+from opdock_core._calls.context import Context
+from opdock_core._calls.dispatch import Decision, decide
+from opdock_core._calls.interception import Interceptor, split_results
+from opdock_core._calls.target import Target
 from opdock_core._device import CPU, HOST
-from opdock_core._dispatch import Decision, decide
-from opdock_core._dtypes import dtype_name
 from opdock_core._errors import KernelError, NoKernelError, kernel_error
-from opdock_core._interception import Interceptor, split_results
-from opdock_core._kernel import Body, Call, Kernel
-from opdock_core._schema import Schema
-from opdock_core._spec import Placeholder, Spec, spec_of
-from opdock_core._target import Target
+from opdock_core._schemas.dtypes import dtype_name
+from opdock_core._schemas.schema import Schema
+from opdock_core._schemas.spec import Placeholder, Spec, spec_of
+from opdock_core._state.kernel import Body, Call, Kernel
 
 #: Takes the inputs, and gives a value for each output.
 BodyPlan: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]

@@ -13,8 +13,8 @@ import attrs
 
 from opdock_core._device import DeviceOption
 from opdock_core._errors import RegistrationError, did_you_mean, either
-from opdock_core._schema import Schema
-from opdock_core._spec import Spec
+from opdock_core._schemas.schema import Schema
+from opdock_core._schemas.spec import Spec
 
 
 @attrs.frozen

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from opdock_core._dtypes import DType, as_dtype, dtype_name
+from opdock_core._calls.foreign_arrays import as_strings, from_library
+from opdock_core._calls.target import Target
 from opdock_core._errors import ArgumentError
-from opdock_core._foreign import as_strings, from_library
-from opdock_core._schema import Schema
-from opdock_core._spec import Placeholder
-from opdock_core._target import Target
+from opdock_core._schemas.dtypes import DType, as_dtype, dtype_name
+from opdock_core._schemas.schema import Schema
+from opdock_core._schemas.spec import Placeholder
 
 _PLAIN = (bool, int, float, complex, str, list, tuple, range)
 # For Python data that nothing ties to a dtype: the first of these that the schema allows.

@@ -1,0 +1,1 @@
+"""One call: its arguments, its target, its dispatch and its running."""

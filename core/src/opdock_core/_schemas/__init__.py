@@ -1,0 +1,1 @@
+"""Operator schemas, with the dtypes, specs and attributes that they are made of."""

@@ -1,0 +1,1 @@
+"""What is registered: kernels, bodies and plugins, in one immutable snapshot."""
