@@ -1,7 +1,7 @@
 """Run tensor operators, and ONNX models made of them, on any hardware that has a plugin."""
 
 from opdock import backend, ort
-from opdock._each import run_each
+from opdock._batch import run_each
 from opdock_core import (
     CPU,
     CUDA,

@@ -12,7 +12,7 @@ import pytest
 
 import opdock
 from batch.jobs import EACH, KILLED_WHILE_SAVING, results, save_inputs, save_model
-from opdock._each import results as result_files
+from opdock._batch import results as result_files
 
 pytestmark = pytest.mark.slow
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
@@ -142,7 +142,7 @@ def test_few_inputs_are_out_at_a_time_and_a_callers_client_stays_open(address, d
 
 
 def test_a_model_too_large_to_send_is_read_where_it_lies(address, desk, monkeypatch):
-    monkeypatch.setattr("opdock._each.cluster.MOST_SENT_BYTES", 0)
+    monkeypatch.setattr("opdock._batch.cluster.MOST_SENT_BYTES", 0)
     expected = save_inputs(2)
     with pytest.raises(opdock.OpdockError, match=r"cannot run the model.*model\.onnx"):
         run_each(address)
@@ -206,7 +206,7 @@ def test_an_address_that_is_no_schedulers_gets_one_message(address, cluster, com
 def test_a_job_waits_for_workers_but_not_for_a_scheduler_that_has_gone(command, monkeypatch):
     import distributed
 
-    monkeypatch.setattr("opdock._each.cluster._PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("opdock._batch.cluster._PATIENCE_SECONDS", 0)
     save_model()
     save_inputs(1)
     with distributed.LocalCluster(n_workers=0, **LOOPBACK) as empty:

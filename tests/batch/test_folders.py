@@ -185,8 +185,8 @@ def test_a_job_that_cannot_work_gets_one_message_and_writes_nothing(command, opt
 def test_without_dask_a_scheduler_asks_for_it(command, monkeypatch):
     save_inputs(1)
     monkeypatch.setitem(sys.modules, "distributed", None)
-    monkeypatch.delitem(sys.modules, "opdock._each.cluster", raising=False)
-    monkeypatch.delattr("opdock._each.cluster", raising=False)
+    monkeypatch.delitem(sys.modules, "opdock._batch.cluster", raising=False)
+    monkeypatch.delattr("opdock._batch.cluster", raising=False)
     assert "pip install" in command.error(*EACH, "--scheduler=tcp://127.0.0.1:0")
 
 
@@ -202,5 +202,5 @@ def test_a_terminal_gets_a_bar_that_is_wiped_at_the_end(capsys, monkeypatch):
 
 
 def test_importing_opdock_imports_nothing_of_a_job(run_python):
-    program = "import sys, opdock; print({'distributed', 'opdock._each.job'} & set(sys.modules))"
+    program = "import sys, opdock; print({'distributed', 'opdock._batch.job'} & set(sys.modules))"
     assert run_python(program) == "set()\n"

@@ -78,7 +78,7 @@ def test_inputs_that_fill_the_socket_do_not_hold_the_job(start, monkeypatch):
 
     scheduler, address = start("terminate")
     save_inputs(3)
-    monkeypatch.setattr("opdock._each.job.read_bytes", read_bytes)
+    monkeypatch.setattr("opdock._batch.job.read_bytes", read_bytes)
     with pytest.raises(opdock.OpdockError, match="has not answered"):
         run_each(address)
 

@@ -12,9 +12,9 @@ from jit.comparing import assert_close, engines
 from jit.processes import run_python
 from one_node import normal
 from opdock import Functional as F
-from opdock_cpu._jit import llvm, native, pool
-from opdock_cpu._jit.codegen import runner
-from opdock_cpu._jit.executable import Function
+from opdock_cpu._jit import code_cache, llvm, pool
+from opdock_cpu._jit.codegen import work_stealing
+from opdock_cpu._jit.elf import Function
 from opdock_cpu._jit.machine import Machine, native_lanes
 
 pytestmark = pytest.mark.slow
@@ -47,8 +47,8 @@ def attention_feeds(length):
 @pytest.fixture
 def loaded(monkeypatch):
     """The arguments of each request for machine code."""
-    requests, load = [], native.load
-    monkeypatch.setattr(native, "load", lambda *given: requests.append(given) or load(*given))
+    requests, load = [], code_cache.load
+    monkeypatch.setattr(code_cache, "load", lambda *given: requests.append(given) or load(*given))
     return requests
 
 
@@ -89,13 +89,13 @@ def test_a_second_process_compiles_only_what_is_damaged(tmp_path):
 @posix_only
 def test_a_cache_that_others_could_write_to_is_not_read(tmp_path, monkeypatch):
     monkeypatch.setenv("OPDOCK_CACHE_DIR", str(tmp_path))
-    assert native.cached_binary("key", lambda: b"first") == b"first"
-    assert native.cached_binary("key", lambda: b"second") == b"first"
+    assert code_cache.cached_binary("key", lambda: b"first") == b"first"
+    assert code_cache.cached_binary("key", lambda: b"second") == b"first"
     with monkeypatch.context() as patch:
         patch.setattr(os, "getuid", lambda: tmp_path.stat().st_uid + 1)
-        assert native.cached_binary("key", lambda: b"third") == b"third"
+        assert code_cache.cached_binary("key", lambda: b"third") == b"third"
     (tmp_path / "jit").chmod(0o777)
-    assert native.cached_binary("key", lambda: b"fourth") == b"fourth"
+    assert code_cache.cached_binary("key", lambda: b"fourth") == b"fourth"
 
 
 @posix_only
@@ -111,7 +111,7 @@ def test_a_cache_that_cannot_be_written_costs_only_time(tmp_path, monkeypatch, o
         (tmp_path / "jit").mkdir(0o500)
     else:
         monkeypatch.setattr(os, "replace", refuse)
-    assert native.cached_binary("key", lambda: b"code") == b"code"
+    assert code_cache.cached_binary("key", lambda: b"code") == b"code"
     assert not list(tmp_path.rglob("*.partial"))
 
 
@@ -126,7 +126,9 @@ def test_a_small_eager_call_imports_no_llvm():
     assert run_python(script).split() == ["False", "True"]
 
 
-@pytest.mark.skipif((sys.platform, native.host().architecture) != ("linux", "x86_64"), reason="ELF")
+@pytest.mark.skipif(
+    (sys.platform, code_cache.host().architecture) != ("linux", "x86_64"), reason="ELF"
+)
 def test_a_process_that_finds_its_code_in_the_cache_loads_no_llvm(tmp_path):
     script = """
         x = np.linspace(-3, 3, 40, dtype=np.float32)
@@ -139,10 +141,11 @@ def test_a_process_that_finds_its_code_in_the_cache_loads_no_llvm(tmp_path):
 def test_code_from_another_processor_is_not_taken(tmp_path):
     count = compiled_in_new_process(tmp_path)
     elsewhere = """
-    from opdock_cpu._jit import llvm, native
+    from opdock_cpu._jit import llvm
+    from opdock_cpu._jit import code_cache
     import attrs
     machine = attrs.evolve(llvm.host(), cpu="generic", features="", lanes=4)
-    native._processor, llvm.host = lambda: "another", lambda: machine
+    code_cache._processor, llvm.host = lambda: "another", lambda: machine
     """
     assert int(run_python(elsewhere + COUNTING, OPDOCK_CACHE_DIR=str(tmp_path))) == count
     assert compiled_in_new_process(tmp_path) == 0
@@ -151,16 +154,18 @@ def test_code_from_another_processor_is_not_taken(tmp_path):
 @pytest.mark.parametrize("linked", [False, True])
 def test_code_lives_as_long_as_a_program_uses_it(linked, monkeypatch, tmp_path):
     monkeypatch.setenv("OPDOCK_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(native, "flatten", (lambda code: None) if linked else native.flatten)
+    monkeypatch.setattr(
+        code_cache, "flatten", (lambda code: None) if linked else code_cache.flatten
+    )
     graph, x = opdock.trace(lambda x: F.Mul(x, 1.25), x=("float32", [1])), np.float32([4])
     pool.check()
-    owners, load = [], native.load.__wrapped__
+    owners, load = [], code_cache.load.__wrapped__
 
     def watched(*given):
         owners.append(weakref.ref((function := load(*given)).owner))
         return function
 
-    monkeypatch.setattr(native, "load", watched)
+    monkeypatch.setattr(code_cache, "load", watched)
     for _ in range(2):
         session = opdock.Session(graph, engine="JIT")
         session.run(None, {"x": x})
@@ -213,13 +218,13 @@ def test_the_kernels_compile_for_other_processors(triple, cpu, features, sign, m
     def record(_, generate, *parameters):
         return sources.setdefault(generate(*parameters), Function(0))
 
-    monkeypatch.setattr(native, "host", lambda: machine)
-    monkeypatch.setattr(native, "load", record)
+    monkeypatch.setattr(code_cache, "host", lambda: machine)
+    monkeypatch.setattr(code_cache, "load", record)
     monkeypatch.setattr(pool, "run", lambda *arguments: 0)
     opdock.Session(attention_graph(), engine="JIT").run(None, attention_feeds(20))
     coded = normal(2, 32), np.zeros((70, 1, 16), np.uint8), normal(70)
     F["com.microsoft.MatMulNBits"](*coded, K=32, N=70, block_size=32, engine="JIT")
-    for generate in (runner.run_steps, runner.help_team):
+    for generate in (work_stealing.run_steps, work_stealing.help_team):
         record(machine, generate, machine.architecture)
     for source in sources:
         assert target.emit_object(llvm.optimised(target, source)).startswith(b"\x7fELF")
@@ -227,15 +232,15 @@ def test_the_kernels_compile_for_other_processors(triple, cpu, features, sign, m
     assert sign in target.emit_assembly(llvm.optimised(target, fused))
 
 
-@pytest.mark.skipif(native.host().architecture != "x86_64", reason="runs x86 code")
+@pytest.mark.skipif(code_cache.host().architecture != "x86_64", reason="runs x86 code")
 def test_a_processor_with_only_sse2_gets_the_same_answers(monkeypatch):
     def formula(x):
         return F.Round(x), F.Floor(x), F.Erf(x), F.Softmax(F.MatMul(F.Tanh(x), normal(21, 9)))
 
     x = normal(5, 21)
     expected, graph = formula(x), opdock.trace(formula, x=x)
-    old = attrs.evolve(native.host(), cpu="x86-64", features="", lanes=4)
-    monkeypatch.setattr(native, "host", lambda: old)
+    old = attrs.evolve(code_cache.host(), cpu="x86-64", features="", lanes=4)
+    monkeypatch.setattr(code_cache, "host", lambda: old)
     assert_close(opdock.Session(graph, engine="JIT").run(None, {"x": x}), expected)
 
 

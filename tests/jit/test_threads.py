@@ -12,7 +12,7 @@ from jit.processes import run_python
 from one_node import normal
 from opdock import Functional as F
 from opdock_cpu._jit import pool
-from opdock_cpu._jit.codegen.runner import CANCELLED
+from opdock_cpu._jit.codegen.work_stealing import CANCELLED
 
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and signals")
 PRODUCT = """

@@ -5,9 +5,9 @@ import logging
 from typing import Any
 
 from opdock import ArgumentError
+from opdock._batch.job import Job
 from opdock._cli.input_options import read_inputs
 from opdock._cli.printing import print_json
-from opdock._each.job import Job
 from opdock._terminal import counted, printable, tell
 
 

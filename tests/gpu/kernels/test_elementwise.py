@@ -6,7 +6,7 @@ from gpu.kernels.checking import check, check_fused, host_of, normal, on_cpu, ru
 from jit.comparing import assert_close
 from opdock import ArgumentError
 from opdock import Functional as F
-from opdock_gpu._kernels import geometry
+from opdock_gpu._kernels import launch_config
 
 
 def gated(x, bias):
@@ -68,8 +68,8 @@ def test_pools_are_right_at_their_borders(gpu, op):
 
 
 def test_64_bit_indices_and_a_grid_that_loops_are_right(gpu, monkeypatch):
-    monkeypatch.setattr(geometry, "_MOST_FOR_32_BITS", 0)
-    monkeypatch.setattr(geometry, "_MOST_THREADS", 512)
+    monkeypatch.setattr(launch_config, "_MOST_FOR_32_BITS", 0)
+    monkeypatch.setattr(launch_config, "_MOST_THREADS", 512)
     check_fused(
         gpu, lambda x, b: (gated(x, b), F.Softmax(x)), x=normal(3, 700, 12), b=normal(700, 1)
     )

@@ -5,8 +5,8 @@ import pytest
 
 from opdock_cuda._toolchain import TOOLCHAIN
 from opdock_gpu._kernels.arguments import arguments
-from opdock_gpu._kernels.geometry import blocks_for, choose
-from opdock_gpu._kernels.nests import Nest, Operand
+from opdock_gpu._kernels.bound_loop import Nest, Operand
+from opdock_gpu._kernels.launch_config import blocks_for, choose
 from opdock_graph.compiling import Term
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from gpu.kernels.checking import check, host_of, normal
 from opdock import KernelError
-from opdock_gpu._kernels import geometry
+from opdock_gpu._kernels import launch_config
 from opdock_gpu._kernels.codegen import library
 from standins.cupy import machine
 
@@ -32,7 +32,7 @@ def test_assuming_warps_of_64_fails_on_a_card_with_32(stand_in_gpu, monkeypatch)
 
 
 def test_a_wide_load_that_is_not_aligned_is_a_fault(stand_in_gpu, monkeypatch):
-    monkeypatch.setattr(geometry, "_aligned_width", lambda nest, bases: 16)
+    monkeypatch.setattr(launch_config, "_aligned_width", lambda nest, bases: 16)
     x = stand_in_gpu.to_device(normal(65))
     with pytest.raises(KernelError, match="misaligned address"):
         stand_in_gpu.functional.Sub(x[1:], x[:-1], engine="JIT")

@@ -13,12 +13,12 @@ from gpu.kernels.test_compiling import SCALE
 from opdock import Functional as F
 from opdock import KernelError, Registry, Session
 from opdock_cuda._toolchain import TOOLCHAIN as NVIDIA
-from opdock_gpu._kernels import geometry, program
+from opdock_gpu._kernels import launch_config, program
 from opdock_gpu._kernels.arguments import arguments
-from opdock_gpu._kernels.card import Kernel
 from opdock_gpu._kernels.codegen import terms
 from opdock_gpu._kernels.codegen.kernel import kernel_source
 from opdock_gpu._kernels.codegen.library import header
+from opdock_gpu._kernels.module_cache import Kernel
 from opdock_gpu._kernels.runtime_compiler import RuntimeCompiler
 from opdock_rocm._toolchain import TOOLCHAIN as AMD
 from standins import cupy, host_gpu
@@ -81,10 +81,10 @@ def sources_for(architecture):
     with cupy.playing(machine), host_gpu.playing(machine):
         for kind, function, arrays in kinds():
             inputs = dict(zip("xy", arrays, strict=False))
-            limit = 0 if "64_bit" in kind else geometry._MOST_FOR_32_BITS
+            limit = 0 if "64_bit" in kind else launch_config._MOST_FOR_32_BITS
             with (
                 mock.patch.object(program, "_kernels_for", record),
-                mock.patch.object(geometry, "_MOST_FOR_32_BITS", limit),
+                mock.patch.object(launch_config, "_MOST_FOR_32_BITS", limit),
             ):
                 graph = traced(function, **inputs)
                 options = {"device_option": device, "registry": registry, "engine": "JIT"}

@@ -10,7 +10,7 @@ from unittest import mock
 
 import attrs
 
-from opdock_gpu._kernels import card, runtime_compiler
+from opdock_gpu._kernels import module_cache, runtime_compiler
 from standins import cupy
 from standins.host_gpu.compiler import Compiler
 from standins.host_gpu.modules import Module
@@ -36,7 +36,7 @@ def playing(machine):
         return compilers[toolchain.prefix].library()
 
     # Card 0 of one test's machine is not card 0 of the next.
-    card.card.cache_clear()
+    module_cache.card.cache_clear()
     try:
         with (
             mock.patch.object(runtime_compiler, "open_library", open_library),
@@ -44,5 +44,5 @@ def playing(machine):
         ):
             yield host
     finally:
-        card.card.cache_clear()
+        module_cache.card.cache_clear()
     assert not any(compiler.programs for compiler in compilers.values()), "a program was not freed"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from opdock_core import ArgumentError, Call, Context, Registry
-from opdock_gpu._kernels.card import card
+from opdock_gpu._kernels.module_cache import card
 from opdock_gpu._kernels.program import compile_region
 from opdock_gpu._kernels.toolchain import LaunchSettings, Toolchain
 from opdock_graph import CompileOptions, Graph, add_compiler, compiling

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from opdock_gpu._kernels.geometry import Variant
-from opdock_gpu._kernels.nests import Nest
+from opdock_gpu._kernels.bound_loop import Nest
+from opdock_gpu._kernels.launch_config import Variant
 
 _SCALARS: dict[tuple[str, int], Any] = {
     ("Count", 32): np.uint32,

@@ -8,11 +8,11 @@ import attrs
 
 from opdock_core import ArgumentError
 from opdock_gpu._kernels.arguments import arguments
-from opdock_gpu._kernels.card import Card, Kernel, card
+from opdock_gpu._kernels.bound_loop import Nest, in_order_of_output, nest_of, sizes_in
 from opdock_gpu._kernels.codegen.kernel import kernel_source
-from opdock_gpu._kernels.geometry import WIDEST_LOAD, Variant, blocks_for, choose
-from opdock_gpu._kernels.nests import Nest, in_order_of_output, nest_of, sizes_in
-from opdock_gpu._kernels.splitting import Scratch, in_stages
+from opdock_gpu._kernels.launch_config import WIDEST_LOAD, Variant, blocks_for, choose
+from opdock_gpu._kernels.module_cache import Card, Kernel, card
+from opdock_gpu._kernels.split_reduction import Scratch, in_stages
 from opdock_gpu._kernels.toolchain import LaunchSettings, Toolchain
 from opdock_graph import CompileOptions, Graph
 from opdock_graph.compiling import Address, Dim, FusedRegion, Loop

@@ -6,7 +6,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from opdock_cpu._jit.executable import Function, immortal
+from opdock_cpu._jit.elf import Function, immortal
 from opdock_cpu._jit.machine import Machine, native_lanes
 
 _LIBRARIES = itertools.count()

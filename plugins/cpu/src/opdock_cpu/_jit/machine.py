@@ -4,8 +4,8 @@ import math
 
 import attrs
 
+from opdock_cpu._jit.codegen.dot_products import SATURATING_PAIR_LIMIT
 from opdock_cpu._jit.codegen.gemm import Tile
-from opdock_cpu._jit.codegen.multiplying import SATURATING_PAIR_LIMIT
 
 
 @attrs.frozen(cache_hash=True)

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from opdock_core.planning import usable_cores
-from opdock_cpu._jit import native
-from opdock_cpu._jit.codegen import runner
-from opdock_cpu._jit.executable import immortal
+from opdock_cpu._jit import code_cache
+from opdock_cpu._jit.codegen import work_stealing
+from opdock_cpu._jit.elf import immortal
 
 _NEVER = immortal(ctypes.c_int64(0))
 
@@ -23,13 +23,15 @@ _NEVER = immortal(ctypes.c_int64(0))
 @functools.cache
 def _entry(generate: Callable[[str], str], arity: int) -> Callable[..., int]:
     """ctypes lets go of the GIL for the length of the call."""
-    function = immortal(native.load(native.host(), generate, native.host().architecture))
+    function = immortal(
+        code_cache.load(code_cache.host(), generate, code_cache.host().architecture)
+    )
     return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * arity)(function.address)
 
 
 def check() -> None:
     """Run a program of no steps, to learn whether generated code can run here."""
-    _entry(runner.run_steps, 4)(ctypes.addressof(_NEVER), None, None, None)
+    _entry(work_stealing.run_steps, 4)(ctypes.addressof(_NEVER), None, None, None)
 
 
 def _yield_address() -> int:
@@ -42,11 +44,13 @@ class _Team:
     """Helpers that serve one caller at a time. Between runs they spin briefly, and then sleep."""
 
     def __init__(self, size: int) -> None:
-        self._words = immortal(np.zeros(runner.RANGES + size * runner.RANGE_WORDS, np.int64))
-        self._words[[runner.SIZE, runner.YIELD]] = size, _yield_address()
+        self._words = immortal(
+            np.zeros(work_stealing.RANGES + size * work_stealing.RANGE_WORDS, np.int64)
+        )
+        self._words[[work_stealing.SIZE, work_stealing.YIELD]] = size, _yield_address()
         self.address: int = self._words.ctypes.data
         self._bells = [threading.Lock() for _ in range(size - 1)]
-        help_out = _entry(runner.help_team, 2)
+        help_out = _entry(work_stealing.help_team, 2)
 
         def serve(member: int) -> None:
             while self._bells[member - 1].acquire():
@@ -61,13 +65,13 @@ class _Team:
                 break
 
     def wake(self) -> None:
-        self._words[runner.ACTIVE] = 1
+        self._words[work_stealing.ACTIVE] = 1
         for bell in self._bells:
             if bell.locked():
                 bell.release()
 
     def dismiss(self) -> None:
-        self._words[runner.ACTIVE] = 0
+        self._words[work_stealing.ACTIVE] = 0
 
 
 class _Pool:
@@ -96,8 +100,8 @@ if hasattr(os, "register_at_fork"):
 
 
 def run(table: int, threads: int, bases: Any, cancel: ctypes.c_int64 = _NEVER) -> int:
-    """Return 0, `runner.CANCELLED` if `cancel` was set, or the code of a kernel's fault."""
-    steps = _entry(runner.run_steps, 4)
+    """Return 0, `work_stealing.CANCELLED` if `cancel` was set, or the code of a kernel's fault."""
+    steps = _entry(work_stealing.run_steps, 4)
     team = _POOL.borrow(threads) if threads > 1 else None
     if team is None:
         return steps(table, bases, ctypes.addressof(cancel), None)

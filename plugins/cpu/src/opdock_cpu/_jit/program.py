@@ -11,9 +11,9 @@ import numpy as np
 
 from opdock_core import ArgumentError
 from opdock_core.planning import usable_cores
-from opdock_cpu._jit import native, pool
+from opdock_cpu._jit import code_cache, pool
 from opdock_cpu._jit.codegen.operands import OWN
-from opdock_cpu._jit.executable import Function
+from opdock_cpu._jit.elf import Function
 from opdock_cpu._jit.machine import Machine
 from opdock_cpu._jit.steps import Argument, Code, Inner, Scratch, make_steps
 from opdock_graph import CompileOptions, Graph
@@ -26,10 +26,10 @@ _SHORT_RUN = 2e6
 
 
 def compile_region(region: Graph, options: CompileOptions) -> FusedRegion:
-    lanes = options.get("lanes", native.host().lanes)
+    lanes = options.get("lanes", code_cache.host().lanes)
     if set(options) - {"lanes"} or lanes not in (4, 8, 16):
         raise ArgumentError(f"The only option of JIT is lanes: 4, 8 or 16. It got {dict(options)}.")
-    machine = attrs.evolve(native.host(), lanes=int(lanes))
+    machine = attrs.evolve(code_cache.host(), lanes=int(lanes))
     threads = min(options.threads or usable_cores(), usable_cores())
 
     def generate(loops: Sequence[Loop]) -> tuple[Sequence[Dim], Callable[[Sequence[int]], Any]]:
@@ -79,7 +79,7 @@ class _Program:
 
     def _load(self, code: Code) -> int:
         if code not in self._functions:
-            self._functions[code] = native.load(self._machine, code.generate, *code.parameters)
+            self._functions[code] = code_cache.load(self._machine, code.generate, *code.parameters)
         return self._functions[code].address
 
     def _write(self, arguments: Sequence[Argument], words: list[Dim]) -> None:

@@ -7,10 +7,15 @@ from typing import NamedTuple, TypeAlias, cast
 
 import attrs
 
-from opdock_cpu._jit.codegen.decoding import Coding, decoding_kernel, digits_kernel, direct_kernel
-from opdock_cpu._jit.codegen.functions import COSTLY
 from opdock_cpu._jit.codegen.gemm import MOST_ROWS, PANEL_BYTES, Tile, product_kernel, tile_kernel
+from opdock_cpu._jit.codegen.nbits_kernels import (
+    Coding,
+    decoding_kernel,
+    digits_kernel,
+    direct_kernel,
+)
 from opdock_cpu._jit.codegen.rows import STRIP, relay_kernel, row_kernel, strip_kernel
+from opdock_cpu._jit.codegen.vector_math import COSTLY
 from opdock_cpu._jit.machine import Machine
 from opdock_graph.compiling import Address, Dim, Lookup, Loop, Product, Relay, maximum, minimum
 

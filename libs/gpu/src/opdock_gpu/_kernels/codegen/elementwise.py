@@ -1,9 +1,9 @@
 """The kernel for formulas that do not reduce: fused chains, casts, strided copies and pools."""
 
+from opdock_gpu._kernels.bound_loop import needed_for
 from opdock_gpu._kernels.codegen import operands, terms
 from opdock_gpu._kernels.codegen.blocks import block, over_grid, unrolled
-from opdock_gpu._kernels.geometry import Variant
-from opdock_gpu._kernels.nests import needed_for
+from opdock_gpu._kernels.launch_config import Variant
 from opdock_graph.compiling import Formula
 
 

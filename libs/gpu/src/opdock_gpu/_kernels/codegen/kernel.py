@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from opdock_gpu._kernels.codegen.blocks import block
 from opdock_gpu._kernels.codegen.elementwise import elementwise_body
 from opdock_gpu._kernels.codegen.rows import rows_body
-from opdock_gpu._kernels.geometry import Variant
+from opdock_gpu._kernels.launch_config import Variant
 
 _INTEGERS = {32: "int", 64: "long long"}
 

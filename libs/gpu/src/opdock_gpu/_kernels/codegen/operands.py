@@ -1,7 +1,7 @@
 """Emit the finding, loading and storing of elements. Access 1 starts at the pointer `p1`."""
 
 from opdock_core import as_dtype
-from opdock_gpu._kernels.geometry import Variant
+from opdock_gpu._kernels.launch_config import Variant
 from opdock_graph.compiling import Formula
 
 _TYPES = {

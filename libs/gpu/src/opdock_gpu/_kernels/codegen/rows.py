@@ -2,10 +2,10 @@
 
 import math
 
+from opdock_gpu._kernels.bound_loop import needed_for
 from opdock_gpu._kernels.codegen import operands, terms
 from opdock_gpu._kernels.codegen.blocks import block, over_grid, unrolled
-from opdock_gpu._kernels.geometry import Variant
-from opdock_gpu._kernels.nests import needed_for
+from opdock_gpu._kernels.launch_config import Variant
 
 _FOLDS = {"sum": ("Sum", 0.0), "max": ("Max", -math.inf), "min": ("Min", math.inf)}
 

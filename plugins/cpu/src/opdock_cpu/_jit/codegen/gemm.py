@@ -9,13 +9,13 @@ from contextlib import nullcontext
 
 import attrs
 
-from opdock_cpu._jit.codegen.coded_panels import CodedPanels
-from opdock_cpu._jit.codegen.decoding import Coding
-from opdock_cpu._jit.codegen.evaluation import Row
-from opdock_cpu._jit.codegen.functions import COSTLY
+from opdock_cpu._jit.codegen.dot_products import METHODS
 from opdock_cpu._jit.codegen.ir import Function, Value, Variable, joined, vector
-from opdock_cpu._jit.codegen.multiplying import METHODS
+from opdock_cpu._jit.codegen.nbits_kernels import Coding
+from opdock_cpu._jit.codegen.nbits_panels import CodedPanels
 from opdock_cpu._jit.codegen.operands import CACHE_LINE, Arguments, Nest, Odometer, Stacked, at_row
+from opdock_cpu._jit.codegen.terms import Row
+from opdock_cpu._jit.codegen.vector_math import COSTLY
 from opdock_graph.compiling import Formula
 
 #: The most rows in a task. Their offsets and their partial sums are on the stack.

@@ -1,8 +1,8 @@
 """The kernels for everything but products: elementwise chains, copies, norms, softmax, pools."""
 
-from opdock_cpu._jit.codegen.evaluation import Row
 from opdock_cpu._jit.codegen.ir import Value, Variable
 from opdock_cpu._jit.codegen.operands import Arguments, Nest, Odometer, at_row, sweep
+from opdock_cpu._jit.codegen.terms import Row
 from opdock_graph.compiling import Formula
 
 STRIP = 32

@@ -6,7 +6,7 @@ from typing import Literal
 
 import attrs
 
-from opdock_gpu._kernels.nests import Nest, Operand
+from opdock_gpu._kernels.bound_loop import Nest, Operand
 from opdock_gpu._kernels.toolchain import LaunchSettings
 from opdock_graph.compiling import Access, Formula
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from opdock_core import CPU, DeviceOption
 
 if TYPE_CHECKING:
-    from opdock._each.job import Report
+    from opdock._batch.job import Report
 
 
 def run_each(
@@ -31,7 +31,7 @@ def run_each(
     `inputs` are fed along with every file. `scheduler` is the address of a Dask scheduler, or a
     `distributed.Client`. `progress` draws a bar on a terminal. The rest is as for `Session`.
     """
-    from opdock._each.job import Job
+    from opdock._batch.job import Job
 
     job = Job(
         model,

@@ -11,10 +11,10 @@ from typing import Any
 
 import attrs
 
-from opdock._each import results
-from opdock._each.answering import Answerer, Failure, Question
-from opdock._each.finding import Item, find_inputs
-from opdock._each.model_parts import ModelParts
+from opdock._batch import results
+from opdock._batch.answering import Answerer, Failure, Question
+from opdock._batch.finding import Item, find_inputs
+from opdock._batch.model_parts import ModelParts
 from opdock._files.reading import listed, read_bytes
 from opdock._files.writing import write_npy
 from opdock._terminal import counted, progress_line
@@ -211,7 +211,7 @@ def _digest(shared: Mapping[str, Any]) -> bytes:
 
 def _cluster() -> Any:
     try:
-        from opdock._each import cluster
+        from opdock._batch import cluster
     except ImportError as error:
         raise MissingExtraError(
             f"A scheduler needs Dask, which cannot be imported ({error}). "

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import attrs
 
+from opdock_cpu._jit.codegen.dot_products import METHODS, parts
 from opdock_cpu._jit.codegen.ir import Function, Value, Variable, vector
-from opdock_cpu._jit.codegen.multiplying import METHODS, parts
 from opdock_cpu._jit.codegen.operands import CACHE_LINE, folded
 
 #: Bytes. The hardware alone does not fetch early enough across the ends of pages.

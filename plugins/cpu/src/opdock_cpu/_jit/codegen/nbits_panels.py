@@ -2,8 +2,8 @@
 
 from contextlib import AbstractContextManager
 
-from opdock_cpu._jit.codegen.decoding import Coding
 from opdock_cpu._jit.codegen.ir import Value, Variable
+from opdock_cpu._jit.codegen.nbits_kernels import Coding
 from opdock_cpu._jit.codegen.operands import Arguments, Nest
 
 #: Decoding costs about as much as direct products with this many digits. No tile has fewer rows.

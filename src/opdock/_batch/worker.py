@@ -10,8 +10,8 @@ from typing import Any
 import attrs
 from distributed import SchedulerPlugin, WorkerPlugin, get_worker
 
-from opdock._each.answering import Answerer, Failure, Question
-from opdock._each.model_parts import ModelParts, digest
+from opdock._batch.answering import Answerer, Failure, Question
+from opdock._batch.model_parts import ModelParts, digest
 from opdock_core import ArgumentError, registry
 from opdock_graph import load
 

@@ -21,7 +21,7 @@ import numpy as np
 
 from opdock_core import DeviceUnavailableError
 from opdock_cpu._jit.codegen.ir import ENTRY
-from opdock_cpu._jit.executable import Function, flatten, map_image
+from opdock_cpu._jit.elf import Function, flatten, map_image
 from opdock_cpu._jit.machine import Machine
 from opdock_graph.compiling import Formula, cached_binary
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import attrs
 
-from opdock._each.finding import Item
-from opdock._each.results import Stamp
+from opdock._batch.finding import Item
+from opdock._batch.results import Stamp
 from opdock._explaining import explain
 from opdock._files.reading import by_input, listed, parse_arrays, restored
 from opdock._files.writing import as_plain_arrays, write_npz

@@ -5,9 +5,9 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import cast
 
-from opdock_cpu._jit.codegen.functions import COSTLY, FUNCTIONS, exp_negative, maximum, minimum
 from opdock_cpu._jit.codegen.ir import Value, Variable, vector
 from opdock_cpu._jit.codegen.operands import Array, Nest, Stacked, folded, mask, sweep
+from opdock_cpu._jit.codegen.vector_math import COSTLY, FUNCTIONS, exp_negative, maximum, minimum
 from opdock_graph.compiling import Formula, Term
 
 # Sums are kept in float64, so that a long row loses no digits.

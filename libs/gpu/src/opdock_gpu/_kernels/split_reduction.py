@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import attrs
 
-from opdock_gpu._kernels.nests import Nest, Operand, needed_for
+from opdock_gpu._kernels.bound_loop import Nest, Operand, needed_for
 from opdock_graph.compiling import Term
 
 #: The longest row that stays whole, and the length of the parts of a longer one.

@@ -11,11 +11,11 @@ from typing import Any
 
 from distributed import KilledWorker
 
-from opdock._each import worker
-from opdock._each.answering import Failure, Question
-from opdock._each.connecting import SECONDS_PER_LOOK, ClusterError, Watch, connected
-from opdock._each.finding import Item
-from opdock._each.model_parts import ModelParts
+from opdock._batch import worker
+from opdock._batch.answering import Failure, Question
+from opdock._batch.connecting import SECONDS_PER_LOOK, ClusterError, Watch, connected
+from opdock._batch.finding import Item
+from opdock._batch.model_parts import ModelParts
 from opdock_core import ArgumentError, OpdockError
 
 # Dask sends a worker plugin as one msgpack value, which must be under 2 GiB.
