@@ -142,7 +142,7 @@ def test_few_inputs_are_out_at_a_time_and_a_callers_client_stays_open(address, d
 
 
 def test_a_model_too_large_to_send_is_read_where_it_lies(address, desk, monkeypatch):
-    monkeypatch.setattr("opdock._batch.cluster.MOST_SENT_BYTES", 0)
+    monkeypatch.setattr("opdock._batch.cluster.MAX_SENT_BYTES", 0)
     expected = save_inputs(2)
     with pytest.raises(opdock.OpdockError, match=r"cannot run the model.*model\.onnx"):
         run_each(address)

@@ -24,7 +24,7 @@ def test_a_freed_block_serves_the_next_request_of_about_its_size():
 
 
 def test_the_cache_is_bounded_and_can_be_emptied(monkeypatch):
-    monkeypatch.setattr(_allocator, "_MOST_CACHED_BYTES", 4096)
+    monkeypatch.setattr(_allocator, "_MAX_CACHED_BYTES", 4096)
     allocator = CachingAllocator()
     live, *others = (allocator.allocate(1024, 0) for _ in range(10))
     for handle in others:

@@ -65,7 +65,7 @@ def test_the_default_streams_of_two_threads_share_no_block(gpu):
 
 
 def test_a_new_stream_for_each_request_strands_only_so_many_blocks(stand_in_gpu, monkeypatch):
-    monkeypatch.setattr(_pool, "MOST_SHELVES", 4)
+    monkeypatch.setattr(_pool, "MAX_BUCKETS", 4)
     gpu = stand_in_gpu
     for _ in range(20):
         with gpu.cupy.cuda.Stream():

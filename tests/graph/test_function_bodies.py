@@ -23,7 +23,7 @@ pytestmark = pytest.mark.slow
 
 OPS = [line.split('"')[1] for line in onnx_functions.TABLE.read_text().splitlines()]
 # Some operators have a hundred cases.
-MOST_CASES = 12
+MAX_CASES = 12
 
 
 @functools.cache
@@ -50,7 +50,7 @@ def without(op):
 
 def cases_of(op):
     found = [c for c in node_cases() if [n.op_type for n in c.model.graph.node] == [op]]
-    return found[:: -(-len(found) // MOST_CASES)]
+    return found[:: -(-len(found) // MAX_CASES)]
 
 
 def assert_close(actual, expected):

@@ -259,7 +259,7 @@ def test_only_the_plans_that_were_used_last_are_kept(plans_made):
         session.run(["v1"], {"v0": X[0]})
     gc.collect()
     assert len(plans_made) == 20
-    assert sum(plan() is not None for plan in plans_made) == 1 + plan_variants.MOST_PLANS
+    assert sum(plan() is not None for plan in plans_made) == 1 + plan_variants.MAX_PLANS
 
 
 def test_the_file_is_read_again_from_any_folder_but_not_if_it_has_changed(tmp_path, monkeypatch):

@@ -11,7 +11,7 @@ from jit.cases import LEAST, MOST, bound, i64
 from jit.comparing import assert_close, call, declared, session_of
 from opdock import Graph, Node, OpdockError, Value
 
-_MOST_ELEMENTS = 60_000
+_MAX_ELEMENTS = 60_000
 _PROPOSALS = []
 
 
@@ -100,7 +100,7 @@ class RandomGraph:
         except OpdockError:
             raise _RefusedError from None
         for y in (y for each in results for y in each):
-            if y.size > _MOST_ELEMENTS or y.ndim > 5 or not np.all(abs(y) < 1e4):
+            if y.size > _MAX_ELEMENTS or y.ndim > 5 or not np.all(abs(y) < 1e4):
                 raise _RefusedError
         outputs = [self._define(list(arrays)) for arrays in zip(*results, strict=True)]
         self._nodes.append(Node(op, names, outputs, attributes))

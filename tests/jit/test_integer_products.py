@@ -5,7 +5,7 @@ import opdock
 from jit.comparing import session_of
 from opdock import Functional as F
 from opdock_cpu._jit import llvm
-from opdock_cpu._jit.codegen.gemm import tile_kernel
+from opdock_cpu._jit.codegen.gemm import microkernel
 from opdock_cpu._jit.machine import Machine, native_lanes
 
 
@@ -39,4 +39,4 @@ def test_the_largest_codes_never_saturate(pair, left, seed):
 def test_products_of_bytes_use_the_instruction_that_the_processor_has(features, instruction):
     machine = Machine("x86_64-unknown-linux-gnu", "x86-64", features, native_lanes(features))
     target, tile = llvm.target_machine(machine), machine.tile(machine.tiles[0].columns, "uint8")
-    assert instruction in target.emit_assembly(llvm.optimised(target, tile_kernel(tile)))
+    assert instruction in target.emit_assembly(llvm.optimised(target, microkernel(tile)))

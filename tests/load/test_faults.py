@@ -38,7 +38,7 @@ def test_processes_that_fill_one_cache_at_once_leave_it_sound_and_private(tmp_pa
     assert all(path.stat().st_ino == before.st_ino for path, before in entries.items())
 
 
-@pytest.mark.parametrize(("limit", "value"), [("_MOST_ENTRIES", 8), ("_MOST_BYTES", 8 * 132)])
+@pytest.mark.parametrize(("limit", "value"), [("_MAX_ENTRIES", 8), ("_MAX_BYTES", 8 * 132)])
 def test_a_cache_past_its_bound_drops_its_oldest_entries(tmp_path, monkeypatch, limit, value):
     monkeypatch.setenv("OPDOCK_CACHE_DIR", str(tmp_path))
     seen = set()

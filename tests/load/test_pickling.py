@@ -84,14 +84,14 @@ def test_what_cannot_be_pickled_says_why(tmp_path, monkeypatch):
     onnx.save(model([node("Neg", "x", "y")], {"x": ["n", 40]}, "y"), path)
     with pytest.raises(opdock.ModelError, match="has changed or gone"):
         pickle.dumps(session)
-    monkeypatch.setattr("opdock_graph._export.save._MOST_INLINE_BYTES", 100)
+    monkeypatch.setattr("opdock_graph._export.save._MAX_INLINE_BYTES", 100)
     with pytest.raises(opdock.ArgumentError, match="over 2 GB"):
         pickle.dumps(opdock.Session(product()))
 
 
 def test_a_model_too_large_for_one_file_travels_as_its_path(tmp_path, monkeypatch):
     session = opdock.Session(saved(tmp_path, external_data=True))
-    monkeypatch.setattr("opdock_graph._export.save._MOST_INLINE_BYTES", 100)
+    monkeypatch.setattr("opdock_graph._export.save._MAX_INLINE_BYTES", 100)
     data = pickle.dumps(session)
     assert len(data) < W.nbytes
     assert_close(pickle.loads(data).run(None, {"x": X})[0], session.run(None, {"x": X})[0])

@@ -19,8 +19,8 @@ from opdock._batch.model_parts import ModelParts
 from opdock_core import ArgumentError, OpdockError
 
 # Dask sends a worker plugin as one msgpack value, which must be under 2 GiB.
-MOST_SENT_BYTES = 1 << 30
-_MOST_PENDING_BYTES = 256 << 20
+MAX_SENT_BYTES = 1 << 30
+_MAX_PENDING_BYTES = 256 << 20
 _PENDING_PER_THREAD = 3
 # A worker that has died is usually back by then.
 _PATIENCE_SECONDS = 10.0
@@ -38,7 +38,7 @@ def opened(
     threads = options["threads"]
     if threads is not None and not (isinstance(threads, int) and threads >= 0):
         raise ArgumentError(f"threads must be a positive integer, or None, not {threads!r}.")
-    small = sum(path.stat().st_size for path in model.paths()) <= MOST_SENT_BYTES
+    small = sum(path.stat().st_size for path in model.paths()) <= MAX_SENT_BYTES
     with connected(scheduler) as client, contextlib.closing(Cluster(client)) as cluster:
         contents = [path.read_bytes() for path in model.paths()] if small else None
         cluster.load(worker.ModelHolder(model, contents, shared, options, worker.working_plugins()))
@@ -110,8 +110,7 @@ class Cluster:
     def _has_room(self) -> bool:
         count = len(self._pending)
         return count < max(1, self._workers) or (
-            count < _PENDING_PER_THREAD * self._threads
-            and self._pending_bytes < _MOST_PENDING_BYTES
+            count < _PENDING_PER_THREAD * self._threads and self._pending_bytes < _MAX_PENDING_BYTES
         )
 
     def _submit(self, question: Question | None) -> None:

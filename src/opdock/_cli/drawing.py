@@ -22,7 +22,7 @@ _COLOURS = [
 _MISSING = "#f8b9b9", "#b71c1c"
 _LONGEST_NAME = 56
 _LINE = 46
-_MOST_KINDS = 12
+_MAX_KINDS = 12
 _STYLE = """
 graph [fontname="Helvetica,Arial,sans-serif" fontsize=12 ranksep=0.28 nodesep=0.3 labelloc=t]
 node [fontname="Helvetica,Arial,sans-serif" fontsize=11 shape=box style="filled,rounded"]
@@ -110,8 +110,8 @@ def _label(
 ) -> str:
     parts = [part for of_step in steps.values() for part in of_step]
     kinds = tally(part.op for part in parts)
-    shown = [_shortened(kind).replace(" ", "\0") for kind in kinds[:_MOST_KINDS]]
-    ops = ", ".join(shown) + ",\0..." * (len(kinds) > _MOST_KINDS)
+    shown = [_shortened(kind).replace(" ", "\0") for kind in kinds[:_MAX_KINDS]]
+    ops = ", ".join(shown) + ",\0..." * (len(kinds) > _MAX_KINDS)
     lines = [f"<b>{_name(title_of(parts))}</b>"]
     lines += [_text(line.replace("\0", " ")) for line in textwrap.wrap(ops, _LINE)]
     (first, *others) = steps

@@ -13,8 +13,8 @@ from opdock._terminal import counted, printable
 from opdock_graph.files import files_of
 from opdock_graph.inspecting import Survey, describe, survey
 
-_MOST_FUSED = 10
-_MOST_KINDS = 6
+_MAX_FUSED = 10
+_MAX_KINDS = 6
 _LONGEST_METADATA = 70
 #: What runs a node: the device, the engine and the plugin, and whether by the node's body.
 _Runner = tuple[str, str | None, str | None, bool]
@@ -166,13 +166,13 @@ def _fused_rows(steps: list[dict[str, Any]]) -> list[list[str]]:
     fused = [(number, step) for number, step in enumerate(steps, 1) if len(step["ops"]) > 1]
     fused.sort(key=lambda pair: -len(pair[1]["ops"]))
     rows = []
-    for number, step in sorted(fused[:_MOST_FUSED], key=lambda pair: pair[0]):
+    for number, step in sorted(fused[:_MAX_FUSED], key=lambda pair: pair[0]):
         kinds = tally(step["ops"])
-        ops = ", ".join(kinds[:_MOST_KINDS]) + ", ..." * (len(kinds) > _MOST_KINDS)
+        ops = ", ".join(kinds[:_MAX_KINDS]) + ", ..." * (len(kinds) > _MAX_KINDS)
         place = f"{step['device']} {step['engine']}"
         rows.append([f"step {number}", place, f"{len(step['ops'])} operators: {ops}"])
-    if len(fused) > _MOST_FUSED:
-        rows.append(["", "", f"and {len(fused) - _MOST_FUSED} smaller; --json lists all"])
+    if len(fused) > _MAX_FUSED:
+        rows.append(["", "", f"and {len(fused) - _MAX_FUSED} smaller; --json lists all"])
     return rows
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from opdock import Node
 from opdock_graph.inspecting import Part, Survey, SurveyedStep
 
-_MOST_BOXES = 48
+_MAX_BOXES = 48
 # This bounds the depth of the recursion, whatever the names are.
 _LONGEST_SCOPE = 256
 
@@ -32,7 +32,7 @@ def outline(survey: Survey) -> dict[Box, dict[SurveyedStep, list[Part]]]:
     used = dict.fromkeys(part.node for step in survey.steps for part in step.parts)
     nodes = list(dict.fromkeys([*(node for node in survey.nodes if node in used), *used]))
     limit = 1
-    while len(boxes := _boxes(survey, nodes, limit)) > _MOST_BOXES and limit < len(nodes):
+    while len(boxes := _boxes(survey, nodes, limit)) > _MAX_BOXES and limit < len(nodes):
         limit += 1 + limit // 3
     return boxes
 

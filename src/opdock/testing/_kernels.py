@@ -40,7 +40,7 @@ class Bench:
     #: The CPU as a reference.
     plain: Target
     samples: dict[str, list[Trial]]
-    most_calls: int | None
+    max_calls: int | None
 
 
 @attrs.define
@@ -92,7 +92,7 @@ def _exercise(
             is_newest = _named(bench, trial.schema) == trial.schema.name
             call = trial.spelled(subject.target.device, engine, is_newest)
             return Result(kind, title, FAILED, fault.detail, fault.name, call)
-        if len(record.worked) == bench.most_calls:
+        if len(record.worked) == bench.max_calls:
             break
     return _summary(subject, record, kind, title)
 

@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 
 PASSED, UNCOMPARED, UNEXERCISED, FAILED = "passed", "not compared", "not exercised", "failed"
-_MOST_LISTED = 12
+_MAX_LISTED = 12
 
 
 @attrs.frozen
@@ -57,7 +57,7 @@ class Report:
         for status in order:
             results = [result for result in self.results if result.status == status]
             kernels = [result for result in results if result.kind == "kernel"]
-            folded = status in (PASSED, UNCOMPARED) and len(kernels) > _MOST_LISTED
+            folded = status in (PASSED, UNCOMPARED) and len(kernels) > _MAX_LISTED
             lines += [_entry(r) for r in results if not (folded and r.kind == "kernel")]
             if folded:
                 said = "agree with a reference" if status == PASSED else "ran, with no reference"

@@ -11,12 +11,12 @@ from opdock.testing._judging import Skipped, Subject, judge
 from opdock.testing._report import Fault
 from opdock.testing._trial import Trial
 
-_MOST_ATTEMPTS = 200
+_MAX_ATTEMPTS = 200
 
 
 def shrink(subject: Subject, trial: Trial, fault: Fault) -> tuple[Trial, Fault]:
     candidates = _simpler(trial)
-    for _ in range(_MOST_ATTEMPTS):
+    for _ in range(_MAX_ATTEMPTS):
         if (candidate := next(candidates, None)) is None:
             break
         try:

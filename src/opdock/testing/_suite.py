@@ -13,7 +13,7 @@ from opdock_core import NoKernelError, Registry
 from opdock_graph import Graph, Session
 from opdock_graph.suite import Case, node_cases
 
-_MOST_SHOWN = 10
+_MAX_SHOWN = 10
 # ONNX's own runner allows this much, where its cases ask for less than the dtype can give.
 _BFLOAT16_RTOL = 2**-6
 
@@ -34,7 +34,7 @@ def check_suite(registry: Registry, device_type: str, ops: Collection[str] | Non
             first = str(error).partition("\n")[0]
             failures.append(f"{case.name}: {type(error).__name__}: {first}")
     tally = f"{counted(len(passed), 'case')} passed, {len(failures)} failed, "
-    lines = [f"{tally}{len(declined)} lack a kernel", *failures[:_MOST_SHOWN]]
+    lines = [f"{tally}{len(declined)} lack a kernel", *failures[:_MAX_SHOWN]]
     if gains := _most_wanted(registry, device_type, declined):
         lines.append("These kernels, added in this order, would each unlock up to so many cases:")
         lines.append(", ".join(f"{op} {gain}" for op, gain in gains))
@@ -64,7 +64,7 @@ def _most_wanted(registry: Registry, device_type: str, cases: list[Case]) -> lis
     have = {*registry.list_ops(device=device_type), "Constant"}
     needs = collections.Counter(frozenset(_ops(case.graph)) - have for case in cases)
     chosen: list[tuple[str, int]] = []
-    while len(chosen) < _MOST_SHOWN:
+    while len(chosen) < _MAX_SHOWN:
         waiting = {ops: count for ops, count in needs.items() if not ops <= have}
         options = {op: _closure(have | {op}, bodies) for op in sorted(names - have)}
         gains = {

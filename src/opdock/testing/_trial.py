@@ -14,7 +14,7 @@ LAYOUTS: dict[str, tuple[Any, Any, str]] = {
     "transposed": (lambda x: x.T.copy(), lambda base: base.T, ".T"),
     "stepped": (lambda x: x.repeat(2, -1), lambda base: base[..., ::2], "[..., ::2]"),
 }
-_MOST_SPELLED = 256
+_MAX_SPELLED = 256
 
 
 @attrs.frozen(eq=False)
@@ -79,7 +79,7 @@ def _literal(x: Any) -> str:
     dtype = "object" if x.dtype.hasobject else f'"{x.dtype.name}"'
     if not x.size:
         return f"np.zeros({x.shape}, {dtype})"
-    if x.size > _MOST_SPELLED:
+    if x.size > _MAX_SPELLED:
         return f"np.resize(np.array({_nested(x.ravel()[:8])}, {dtype}), {x.shape})"
     return f"np.array({_nested(x)}, {dtype})"
 

@@ -48,7 +48,7 @@ def test_a_repeated_call_plans_nothing_and_leaks_nothing(gpu, library):
 
 
 def test_the_plan_that_was_used_longest_ago_is_freed_first(gpu, library, monkeypatch):
-    monkeypatch.setattr(runtime, "MOST_PLANS", 3)
+    monkeypatch.setattr(runtime, "MAX_PLANS", 3)
     for size in range(2, 20):
         check(gpu, "Relu", normal(1))
         check(gpu, "Relu", normal(size))
@@ -83,7 +83,7 @@ def test_each_card_has_its_own_handle_and_plans(gpu, library):
 
 
 def test_threads_can_share_a_card_while_plans_are_being_dropped(gpu, library, monkeypatch):
-    monkeypatch.setattr(runtime, "MOST_PLANS", 2)
+    monkeypatch.setattr(runtime, "MAX_PLANS", 2)
 
     def work(seed):
         with gpu.cupy.cuda.Stream():
@@ -101,7 +101,7 @@ def test_a_failure_of_any_function_is_raised_and_leaks_nothing(gpu, library, mon
     names = list(library.calls)
     assert len(names) > 15
     baseline, status = library.live, {"cudnn": 4000, "miopen": 7}[library.prefix]
-    monkeypatch.setattr(runtime, "MOST_PLANS", 1)
+    monkeypatch.setattr(runtime, "MAX_PLANS", 1)
     other = with_new_registry(gpu)
     for name in names:
         library.fail_once(name, status)

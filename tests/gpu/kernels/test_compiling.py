@@ -70,7 +70,7 @@ def test_a_launcher_refuses_a_device_that_is_no_gpu(registry):
 
 def test_binaries_come_from_disk_unless_they_are_damaged(stand_in_gpu, monkeypatch, tmp_path):
     monkeypatch.setenv("OPDOCK_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(module_cache, "MOST_KERNELS", 0)
+    monkeypatch.setattr(module_cache, "MAX_KERNELS", 0)
 
     def compilations_after(length):
         check(stand_in_gpu, "Sub", normal(length), normal(length, seed=1))
@@ -85,7 +85,7 @@ def test_binaries_come_from_disk_unless_they_are_damaged(stand_in_gpu, monkeypat
 def test_a_card_unloads_the_kernels_used_longest_ago_once_their_launches_are_done(
     stand_in_gpu, monkeypatch
 ):
-    monkeypatch.setattr(module_cache, "MOST_KERNELS", 2)
+    monkeypatch.setattr(module_cache, "MAX_KERNELS", 2)
     gpu, ctx = stand_in_gpu, types.SimpleNamespace(device=DeviceOption(stand_in_gpu.device_type))
     x = gpu.to_device(np.float32([3]))
 
@@ -103,7 +103,7 @@ def test_a_card_unloads_the_kernels_used_longest_ago_once_their_launches_are_don
 
 
 def test_a_session_keeps_its_kernels_loaded_until_it_is_dropped(stand_in_gpu, monkeypatch):
-    monkeypatch.setattr(module_cache, "MOST_KERNELS", 0)
+    monkeypatch.setattr(module_cache, "MAX_KERNELS", 0)
     gpu, x = stand_in_gpu, normal(8)
 
     def unloaded_after_another_session(function):

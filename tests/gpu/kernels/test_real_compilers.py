@@ -81,10 +81,10 @@ def sources_for(architecture):
     with cupy.playing(machine), host_gpu.playing(machine):
         for kind, function, arrays in kinds():
             inputs = dict(zip("xy", arrays, strict=False))
-            limit = 0 if "64_bit" in kind else launch_config._MOST_FOR_32_BITS
+            limit = 0 if "64_bit" in kind else launch_config._MAX_FOR_32_BITS
             with (
                 mock.patch.object(program, "_kernels_for", record),
-                mock.patch.object(launch_config, "_MOST_FOR_32_BITS", limit),
+                mock.patch.object(launch_config, "_MAX_FOR_32_BITS", limit),
             ):
                 graph = traced(function, **inputs)
                 options = {"device_option": device, "registry": registry, "engine": "JIT"}

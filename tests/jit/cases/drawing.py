@@ -33,8 +33,8 @@ class Draw:
     def size(self, least=0, among=SIZES):
         return max(least, self.source().choice(among))
 
-    def shape(self, least_rank=0, most_rank=4):
-        rank = self.kind.randint(least_rank, most_rank)
+    def shape(self, min_rank=0, max_rank=4):
+        rank = self.kind.randint(min_rank, max_rank)
         shape = [self.size(among=SIZES[: 16 if rank < 4 else 12]) for _ in range(rank)]
         if shape and self.run.random() < 0.15:
             # Long enough for several tasks, and so for a second thread.

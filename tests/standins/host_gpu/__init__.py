@@ -36,7 +36,7 @@ def playing(machine):
         return compilers[toolchain.prefix].library()
 
     # Card 0 of one test's machine is not card 0 of the next.
-    module_cache.card.cache_clear()
+    module_cache.module_cache_of.cache_clear()
     try:
         with (
             mock.patch.object(runtime_compiler, "open_library", open_library),
@@ -44,5 +44,5 @@ def playing(machine):
         ):
             yield host
     finally:
-        module_cache.card.cache_clear()
+        module_cache.module_cache_of.cache_clear()
     assert not any(compiler.programs for compiler in compilers.values()), "a program was not freed"

@@ -16,7 +16,7 @@ from standins.host_gpu import building
 # The scheduler's state, and each kernel's shared memory, is global.
 _RUNNING = threading.Lock()
 _PYTHON_SCALARS = {bool: np.bool_, int: np.int64, float: np.float64}
-_MOST_ARGUMENT_BYTES = 4096
+_MAX_ARGUMENT_BYTES = 4096
 
 
 class CUDADriverError(RuntimeError):
@@ -77,7 +77,7 @@ class Function:
         if min(*grid, *block) < 1 or math.prod(block) > 1024 or grid[0] * block[0] >= 1 << 32:
             raise CUDADriverError(f"invalid configuration: {grid} blocks of {block} threads")
         values = [self._value(*pair) for pair in zip(self._letters, args, strict=True)]
-        if sum(value.nbytes for value in values) > _MOST_ARGUMENT_BYTES:
+        if sum(value.nbytes for value in values) > _MAX_ARGUMENT_BYTES:
             raise CUDADriverError("too many arguments")
         addresses = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
         shape = [(ctypes.c_uint * 3)(*(*sizes, 1, 1)[:3]) for sizes in (grid, block)]

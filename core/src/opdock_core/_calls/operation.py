@@ -24,7 +24,7 @@ BodyPlan: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]
 BodyRunner: TypeAlias = Callable[[Target, Body, Call, Set[Schema]], BodyPlan]
 _Run: TypeAlias = Callable[[Sequence[Any], Context | None], Sequence[Any]]
 
-_MOST_SHAPES = 64
+_MAX_SHAPES = 64
 #: Kernels run in a copy of this, where NumPy is silent. That costs far less than `np.errstate`.
 QUIET = contextvars.Context()
 QUIET.run(np.seterr, all="ignore")
@@ -67,7 +67,7 @@ class Operation:
         key = tuple([(x.dtype, x.shape) if type(x) is np.ndarray else spec_of(x) for x in inputs])
         run = self._runs.get(key)
         if run is None:
-            if len(self._runs) >= _MOST_SHAPES:
+            if len(self._runs) >= _MAX_SHAPES:
                 self._runs.clear()
             run = self._runs[key] = self._prepare(self.decide(inputs))
         return run

@@ -22,7 +22,7 @@ else:
     StandardOperators = object
 
 _SIMPLE = {bool, int, float, str, DeviceOption}
-_MOST_OPSETS = 64
+_MAX_OPSETS = 64
 
 
 class Operators(StandardOperators):
@@ -37,7 +37,7 @@ class Operators(StandardOperators):
         """Return the operators as they are at another opset of their domain."""
         if not isinstance(version, int) or version < 1:
             raise ArgumentError(f"An opset is a positive integer, not {version!r}.")
-        if len(self._opsets) > _MOST_OPSETS:
+        if len(self._opsets) > _MAX_OPSETS:
             self._opsets.clear()
         return self._opsets.setdefault(version, Operators(self._store, version))
 

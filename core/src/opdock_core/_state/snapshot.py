@@ -18,7 +18,7 @@ from opdock_core._schemas.standard import FUNCTIONAL_OPSETS, standard_names, sta
 from opdock_core._state.kernel import Body, Kernel
 
 _BACK_ENDS = {CPU: "cpu", CUDA: "cuda", HIP: "rocm"}
-_MOST_CACHED = 4096
+_MAX_CACHED = 4096
 _Item = TypeVar("_Item")
 
 
@@ -63,7 +63,7 @@ class Snapshot:
     cache: dict[Hashable, Any] = attrs.field(factory=dict, init=False, repr=False)
 
     def remember(self, key: Hashable, value: _Item) -> _Item:
-        if len(self.cache) >= _MOST_CACHED:
+        if len(self.cache) >= _MAX_CACHED:
             self.cache.clear()
         self.cache[key] = value
         return value

@@ -14,7 +14,7 @@ C_TYPES = {"bool": "uchar", "int32": "int", "int64": "long", "float32": "float"}
 FLOATS = ("float32",)
 NUMBERS = ("float32", "int32", "int64")
 #: The sizes and the strides are passed as a `long16`.
-_MOST_AXES = 16
+_MAX_AXES = 16
 
 
 class Walk(NamedTuple):
@@ -68,7 +68,7 @@ def _merged(shape: Sequence[int], walks: Sequence[Walk]) -> np.ndarray:
 
 
 def _long16(values: np.ndarray) -> np.ndarray:
-    vector = np.zeros(_MOST_AXES, np.int64)
+    vector = np.zeros(_MAX_AXES, np.int64)
     vector[: len(values)] = values
     return vector
 
@@ -106,8 +106,8 @@ def kernel(
         for spec in filter(None, call.inputs):
             if spec.type_name not in C_TYPES:
                 return f"has no arithmetic on {spec.type_name}"
-            if len(spec.shape or ()) > _MOST_AXES:
-                return f"takes up to {_MOST_AXES} axes"
+            if len(spec.shape or ()) > _MAX_AXES:
+                return f"takes up to {_MAX_AXES} axes"
         return check(call)
 
     return registry.kernel(op, OpenCL.name, engine="OPENCL", dtypes=dtypes, accepts=accepts)

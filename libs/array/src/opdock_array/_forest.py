@@ -3,7 +3,7 @@
 import attrs
 import numpy as np
 
-from opdock_array._room import check_room
+from opdock_array._room import check_allocation
 from opdock_array._table import Array, Namespace
 from opdock_array._vocabulary import Vocabulary
 
@@ -126,7 +126,7 @@ def score(xp: Namespace, forest: Forest, x: Array, aggregate: str) -> Array:
     forest = attrs.evolve(forest, **{name: xp.asarray(getattr(forest, name)) for name in tables})
     name, start = AGGREGATES[aggregate]
     width, dtype = forest.target_count + 1, np.result_type(x.dtype, forest.weights.dtype)
-    check_room(xp, [len(x), width], 8)
+    check_allocation(xp, [len(x), width], 8)
     scores = xp.full((len(x), width), start, dtype)
     step = (_HOST_PAIRS if xp is np else _DEVICE_PAIRS) // max(len(forest.roots), 1) + 1
     for first in range(0, len(x), step):

@@ -9,7 +9,7 @@ from opdock_array._table import Namespace
 from opdock_core.planning import check_bytes
 
 
-def check_room(
+def check_allocation(
     xp: Namespace, shape: Sequence[int], itemsize: int, what: str = "the result"
 ) -> None:
     """`itemsize` is the bytes for each element, temporaries included.

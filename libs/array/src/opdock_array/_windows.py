@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
-from opdock_array._room import check_room
+from opdock_array._room import check_allocation
 from opdock_array._table import Array, Namespace
 
 #: How many elements a kernel's largest temporary should hold, where the work can be cut up.
@@ -112,7 +112,7 @@ def pad_to_reach(xp: Namespace, x: Array, sweeps: Sequence[Sweep], fill: float =
     if all(sweep.before == 0 and sweep.reach <= sweep.size for sweep in sweeps):
         return x
     sizes = [max(sweep.reach, sweep.before + sweep.size) for sweep in sweeps]
-    check_room(xp, [*x.shape[: -len(sweeps)], *sizes], x.itemsize, "the padded input")
+    check_allocation(xp, [*x.shape[: -len(sweeps)], *sizes], x.itemsize, "the padded input")
     padded = xp.full((*x.shape[: -len(sweeps)], *sizes), fill, dtype=x.dtype)
     padded[(..., *(slice(sweep.before, sweep.before + sweep.size) for sweep in sweeps))] = x
     return padded

@@ -16,10 +16,10 @@ _SMALLEST = 512
 # cudaError_t and hipError_t agree on this.
 _OUT_OF_MEMORY = 2
 #: One stream has about 200 sizes. With a new stream for each request, there is no end to them.
-MOST_SHELVES = 1024
+MAX_BUCKETS = 1024
 
 #: Free blocks that can serve the same requests: their card, their queue and their size.
-_Shelf: TypeAlias = tuple[int, Hashable, int]
+_Bucket: TypeAlias = tuple[int, Hashable, int]
 
 
 def _size_class(nbytes: int) -> int:
@@ -48,10 +48,10 @@ class PoolAllocator(Allocator):
         # A finaliser can interrupt the thread that holds the lock, so `free` uses only these two,
         # on which single operations are atomic.
         self._live: dict[tuple[int, int], _Block] = {}
-        self._returned: collections.deque[tuple[_Shelf, _Block]] = collections.deque()
+        self._returned: collections.deque[tuple[_Bucket, _Block]] = collections.deque()
         self._lock = threading.Lock()
         #: The oldest comes first, and none is empty.
-        self._shelves: dict[_Shelf, list[_Block]] = {}
+        self._buckets: dict[_Bucket, list[_Block]] = {}
         # `free` runs in finalisers, where nothing can be imported and globals may be gone.
         self._cuda: Any = None
         self._is_exiting = sys.is_finalizing
@@ -61,7 +61,7 @@ class PoolAllocator(Allocator):
             self._cuda = cupy.cuda
         size, (stream, queue) = _size_class(nbytes), self._current(index)
         if (block := self._take((index, queue, size))) is None:
-            self._keep(MOST_SHELVES)
+            self._keep(MAX_BUCKETS)
             block = _Block(self._malloc(size, index), size, stream, queue)
         if block.queue != queue:
             self._wait_for(block.stream, stream, index)
@@ -78,25 +78,27 @@ class PoolAllocator(Allocator):
     def empty_cache(self) -> None:
         self._keep(0)
 
-    def _take(self, shelf: _Shelf) -> _Block | None:
+    def _take(self, bucket: _Bucket) -> _Block | None:
         with self._lock:
             self._sort_returned()
-            blocks = self._shelves.get(shelf)
+            blocks = self._buckets.get(bucket)
             if blocks and len(blocks) == 1:
-                del self._shelves[shelf]
+                del self._buckets[bucket]
             return blocks.pop() if blocks else None
 
     def _sort_returned(self) -> None:
         while self._returned:
-            shelf, block = self._returned.popleft()
-            self._shelves.setdefault(shelf, []).append(block)
+            bucket, block = self._returned.popleft()
+            self._buckets.setdefault(bucket, []).append(block)
 
     def _keep(self, count: int) -> None:
-        """Give all but the newest shelves back to the driver, which waits for their kernels."""
+        """Give all but the newest buckets back to the driver, which waits for their kernels."""
         with self._lock:
             self._sort_returned()
-            oldest = list(itertools.islice(self._shelves, max(len(self._shelves) - count, 0)))
-            surplus = [(shelf[0], block) for shelf in oldest for block in self._shelves.pop(shelf)]
+            oldest = list(itertools.islice(self._buckets, max(len(self._buckets) - count, 0)))
+            surplus = [
+                (bucket[0], block) for bucket in oldest for block in self._buckets.pop(bucket)
+            ]
         for index, block in surplus:
             with self._cuda.Device(index):
                 self._cuda.runtime.free(block.address)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from opdock_core import ArgumentError, Call, Context, Registry
-from opdock_gpu._kernels.module_cache import card
+from opdock_gpu._kernels.module_cache import module_cache_of
 from opdock_gpu._kernels.program import compile_region
 from opdock_gpu._kernels.toolchain import LaunchSettings, Toolchain
 from opdock_graph import CompileOptions, Graph, add_compiler, compiling
@@ -17,7 +17,7 @@ _FLOATS = ("float32", "float16", "bfloat16")
 _OPS = sorted(compiling.OPS - {"Gather"})
 _VIEWS = frozenset(["Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"])
 #: The arguments of a kernel may take 4 KB.
-_MOST_INPUTS = 64
+_MAX_INPUTS = 64
 _TOOLCHAINS: dict[str, Toolchain] = {}
 
 
@@ -37,8 +37,8 @@ def register(registry: Registry, device_type: str, toolchain: Toolchain) -> None
 def _accepts(call: Call) -> str | None:
     if call.op in _VIEWS and call.origin == "call" and not call.by_name:
         return "gains nothing on this operator alone, and was not asked for by name"
-    if len(call.inputs) > _MOST_INPUTS:
-        return f"takes up to {_MOST_INPUTS} inputs"
+    if len(call.inputs) > _MAX_INPUTS:
+        return f"takes up to {_MAX_INPUTS} inputs"
     return compiling.declines(call, floats=_FLOATS)
 
 
@@ -60,7 +60,7 @@ def launcher(source: str, name: str, *, options: Sequence[str] = ()) -> Callable
         # CuPy would launch one block.
         if 0 in grid:
             return
-        gpu = card(_TOOLCHAINS[device.device_type], device.device_id)
+        gpu = module_cache_of(_TOOLCHAINS[device.device_type], device.device_id)
         if (kernel := gpu.find(key)) is None:
             # The compiler's messages then count lines as the author does.
             (kernel,) = gpu.load(f"#line 1\n{source}", {key: name}, key[2])

@@ -14,7 +14,7 @@ from opdock_core import Allocator
 
 ALIGNMENT = 64
 HUGE_PAGE = 2 << 20
-_MOST_CACHED_BYTES = 256 << 20
+_MAX_CACHED_BYTES = 256 << 20
 
 
 @functools.lru_cache(1024)
@@ -73,8 +73,8 @@ class CachingAllocator(Allocator):
             addresses.append(handle)
             self._free[size] = addresses
             self._cached_bytes += size
-            if self._cached_bytes > _MOST_CACHED_BYTES:
-                self._shrink_to(_MOST_CACHED_BYTES)
+            if self._cached_bytes > _MAX_CACHED_BYTES:
+                self._shrink_to(_MAX_CACHED_BYTES)
 
     def empty_cache(self) -> None:
         with self._lock:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 
 from opdock_array._numeric import widen
-from opdock_array._room import check_room
+from opdock_array._room import check_allocation
 from opdock_array._special import sigmoid
 from opdock_array._table import Array, Namespace, kernel
 from opdock_array._windows import (
@@ -71,7 +71,7 @@ def convolve(
     )
     batch, maps, depth = x.shape[0], w.shape[0], math.prod(w.shape[1:])
     steps = [sweep.steps for sweep in sweeps]
-    check_room(xp, [batch, maps, *steps], x.itemsize)
+    check_allocation(xp, [batch, maps, *steps], x.itemsize)
     if 0 in (batch, maps, depth, *steps):
         return xp.zeros((batch, maps, *steps), dtype=x.dtype)
 
@@ -126,7 +126,7 @@ def _canvas(
 ) -> tuple[Array, Array]:
     """A padded image of zeros to add windows into: its window view, and its unpadded part."""
     sizes = [max(sweep.reach, sweep.before + sweep.size) for sweep in sweeps]
-    check_room(xp, [like.shape[0], channels, *sizes], like.itemsize)
+    check_allocation(xp, [like.shape[0], channels, *sizes], like.itemsize)
     padded = xp.zeros((like.shape[0], channels, *sizes), dtype=like.dtype)
     inside = (slice(sweep.before, sweep.before + sweep.size) for sweep in sweeps)
     return window_view(xp, padded, sweeps), padded[(..., *inside)]
@@ -267,7 +267,7 @@ def causal_conv_with_state(
     batch, channels, length = x.shape
     state_shape = (batch, channels, (weight.shape[2] - 1) * dilation)
     if past_state is None:
-        check_room(xp, state_shape, x.itemsize, "the state")
+        check_allocation(xp, state_shape, x.itemsize, "the state")
         past_state = xp.zeros(state_shape, dtype=x.dtype)
     if past_state.shape != state_shape:
         raise ValueError(f"past_state has shape {past_state.shape}; it must be {state_shape}")

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from opdock_array._numeric import compute_dtype, widen
-from opdock_array._room import check_room
+from opdock_array._room import check_allocation
 from opdock_array._table import Array, Namespace, kernel
 from opdock_core import dtype_from_code
 
@@ -44,7 +44,7 @@ def constant_of_shape(xp: Namespace, shape: Array, *, value: Array) -> Array:
     sizes = shape.ravel().tolist()
     if min(sizes, default=0) < 0:
         raise ValueError(f"shape {sizes} has a negative size: use 0 or more")
-    check_room(xp, sizes, 4 if value is None else value.itemsize)
+    check_allocation(xp, sizes, 4 if value is None else value.itemsize)
     if value is None:
         return xp.zeros(sizes, np.float32)
     if value.size != 1:
@@ -77,7 +77,7 @@ def sequence(xp: Namespace, start: Array, limit: Array, delta: Array, *, stash_t
             raise ValueError("the range has no finite length: pass finite start, limit and delta")
         count = math.ceil(steps)
     work = dtype if compute_dtype(dtype) == dtype else compute_dtype(dtype_from_code(stash_type))
-    check_room(xp, [max(count, 0)], 24)
+    check_allocation(xp, [max(count, 0)], 24)
     # Multiplying, unlike repeated addition, does not gather rounding errors.
     values = xp.arange(max(count, 0)).astype(work, copy=False)
     return (values * step + first).astype(dtype, copy=False)

@@ -14,7 +14,7 @@ from opdock_array._interpolation import (
     weighted_pixels,
 )
 from opdock_array._numeric import to_host, widen
-from opdock_array._room import check_room
+from opdock_array._room import check_allocation
 from opdock_array._table import Array, Namespace, kernel
 from opdock_array._windows import blocks
 
@@ -42,7 +42,7 @@ def _alike(samples: Array, cost: int) -> Iterator[tuple[Array, int, int]]:
     """Blocks of regions whose bins take the same number of samples down and across."""
     for down, across in np.unique(samples, axis=0).tolist():
         if down > 0 and across > 0:
-            check_room(np, [down, across, cost], 16, "the samples of a region")
+            check_allocation(np, [down, across, cost], 16, "the samples of a region")
             regions = np.flatnonzero((samples == (down, across)).all(axis=1))
             for (cut,) in blocks(regions.shape, cost * down * across):
                 yield regions[cut], down, across
@@ -96,7 +96,7 @@ def roi_align(
     samples = np.full(pitches.shape, sampling_ratio) if sampling_ratio > 0 else np.ceil(pitches)
 
     rows, sizes = pixel_rows(xp, widen(x)), x.shape[2:]
-    check_room(xp, [len(rois), *bins, x.shape[1]], 2 * rows.itemsize)
+    check_allocation(xp, [len(rois), *bins, x.shape[1]], 2 * rows.itemsize)
     y = xp.zeros((len(rois), *bins, x.shape[1]), dtype=rows.dtype)
     for regions, *counts in _alike(samples.astype(np.int64), x.shape[1] * bins[0] * bins[1]):
         taps = []
@@ -126,7 +126,7 @@ def max_roi_pool(
     corners = rois[:, [2, 1, 4, 3]] * spatial_scale
     # Halves round away from zero, as in Fast R-CNN.
     corners = np.trunc(corners + np.copysign(0.5, corners))
-    check_room(np, [len(rois), *pooled_shape, x.shape[1]], 2 * x.itemsize)
+    check_allocation(np, [len(rois), *pooled_shape, x.shape[1]], 2 * x.itemsize)
     sizes, bounds = x.shape[2:], []
     for axis, bins in enumerate(pooled_shape):
         start, end = corners[:, axis, None], corners[:, axis + 2, None]

@@ -5,7 +5,7 @@ import numpy as np
 from opdock_array._arguments import normalize_axis
 from opdock_array._bounds import checked_indices
 from opdock_array._numeric import widen
-from opdock_array._room import check_room
+from opdock_array._room import check_allocation
 from opdock_array._table import Array, Namespace, kernel
 
 
@@ -96,7 +96,7 @@ def one_hot(xp: Namespace, indices: Array, depth: Array, values: Array, *, axis:
     if values.shape != (2,):
         raise ValueError(f"values has shape {values.shape}: pass [off_value, on_value]")
     count = int(depth.item())
-    check_room(xp, [*indices.shape, count], values.itemsize + 1)
+    check_allocation(xp, [*indices.shape, count], values.itemsize + 1)
     classes = xp.expand_dims(indices, axis).astype(np.int64, copy=False)
     if indices.dtype.kind != "u":
         classes = xp.where(classes < 0, classes + count, classes)

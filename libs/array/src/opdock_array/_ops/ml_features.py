@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opdock_array._bounds import checked_indices
-from opdock_array._room import check_room
+from opdock_array._room import check_allocation
 from opdock_array._table import Array, Namespace, kernel
 
 
@@ -50,7 +50,7 @@ def feature_vectorizer(xp: Namespace, *xs: Array, inputdimensions: list[int] | N
         )
     columns = []
     for table, width in zip(tables, widths, strict=True):
-        check_room(xp, [len(table), width], 4)
+        check_allocation(xp, [len(table), width], 4)
         padding = xp.zeros((len(table), max(width - table.shape[1], 0)), np.float32)
         columns += [table[:, :width].astype(np.float32), padding]
     return xp.concatenate(columns, axis=1)

@@ -7,7 +7,7 @@ import numpy as np
 from opdock_array._arguments import scalar
 from opdock_array._casting import cast
 from opdock_array._memo import memoized
-from opdock_array._room import check_room
+from opdock_array._room import check_allocation
 from opdock_array._table import Array, Namespace, kernel
 from opdock_array._vocabulary import Vocabulary
 
@@ -151,7 +151,7 @@ def _map_values(values: list[Any]) -> np.ndarray:
 
 
 def _scatter(values: np.ndarray, places: Array, width: int) -> Array:
-    check_room(np, [width], values.itemsize)
+    check_allocation(np, [width], values.itemsize)
     row = np.full((1, width), "" if values.dtype == object else 0, values.dtype)
     row[0, places] = values
     return row

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opdock_array._arguments import normalize_axes, scalar
-from opdock_array._room import check_room
+from opdock_array._room import check_allocation
 from opdock_array._table import Array, Namespace, kernel
 
 _MODES = ("constant", "reflect", "edge", "wrap")
@@ -26,7 +26,7 @@ def _pad_with_constant(
         skipped, offset = max(-before, 0), max(before, 0)
         kept = max(x.shape[axis] - skipped - max(-after, 0), 0)
         source[axis], target[axis] = slice(skipped, skipped + kept), slice(offset, offset + kept)
-    check_room(xp, shape, x.itemsize)
+    check_allocation(xp, shape, x.itemsize)
     if value is None:
         y = _blank(xp, shape, x.dtype)
     else:
@@ -43,8 +43,8 @@ def _pad_with_copies(
     skipped = max(-before, 0)
     kept = x.shape[axis] - skipped - max(-after, 0)
     length = max(before, 0) + kept + max(after, 0)
-    check_room(xp, [*x.shape[:axis], length, *x.shape[axis + 1 :]], x.itemsize)
-    check_room(xp, [length], 24, "the index of the padded axis")
+    check_allocation(xp, [*x.shape[:axis], length, *x.shape[axis + 1 :]], x.itemsize)
+    check_allocation(xp, [length], 24, "the index of the padded axis")
     positions = xp.arange(-max(before, 0), kept + max(after, 0))
     if kept <= 0 and positions.size:
         raise ValueError(f"axis {axis} has nothing left to copy from: use mode 'constant'")

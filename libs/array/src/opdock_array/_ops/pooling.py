@@ -10,7 +10,7 @@ import numpy as np
 
 from opdock_array._bounds import checked_indices
 from opdock_array._numeric import summed, widen
-from opdock_array._room import check_room
+from opdock_array._room import check_allocation
 from opdock_array._table import Array, Namespace, kernel
 from opdock_array._windows import (
     Sweep,
@@ -219,7 +219,7 @@ def max_unpool(
         shape = output_shape.reshape(-1).tolist()
     if len(shape) != x.ndim or min(shape) < 0:
         raise ValueError(f"the output would have shape {shape}; it needs {x.ndim} sizes, none < 0")
-    check_room(xp, shape, x.itemsize)
+    check_allocation(xp, shape, x.itemsize)
     y = xp.zeros(math.prod(shape), dtype=x.dtype)
     y[checked_indices(xp, indices, y.size, "MaxUnpool", from_end=False)] = x
     return y.reshape(shape)

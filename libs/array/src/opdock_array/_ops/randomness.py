@@ -7,7 +7,7 @@ import numpy as np
 
 from opdock_array._arguments import scalar
 from opdock_array._numeric import compute_dtype, largest_finite, widen
-from opdock_array._room import check_room
+from opdock_array._room import check_allocation
 from opdock_array._special import softmax
 from opdock_array._table import Array, Namespace, kernel
 from opdock_core import dtype_from_code
@@ -27,7 +27,7 @@ def _draw(xp: Namespace, method: Any, shape: Sequence[int], dtype: np.dtype[Any]
     work = compute_dtype(dtype)
     if work.kind != "f":
         raise ValueError(f"random {dtype.name} cannot be drawn: set dtype to a floating-point type")
-    check_room(xp, shape, 3 * work.itemsize)
+    check_allocation(xp, shape, 3 * work.itemsize)
     return method(size=tuple(shape), dtype=work)
 
 
@@ -102,7 +102,7 @@ def multinomial(
     if logits.ndim != 2 or logits.shape[1] == 0:
         raise ValueError(f"the input has shape {logits.shape}: pass [batch, classes], with a class")
     batch, classes = logits.shape
-    check_room(xp, [batch, sample_size], 32)
+    check_allocation(xp, [batch, sample_size], 32)
     # Row r's distribution is laid on [r, r + 1], so that one search serves the whole batch.
     # float32 has too few digits to hold both the row and a small probability.
     row = xp.arange(batch)[:, None]

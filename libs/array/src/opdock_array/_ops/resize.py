@@ -11,7 +11,7 @@ import numpy as np
 
 from opdock_array._arguments import normalize_axes
 from opdock_array._interpolation import blending_dtype, cubic_weight, saturate
-from opdock_array._room import check_room
+from opdock_array._room import check_allocation
 from opdock_array._table import Array, Namespace, kernel
 
 
@@ -119,7 +119,7 @@ def _filter(
     """The indices and weights of the pixels around each position, as (taps, length)."""
     squeeze = min(a.up / a.down, 1) if antialias else 1
     reach = math.ceil(_RADII[mode] / squeeze)
-    check_room(np, [2 * reach, len(source)], 48, "the filter")
+    check_allocation(np, [2 * reach, len(source)], 48, "the filter")
     indices = np.floor(source) + np.arange(1 - reach, reach + 1)[:, None]
     distance = np.abs(indices - source) * squeeze
     if mode == "linear":
@@ -187,7 +187,7 @@ def resize(
     )
     lengths = {a.axis: a.length for a in plan}
     shape = [lengths.get(axis, size) for axis, size in enumerate(x.shape)]
-    check_room(xp, shape, 2 * x.itemsize)
+    check_allocation(xp, shape, 2 * x.itemsize)
     if 0 in shape:
         return xp.empty(shape, dtype=x.dtype)
 

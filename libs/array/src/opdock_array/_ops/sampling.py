@@ -17,7 +17,7 @@ from opdock_array._interpolation import (
 )
 from opdock_array._numeric import widen
 from opdock_array._ops.convolution import add_bias, check_filters, check_kernel_shape
-from opdock_array._room import check_room
+from opdock_array._room import check_allocation
 from opdock_array._table import Array, Namespace, kernel
 from opdock_array._windows import Sweep, blocks, plan_sweeps, spatial_shape
 
@@ -102,7 +102,7 @@ def affine_grid(xp: Namespace, theta: Array, size: Array, *, align_corners: int)
         raise ValueError(
             f"theta has shape {theta.shape}; size {shape} needs {(shape[0], rank, rank + 1)}"
         )
-    check_room(xp, [shape[0], *sizes, rank], 2 * theta.itemsize)
+    check_allocation(xp, [shape[0], *sizes, rank], 2 * theta.itemsize)
     wide = widen(theta).reshape(shape[0], *[1] * rank, rank, rank + 1)
     grid = wide[..., rank]
     for axis, length in enumerate(sizes):

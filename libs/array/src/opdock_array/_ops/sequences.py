@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opdock_array._arguments import normalize_axis, scalar
-from opdock_array._room import check_room
+from opdock_array._room import check_allocation
 from opdock_array._table import Array, Namespace, kernel
 
 
@@ -46,7 +46,9 @@ def sequence_insert(
             f"the sequence holds {sequence[0].dtype}, but the tensor is {tensor.dtype}: cast it"
         )
     index = _index(len(sequence) if position is None else position, len(sequence), past_end=True)
-    check_room(xp, [sum([x.size for x in sequence]) + tensor.size], tensor.itemsize, "all items")
+    check_allocation(
+        xp, [sum([x.size for x in sequence]) + tensor.size], tensor.itemsize, "all items"
+    )
     return [*sequence[:index], tensor, *sequence[index:]]
 
 
@@ -87,7 +89,7 @@ def concat_from_sequence(
 ) -> Array:
     if not sequence:
         raise ValueError("the sequence is empty, so the result has no shape: insert a tensor first")
-    check_room(xp, [sum(x.size for x in sequence)], sequence[0].itemsize)
+    check_allocation(xp, [sum(x.size for x in sequence)], sequence[0].itemsize)
     join = xp.stack if new_axis else xp.concatenate
     return join(sequence, axis=normalize_axis(axis, sequence[0].ndim + bool(new_axis)))
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opdock_array._arguments import normalize_axes, normalize_axis
-from opdock_array._room import check_room
+from opdock_array._room import check_allocation
 from opdock_array._table import Array, Namespace, kernel
 
 
@@ -96,7 +96,7 @@ def expand(xp: Namespace, x: Array, shape: Array) -> Array:
     if sizes == x.shape:
         return x
     if min(sizes, default=0) >= 0:
-        check_room(xp, sizes, 1)
+        check_allocation(xp, sizes, 1)
     try:
         y = xp.broadcast_to(x, np.broadcast_shapes(x.shape, sizes))
     except ValueError:
@@ -104,7 +104,7 @@ def expand(xp: Namespace, x: Array, shape: Array) -> Array:
             f"shape {x.shape} does not broadcast with {list(sizes)}: "
             "counted from the end, each pair of sizes must be equal, or one of them 1"
         ) from None
-    check_room(xp, y.shape, y.itemsize)
+    check_allocation(xp, y.shape, y.itemsize)
     return y
 
 
@@ -113,7 +113,7 @@ def tile(xp: Namespace, x: Array, repeats: Array) -> Array:
     counts = repeats.ravel().tolist()
     if len(counts) != x.ndim or min(counts, default=0) < 0:
         raise ValueError(f"repeats is {counts}: give a count of 0 or more for all {x.ndim} axes")
-    check_room(xp, [n * (k or 1) for n, k in zip(x.shape, counts, strict=True)], x.itemsize)
+    check_allocation(xp, [n * (k or 1) for n, k in zip(x.shape, counts, strict=True)], x.itemsize)
     return xp.tile(x, tuple(counts)) if counts else x
 
 
@@ -132,7 +132,7 @@ def split(
         count = len(ctx.wanted) if num_outputs is None else num_outputs
         if count < 1:
             raise ValueError(f"num_outputs is {count}: ask for at least one")
-        check_room(np, [count], 128, "the list of parts")
+        check_allocation(np, [count], 128, "the list of parts")
         lengths = [-(-total // count)] * count
     else:
         lengths = sizes.ravel().tolist()

@@ -4,7 +4,7 @@ import numpy as np
 
 from opdock_array._arguments import normalize_axis, scalar
 from opdock_array._numeric import widen
-from opdock_array._room import check_room
+from opdock_array._room import check_allocation
 from opdock_array._table import Array, Namespace, kernel
 from opdock_core import dtype_from_code
 
@@ -49,7 +49,9 @@ def dft(
     length = default if dft_length is None else scalar("dft_length", dft_length)
     if length < 1:
         raise ValueError(f"the transform has length {length}: give a positive dft_length")
-    check_room(xp, [*signal.shape[:along], length, *signal.shape[along + 1 :]], 4 * signal.itemsize)
+    check_allocation(
+        xp, [*signal.shape[:along], length, *signal.shape[along + 1 :]], 4 * signal.itemsize
+    )
     if not inverse:
         return _pairs(xp, _forward(xp, signal, length, along, onesided), x.dtype)
     if onesided:
@@ -81,7 +83,7 @@ def stft(
             f"cannot cut frames of {length} every {step} samples from a signal of {size}: "
             "both must be positive, and the signal padded to at least one frame"
         )
-    check_room(xp, [len(signal), (size - length) // step + 1, length], 4 * signal.itemsize)
+    check_allocation(xp, [len(signal), (size - length) // step + 1, length], 4 * signal.itemsize)
     frames = signal[:, xp.arange(0, size - length + 1, step)[:, None] + xp.arange(length)]
     if window is not None:
         frames *= widen(window)
@@ -95,7 +97,7 @@ def _cosine_sum(
     length = scalar("size", size)
     if length < 0:
         raise ValueError(f"size must not be negative, but is {length}")
-    check_room(np, [length], 56)
+    check_allocation(np, [length], 56)
     period = length if periodic else length - 1
     # For a period of 0 the formula gives 0 / 0. NumPy, SciPy and PyTorch all take the peak.
     angles = np.arange(length) * (2 * np.pi / period) if period else np.full(length, np.pi)
@@ -153,7 +155,7 @@ def mel_weight_matrix(
         raise ValueError(
             f"the edges are {low} and {high} Hz: they must rise, from 0 to half the sample rate"
         )
-    check_room(np, [bins, bands], 40)
+    check_allocation(np, [bins, bands], 40)
     # ONNX's test data fix what its text does not: corners fall on whole bins, and the last one
     # is a step short of the upper edge.
     mels = np.linspace(np.log1p(low / 700), np.log1p(high / 700), bands + 2, endpoint=False)

@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 
 from opdock_array._memo import memoized
-from opdock_array._room import check_room
+from opdock_array._room import check_allocation
 from opdock_array._table import Array, Namespace, kernel
 from opdock_array._vocabulary import Vocabulary
 
@@ -140,7 +140,7 @@ def tfidf_vectorizer(
     if mode != "TF" and weights:
         counts *= np.array(weights, np.float32)
     shape = len(ids), max(ngram_indexes, default=-1) + 1
-    check_room(np, shape, 4)
+    check_allocation(np, shape, 4)
     y = np.zeros(shape, np.float32)
     np.add.at(y.T, np.array(ngram_indexes, np.intp), counts.T)
     return y.reshape(*x.shape[:-1], y.shape[1])

@@ -10,7 +10,7 @@ from opdock_array._re2.automaton import MATCHED, WORD_CHARACTERS, Condition, Sta
 from opdock_array._re2.characters import CLASS, ESCAPE, respell
 
 QUOTATION = r"\\Q.*?(?:\\E|\Z)"
-_MOST_COPIES = 1000
+_MAX_COPIES = 1000
 _COUNT = "(?:0|[1-9][0-9]*)"
 _TOKEN = re.compile(
     rf"(?P<quotation>{QUOTATION})"
@@ -59,7 +59,7 @@ def _repeated(part: _Part, token: str) -> _Part:
     counts = _REPEATS.get(token, token)[1:-1].split(",")
     least, most = int(counts[0]), int(counts[-1]) if counts[-1] else None
     copies = part.copies * max(least, most or 1)
-    if copies > _MOST_COPIES or (most is not None and most < least):
+    if copies > _MAX_COPIES or (most is not None and most < least):
         raise ForeignSyntaxError(token)
 
     def build(following: State) -> State:

@@ -14,7 +14,7 @@ from opdock_gpu._dnn.library import Api, Library, Plan
 from opdock_gpu._dnn.problems import Problem
 
 #: For each device. A large network has a few hundred distinct problems.
-MOST_PLANS = 1024
+MAX_PLANS = 1024
 
 
 class _Handle:
@@ -44,7 +44,7 @@ class _Handle:
         if (known := self._plans.get(problem)) is not None:
             self._plans.move_to_end(problem)
             return known[0]
-        self._keep(MOST_PLANS - 1)
+        self._keep(MAX_PLANS - 1)
         with contextlib.ExitStack() as owner:
             plan = self._library.planners[type(problem)](self._api, self._pointer, problem, owner)
             self._plans[problem] = plan, owner.pop_all()

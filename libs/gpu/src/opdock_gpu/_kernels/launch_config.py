@@ -12,11 +12,11 @@ from opdock_graph.compiling import Access, Formula
 
 WIDEST_LOAD = 16
 #: Short of 2^31 by the items of a block, by which an index can overshoot.
-_MOST_FOR_32_BITS = (1 << 31) - (1 << 16)
+_MAX_FOR_32_BITS = (1 << 31) - (1 << 16)
 #: HIP counts the threads of a grid in 32 bits. With fewer blocks than work, each one loops.
-_MOST_THREADS = 1 << 31
+_MAX_THREADS = 1 << 31
 #: The elements that a thread may hold before it risks spilling registers.
-_MOST_LOADED = 64
+_MAX_LOADED = 64
 
 
 @attrs.frozen(cache_hash=True)
@@ -39,7 +39,7 @@ def choose(nest: Nest, bases: Sequence[int], settings: LaunchSettings, warp: int
     formula, bits = _formula(nest), _index_bits(nest)
     moving = [x for x in nest.operands if x.strides[-1]]
     itemsize = max((x.itemsize for x in moving), default=4)
-    affordable = 1 << max((_MOST_LOADED // len(nest.operands)).bit_length() - 1, 0)
+    affordable = 1 << max((_MAX_LOADED // len(nest.operands)).bit_length() - 1, 0)
     width = min(_aligned_width(nest, bases), WIDEST_LOAD // itemsize, affordable)
     if nest.reduces:
         team = _team(nest, width, settings.row_threads, warp)
@@ -57,7 +57,7 @@ def blocks_for(nest: Nest, variant: Variant) -> int:
         work, each = math.prod(nest.sizes[:-1]), variant.threads // variant.team
     else:
         work, each = math.prod(nest.sizes), variant.threads * variant.packs * variant.width
-    return min(-(-work // each), _MOST_THREADS // variant.threads)
+    return min(-(-work // each), _MAX_THREADS // variant.threads)
 
 
 def _formula(nest: Nest) -> Formula:
@@ -79,7 +79,7 @@ def _index_bits(nest: Nest) -> int:
         sum(abs(stride) * max(size, 1) for stride, size in zip(x.strides, nest.sizes, strict=True))
         for x in nest.operands
     )
-    return 32 if max(math.prod(nest.sizes), *extents) <= _MOST_FOR_32_BITS else 64
+    return 32 if max(math.prod(nest.sizes), *extents) <= _MAX_FOR_32_BITS else 64
 
 
 def _aligned_width(nest: Nest, bases: Sequence[int]) -> int:

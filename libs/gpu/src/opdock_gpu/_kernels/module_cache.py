@@ -16,7 +16,7 @@ from opdock_gpu._kernels.toolchain import Toolchain
 from opdock_graph.compiling import cached_binary
 
 #: For each card, besides those that a program still holds.
-MOST_KERNELS = 1024
+MAX_KERNELS = 1024
 
 
 @attrs.frozen(eq=False)
@@ -26,7 +26,7 @@ class Kernel:
     launch: Callable[..., None]
 
 
-class Card:
+class ModuleCache:
     def __init__(self, toolchain: Toolchain, index: int) -> None:
         properties = cupy.cuda.runtime.getDeviceProperties(index)
         self.toolchain = toolchain
@@ -56,7 +56,7 @@ class Card:
             weakref.finalize(kernel, self._dropped.append, kernel.launch).atexit = False
         with self._lock:
             self._recent.update(zip(names, kernels, strict=True))
-            while len(self._recent) > MOST_KERNELS:
+            while len(self._recent) > MAX_KERNELS:
                 self._recent.popitem(last=False)
         return kernels
 
@@ -76,4 +76,4 @@ class Card:
                 del self._dropped[:count]
 
 
-card = functools.cache(Card)
+module_cache_of = functools.cache(ModuleCache)

@@ -11,7 +11,7 @@ from opdock_gpu._kernels.arguments import arguments
 from opdock_gpu._kernels.bound_loop import Nest, in_order_of_output, nest_of, sizes_in
 from opdock_gpu._kernels.codegen.kernel import kernel_source
 from opdock_gpu._kernels.launch_config import WIDEST_LOAD, Variant, blocks_for, choose
-from opdock_gpu._kernels.module_cache import Card, Kernel, card
+from opdock_gpu._kernels.module_cache import Kernel, ModuleCache, module_cache_of
 from opdock_gpu._kernels.split_reduction import Scratch, in_stages
 from opdock_gpu._kernels.toolchain import LaunchSettings, Toolchain
 from opdock_graph import CompileOptions, Graph
@@ -20,11 +20,11 @@ from opdock_graph.compiling import Address, Dim, FusedRegion, Loop
 # The first base addresses of a launch. Constants never move, so they count from the null address.
 _NULL, _SCRATCH, _FIRST_ARRAY = range(3)
 _OPTIONS = {"threads": (64, 128, 256, 512, 1024), "items": (1, 2, 4, 8, 16, 32)}
-_MOST_ALIGNMENTS = 16
+_MAX_ALIGNMENTS = 16
 
 
 def compile_region(toolchain: Toolchain, region: Graph, options: CompileOptions) -> FusedRegion:
-    gpu = card(toolchain, options.device.device_id)
+    gpu = module_cache_of(toolchain, options.device.device_id)
     settings = _overridden(toolchain.settings(gpu.architecture), options)
 
     def generate(loops: Sequence[Loop]) -> tuple[Sequence[Dim], Callable[[Sequence[int]], Any]]:
@@ -68,7 +68,7 @@ class _Program:
         self,
         loops: Sequence[Loop],
         value: Callable[[Dim], int],
-        gpu: Card,
+        gpu: ModuleCache,
         settings: LaunchSettings,
         options: CompileOptions,
     ) -> None:
@@ -94,7 +94,7 @@ class _Program:
         bases = [0 if array is None else array.data.ptr for array in used]
         alignments = tuple([base % WIDEST_LOAD for base in bases])
         if (launches := self._launches.get(alignments)) is None:
-            if len(self._launches) >= _MOST_ALIGNMENTS:
+            if len(self._launches) >= _MAX_ALIGNMENTS:
                 self._launches.clear()
             launches = self._launches[alignments] = self._plan(alignments)
         for launch in launches:
@@ -116,7 +116,7 @@ class _Program:
         ]
 
 
-def _kernels_for(gpu: Card, wanted: Mapping[Variant, Nest]) -> dict[Variant, Kernel]:
+def _kernels_for(gpu: ModuleCache, wanted: Mapping[Variant, Nest]) -> dict[Variant, Kernel]:
     """Compile the missing ones together, since most of hiprtc's time goes on starting."""
     kernels = {variant: kernel for variant in wanted if (kernel := gpu.find(variant))}
     missing = [variant for variant in wanted if variant not in kernels]

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from opdock_core import ArgumentError, Functional, dtype_code
-from opdock_graph._bodies.onnx_functions import lowering_of
+from opdock_graph._bodies.onnx_functions import placer_of
 from opdock_graph._ir.graph import Graph
 from opdock_graph._tracing.builder import Traced
 
@@ -22,7 +22,7 @@ def flex_attention(
     score_mod: Graph | None,
     softmax_precision: int | None,
 ) -> Any:
-    F, scope = Functional, lowering_of(q).scope
+    F, scope = Functional, placer_of(q).scope
     if (q.ndim, k.ndim, v.ndim) != (4, 4, 4):
         raise ArgumentError(f"FlexAttention takes rank 4, not {q.spec}, {k.spec} and {v.spec}.")
     (batch, heads, queries, size), (groups, keys) = q.shape, k.shape[1:3]

@@ -15,7 +15,7 @@ from opdock_graph._errors import UnknownError
 from opdock_graph._ir.graph import Function
 from opdock_graph._onnx.read import read_function
 from opdock_graph._planning.inlining import inline
-from opdock_graph._planning.placement import Lowering
+from opdock_graph._planning.placement import Placer
 from opdock_graph._tracing.builder import Traced
 
 #: For each operator with a body, the operators that a device needs in order to run it.
@@ -34,20 +34,20 @@ def _bernoulli(p: Any, *, dtype: int | None, seed: float | None) -> Any:
     return Functional.Cast(hits, to=dtype or dtype_code(p.dtype))
 
 
-def lowering_of(value: Any) -> Lowering:
+def placer_of(value: Any) -> Placer:
     """Return the plan in the making that an argument of a body belongs to."""
-    if not isinstance(value, Traced) or not isinstance(value.builder, Lowering):
+    if not isinstance(value, Traced) or not isinstance(value.builder, Placer):
         raise UnknownError("This body is a graph, so it runs only as part of a plan.")
     return value.builder
 
 
 def _run(op: str, /, *inputs: Any, ctx: Any, **attributes: Any) -> tuple[Any, ...]:
-    lowering = lowering_of(inputs[0])
+    placer = placer_of(inputs[0])
     given = {name: value for name, value in attributes.items() if value is not None}
-    schema = lowering.target.snapshot.versions(op)[-1]
+    schema = placer.target.snapshot.versions(op)[-1]
     function = function_of(schema, list(map(spec_of, inputs)), given, ctx.wanted)
-    results = inline(lowering, function, list(map(lowering.name_of, inputs)), given, ctx.wanted)
-    return tuple(Traced(lowering, name) if name else None for name in results)
+    results = inline(placer, function, list(map(placer.name_of, inputs)), given, ctx.wanted)
+    return tuple(Traced(placer, name) if name else None for name in results)
 
 
 def function_of(

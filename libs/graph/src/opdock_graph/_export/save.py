@@ -27,9 +27,9 @@ from opdock_graph._passes.shadowing import remove_shadowing
 from opdock_graph._passes.sort import checked
 
 # Protocol buffers end at 2 GiB, and the nodes need some of that.
-_MOST_INLINE_BYTES = (2 << 30) - (128 << 20)
+_MAX_INLINE_BYTES = (2 << 30) - (128 << 20)
 # Other tools' shape inference reads small tensors, and does not look into weight files.
-_LEAST_EXTERNAL_BYTES = 1024
+_MIN_EXTERNAL_BYTES = 1024
 _PAGE, _CACHE_LINE = 4096, 64
 
 
@@ -68,7 +68,7 @@ def as_bytes(graph: Graph, target: Target) -> bytes | None:
 
 
 def _too_large(tensors: Sequence[tuple[Any, Any]]) -> bool:
-    return bool(sum(array.nbytes for _, array in tensors) > _MOST_INLINE_BYTES)
+    return bool(sum(array.nbytes for _, array in tensors) > _MAX_INLINE_BYTES)
 
 
 def _put_inside(proto: Any, array: Any) -> None:
@@ -96,7 +96,7 @@ def _write_files(path: Path, model: Any, tensors: Sequence[tuple[Any, Any]], apa
     former = [each for each in _weight_files(path) if _mentions(path, each.name)]
     outside = []
     for proto, array in tensors:
-        if apart and array.nbytes >= _LEAST_EXTERNAL_BYTES and array.dtype.kind not in "OUT":
+        if apart and array.nbytes >= _MIN_EXTERNAL_BYTES and array.dtype.kind not in "OUT":
             outside.append((proto, array))
         else:
             _put_inside(proto, array)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 _DIGEST_BYTES = 32
 #: Past either, the oldest entries go until three quarters are left.
-_MOST_BYTES, _MOST_ENTRIES = 512 << 20, 8192
+_MAX_BYTES, _MAX_ENTRIES = 512 << 20, 8192
 _WRITES = itertools.count()
 
 
@@ -81,10 +81,10 @@ def _trim(folder: Path) -> None:
             status = path.stat()
             entries.append((status.st_mtime_ns, status.st_size, path))
     total, count = sum(size for _, size, _ in entries), len(entries)
-    if total <= _MOST_BYTES and count <= _MOST_ENTRIES:
+    if total <= _MAX_BYTES and count <= _MAX_ENTRIES:
         return
     for _, size, path in sorted(entries):
-        if total <= _MOST_BYTES * 0.75 and count <= _MOST_ENTRIES * 0.75:
+        if total <= _MAX_BYTES * 0.75 and count <= _MAX_ENTRIES * 0.75:
             break
         with contextlib.suppress(OSError):
             path.unlink()

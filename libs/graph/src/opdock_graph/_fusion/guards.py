@@ -31,9 +31,9 @@ from opdock_graph._sizes.reasoner import Reasoner
 #: From an operator's name and opset to its schema.
 SchemaOf: TypeAlias = Callable[[str, int | None], Schema]
 # An example's size of 1 says little of the sizes to come.
-_LEAST_TYPICAL = 8
+_MIN_TYPICAL = 8
 # Estimates are compared as floats, which must not overflow.
-_MOST_LIKELY = 1 << 63
+_MAX_LIKELY = 1 << 63
 # So many inputs that are alike, as the caches of a decoder's layers are, will stay alike.
 _MANY = 8
 
@@ -43,8 +43,8 @@ class _ByExample(Reasoner):
         self.hints: dict[Symbol, int] = {}
         #: Symbols that have turned out to equal other sizes. None once no more may be replaced.
         self.solved: dict[Symbol, Dim] | None = {}
-        self.zeros: set[Dim] = set()
-        self.naturals: set[Dim] = set()
+        self.must_be_zero: set[Dim] = set()
+        self.must_be_nonnegative: set[Dim] = set()
         self._values: dict[Dim, int] = {}
         self._memo: dict[Applied, Dim] = {}
 
@@ -62,7 +62,7 @@ class _ByExample(Reasoner):
         if (known := super().at_least(a, b)) is not None:
             return known
         holds = self.hint(a) >= self.hint(b)
-        self.naturals.add(a - b if holds else b - a - 1)
+        self.must_be_nonnegative.add(a - b if holds else b - a - 1)
         return holds
 
     def equal(self, a: Dim, b: Dim) -> bool:
@@ -70,7 +70,7 @@ class _ByExample(Reasoner):
             self.at_least(*sorted((a, b), key=self.hint))
             return False
         if a != b:
-            self.zeros.add(a - b)
+            self.must_be_zero.add(a - b)
             self._solve(a - b)
         return True
 
@@ -115,7 +115,7 @@ class _ByExample(Reasoner):
             self.equal(a, b)
 
 
-def steering_inputs(region: Graph, schema_of: SchemaOf) -> list[int]:
+def host_inputs_of(region: Graph, schema_of: SchemaOf) -> list[int]:
     """Return the positions of the inputs whose elements decide sizes."""
     names = {
         name
@@ -126,10 +126,10 @@ def steering_inputs(region: Graph, schema_of: SchemaOf) -> list[int]:
     return [i for i, value in enumerate(region.inputs) if value.name in names]
 
 
-def signature_of(inputs: Sequence[Any], steering: Sequence[int]) -> tuple[int, ...]:
+def signature_of(inputs: Sequence[Any], host_inputs: Sequence[int]) -> tuple[int, ...]:
     """Return all that sizes can depend on: the shapes, then the inputs that steer nodes."""
     numbers = [size for x in inputs for size in x.shape]
-    for position in steering:
+    for position in host_inputs:
         numbers += inputs[position].ravel().tolist()
     return tuple(numbers)
 
@@ -146,25 +146,25 @@ class Specialisation:
         region: Graph,
         constants: Mapping[str, Fact],
         example: Sequence[Any],
-        steering: Sequence[int],
+        host_inputs: Sequence[int],
         schema_of: SchemaOf,
     ) -> None:
         self._schema_of = schema_of
         self._constants = constants
         self._region = region
         self.reasoner = self._reasoner = _ByExample()
-        self._steering = steering
+        self._host_inputs = host_inputs
         self._given = self._name_sizes(example)
         while True:
             solved = self._reasoner.solved
-            self._reasoner.zeros, self._reasoner.naturals = set(), set()
+            self._reasoner.must_be_zero, self._reasoner.must_be_nonnegative = set(), set()
             self.facts = self._infer(
                 [substitute(size, solved or {}) for size in self._given], example
             )
             if self._reasoner.solved is solved:
                 break
         self._solved, self._reasoner.solved = solved or {}, None
-        self._typical = {s: max(n, _LEAST_TYPICAL) for s, n in self._reasoner.hints.items()}
+        self._typical = {s: max(n, _MIN_TYPICAL) for s, n in self._reasoner.hints.items()}
         self._estimates: dict[Dim, int] = {}
         self._memo: dict[Applied, Dim] = {}
 
@@ -172,7 +172,9 @@ class Specialisation:
         """Return a size for each number of the signature. The same name gets the same symbol."""
         values = self._region.inputs
         rows = [(v.shape, x.shape) for v, x in zip(values, example, strict=True)]
-        rows += [(values[i].elements, tuple(example[i].ravel().tolist())) for i in self._steering]
+        rows += [
+            (values[i].elements, tuple(example[i].ravel().tolist())) for i in self._host_inputs
+        ]
         counts = Counter(hints for _, hints in rows)
         names: list[Hashable] = []
         for stated, hints in rows:
@@ -182,7 +184,7 @@ class Specialisation:
         known: dict[Hashable, Dim] = {}
         sizes: list[Dim] = []
         for index, (name, hint) in enumerate(
-            zip(names, signature_of(example, self._steering), strict=True)
+            zip(names, signature_of(example, self._host_inputs), strict=True)
         ):
             key = index if name is None else (name, hint)
             if name != hint and key not in known:
@@ -195,7 +197,7 @@ class Specialisation:
         facts = dict(self._constants)
         for value, x in zip(region.inputs, example, strict=True):
             facts[value.name] = Fact(x.dtype, tuple(next(numbers) for _ in x.shape))
-        for position in self._steering:
+        for position in self._host_inputs:
             name, x = region.inputs[position].name, example[position]
             shape = tuple(map(self.reasoner.integer, facts[name].dims))
             content = np.array([next(numbers) for _ in range(x.size)], object).reshape(shape)
@@ -214,7 +216,7 @@ class Specialisation:
         """Return a likely value, for choices that change the speed and never the answer."""
         if isinstance(size, Size) and size not in self._estimates:
             likely = self._reasoner.hint(substitute(size, self._typical, self._memo))
-            self._estimates[size] = max(-_MOST_LIKELY, min(likely, _MOST_LIKELY))
+            self._estimates[size] = max(-_MAX_LIKELY, min(likely, _MAX_LIKELY))
         return self._estimates[size] if isinstance(size, Size) else size
 
     def evaluator(self, sizes: Sequence[Dim]) -> Callable[[Sequence[int]], Sequence[int] | None]:
@@ -232,9 +234,12 @@ class Specialisation:
         symbols = list(first)
         bind = evaluator(numbers, list(first.values()))
         expected = [substitute(size, self._solved) for size in self._given]
-        zeros, naturals = list(self._reasoner.zeros), list(self._reasoner.naturals)
-        guards = evaluator(symbols, [*expected, *zeros, *naturals])
-        compute, split = evaluator(symbols, sizes), count + len(zeros)
+        must_be_zero, must_be_nonnegative = (
+            list(self._reasoner.must_be_zero),
+            list(self._reasoner.must_be_nonnegative),
+        )
+        guards = evaluator(symbols, [*expected, *must_be_zero, *must_be_nonnegative])
+        compute, split = evaluator(symbols, sizes), count + len(must_be_zero)
 
         def evaluate(signature: Sequence[int]) -> Sequence[int] | None:
             if len(signature) != count:

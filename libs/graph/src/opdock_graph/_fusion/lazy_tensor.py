@@ -149,7 +149,7 @@ class Tensor:
     ) -> "Tensor":
         return Tensor(self.expr.with_views(change), tuple(shape), self.dtype, axis, self.extent)
 
-    def arranged(self, axes: Sequence[int | None]) -> "Tensor":
+    def permuted(self, axes: Sequence[int | None]) -> "Tensor":
         """Reorder the axes. None is a new one of size 1; one that is left out must have size 1."""
 
         def change(view: View) -> View:
@@ -171,7 +171,7 @@ class Tensor:
         return Tensor(wide.expr, tuple(shape), wide.dtype, wide.axis, wide.extent)
 
     def with_rank(self, rank: int) -> "Tensor":
-        return self.arranged([*[None] * (rank - len(self.shape)), *range(len(self.shape))])
+        return self.permuted([*[None] * (rank - len(self.shape)), *range(len(self.shape))])
 
     def sliced(self, axis: int, first: Dim, count: Dim, step: int = 1) -> "Tensor":
         """`axis` must not be the tensor's own `axis`."""

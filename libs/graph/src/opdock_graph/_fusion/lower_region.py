@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from opdock_graph._fusion.index_checks import check_unread_indices
 from opdock_graph._fusion.lazy_tensor import Buffer, Tensor, View, dense_strides
-from opdock_graph._fusion.ops.table import LOWERINGS, Site
+from opdock_graph._fusion.ops.table import LOWERINGS, LoweringContext
 from opdock_graph._fusion.ops.windows import channels_last
 from opdock_graph._fusion.schedule import Schedule
 from opdock_graph._ir.graph import Graph, Node
@@ -40,8 +40,8 @@ def lower(region: Graph, facts: Mapping[str, Fact], schedule: Schedule) -> None:
     for node in region.nodes:
         given = [facts[name] if name else None for name in node.inputs]
         shapes = [facts[name].dims for name in node.outputs]
-        site = Site(schedule, node, given, shapes, unshared, places)
-        results = LOWERINGS[node.op].function(site, *map(tensor, node.inputs))
+        ctx = LoweringContext(schedule, node, given, shapes, unshared, places)
+        results = LOWERINGS[node.op].function(ctx, *map(tensor, node.inputs))
         for name, result in zip(
             node.outputs, results if isinstance(results, list) else [results], strict=False
         ):
@@ -52,11 +52,11 @@ def lower(region: Graph, facts: Mapping[str, Fact], schedule: Schedule) -> None:
                     schedule.store(result, places[name])
                 result = places[name]
             elif name in shared and name in borders and not result.is_leaf:
-                result = schedule.bordered(result, borders[name], channels_last(len(result.shape)))
+                result = schedule.with_halo(result, borders[name], channels_last(len(result.shape)))
             elif not result.is_leaf and (
                 name in shared or (name in reduced and result.has_product)
             ):
-                result = schedule.stored(result)
+                result = schedule.materialize(result)
             tensors[name] = result
     check_unread_indices(schedule)
     schedule.drop_unread_repeats()

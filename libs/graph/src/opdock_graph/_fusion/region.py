@@ -15,7 +15,7 @@ from opdock_core import CPU, OutOfMemoryError, as_dtype
 from opdock_core.planning import check_bytes
 from opdock_graph._fusion.arena import lay_out
 from opdock_graph._fusion.attention_chains import Stage, with_relays
-from opdock_graph._fusion.guards import Specialisation, signature_of, steering_inputs
+from opdock_graph._fusion.guards import Specialisation, host_inputs_of, signature_of
 from opdock_graph._fusion.lazy_tensor import View
 from opdock_graph._fusion.loop_ir import Address, Loop
 from opdock_graph._fusion.loop_order import make_loop
@@ -34,8 +34,8 @@ Generate: TypeAlias = Callable[
 ]
 Signature: TypeAlias = tuple[int, ...]
 
-_MOST_PROGRAMS = 16
-_MOST_SHAPES = 128
+_MAX_PROGRAMS = 16
+_MAX_SHAPES = 128
 _BYTE = as_dtype("uint8")
 #: A value that is never stored costs only time, so it may be this many times too large for memory.
 _UNSTORED = 32
@@ -166,11 +166,11 @@ class FusedRegion:
         self._bound: dict[Hashable, _Bound] = {}
 
     @functools.cached_property
-    def _steering(self) -> list[int]:
-        return steering_inputs(self._region, self._target.snapshot.schema)
+    def _host_inputs(self) -> list[int]:
+        return host_inputs_of(self._region, self._target.snapshot.schema)
 
     def __call__(self, *inputs: Any) -> list[Any]:
-        signature, empty = signature_of(inputs, self._steering), self._target.empty
+        signature, empty = signature_of(inputs, self._host_inputs), self._target.empty
         bound = self._bound.get(signature) or self._prepare(inputs, signature)
         outputs = [empty(shape, dtype) for shape, dtype in bound.outputs]
         arena = empty(bound.arena_bytes, _BYTE) if bound.arena_bytes else None
@@ -182,7 +182,7 @@ class FusedRegion:
         if (bound := self._reuse(signature)) is None:
             with _building:
                 bound = self._reuse(signature) or self._build(inputs, signature)
-        if len(self._bound) >= _MOST_SHAPES:
+        if len(self._bound) >= _MAX_SHAPES:
             self._bound.clear()
         self._bound[signature] = bound
         return bound
@@ -192,12 +192,16 @@ class FusedRegion:
 
     def _build(self, inputs: Sequence[Any], signature: Signature) -> _Bound:
         sizes = Specialisation(
-            self._region, self._weights.facts, inputs, self._steering, self._target.snapshot.schema
+            self._region,
+            self._weights.facts,
+            inputs,
+            self._host_inputs,
+            self._target.snapshot.schema,
         )
         schedule = Schedule(sizes, self._weights, *self._products)
         on_host = self._target.device.device_type == CPU
         program = _Program(sizes, schedule, self._region, self._generate, self._relays, on_host)
         if (bound := program.bind(signature)) is None:
             raise RuntimeError("A program refuses the inputs that it was made for.")
-        self._programs = [*self._programs[1 - _MOST_PROGRAMS :], program]
+        self._programs = [*self._programs[1 - _MAX_PROGRAMS :], program]
         return bound

@@ -19,7 +19,7 @@ def has_repeats(x: Tensor) -> bool:
     )
 
 
-def unrepeated(x: Tensor, sources: Mapping[Buffer, Tensor]) -> Tensor | None:
+def without_head_copies(x: Tensor, sources: Mapping[Buffer, Tensor]) -> Tensor | None:
     """Return `x` on the source of the copy that it reads, with its batch in more axes."""
     views = {view for view in x.expr.all_views() if view.buffer in sources}
     if len(views) != 1:

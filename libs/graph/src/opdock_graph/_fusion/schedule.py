@@ -22,7 +22,7 @@ from opdock_graph._fusion.weights import Weights
 from opdock_graph._sizes import Dim, never_negative
 
 #: A longer formula is cut in two, to bound the time of compiling it.
-_MOST_TERMS = 96
+_MAX_TERMS = 96
 _LONG_ROW = 256
 
 
@@ -66,10 +66,10 @@ class Schedule:
             return
         source = self.latest(source)
         if source.shape != target.shape:
-            source = self.stored(source).broadcast(target.shape, self.reasoner)
+            source = self.materialize(source).broadcast(target.shape, self.reasoner)
         elif source.axis is not None and source.extent is not None:
             if self._scatters(target.view, source.axis, source.extent):
-                source = self.stored(source)
+                source = self.materialize(source)
         self.stores.append((source, target.view))
 
     def fill(self, target: Tensor, value: Tensor | float) -> None:
@@ -80,7 +80,7 @@ class Schedule:
         """Return the stored copy of a tensor, if it has one by now."""
         return self._stored.get(tensor, tensor)
 
-    def stored(self, tensor: Tensor, order: Sequence[int] | None = None) -> Tensor:
+    def materialize(self, tensor: Tensor, order: Sequence[int] | None = None) -> Tensor:
         """Return the tensor as a view. `order` applies only if it has to be computed."""
         tensor = self.latest(tensor)
         return tensor if tensor.is_stored else self.copied(tensor, order or self.order_of(tensor))
@@ -108,7 +108,7 @@ class Schedule:
     def reshape(self, tensor: Tensor, shape: Sequence[Dim]) -> Tensor:
         tensor = self.latest(tensor)
         if (result := tensor.reshaped(shape)) is None and tensor.axis is not None:
-            tensor = self.stored(tensor)
+            tensor = self.materialize(tensor)
             result = tensor.reshaped(shape)
         if result is None:
             buffer = self.copied(tensor).view.buffer
@@ -123,7 +123,7 @@ class Schedule:
             unread = self.repeats.keys() - read
             self.stores = [(x, target) for x, target in self.stores if target.buffer not in unread]
 
-    def combine(
+    def elementwise(
         self, function: Callable[..., Expr], *inputs: Tensor, dtype: np.dtype[Any] = FLOAT
     ) -> Tensor:
         """Apply an elementwise function, storing first those inputs that cannot be fused."""
@@ -132,8 +132,8 @@ class Schedule:
         lead, terms = None, 0
         for x in map(self.latest, inputs):
             size = sum(1 for _ in x.expr.walk())
-            if not x.is_leaf and (terms + size > _MOST_TERMS or not _fits(x, shape, lead)):
-                x, size = self.stored(x), 1
+            if not x.is_leaf and (terms + size > _MAX_TERMS or not _fits(x, shape, lead)):
+                x, size = self.materialize(x), 1
             ready.append(x.broadcast(shape, self.reasoner))
             lead, terms = lead or (ready[-1] if x.axis is not None else None), terms + size
         expr = function(*(x.expr for x in ready))
@@ -141,14 +141,14 @@ class Schedule:
 
     def rounded(self, tensor: Tensor, dtype: Any) -> Tensor:
         """Round to a narrower float even if it is never stored, so that fusing changes nothing."""
-        return self.combine(lambda x: Expr(f"to_{dtype.name}", (x,)), tensor, dtype=dtype)
+        return self.elementwise(lambda x: Expr(f"to_{dtype.name}", (x,)), tensor, dtype=dtype)
 
     def in_rows(self, tensor: Tensor, axis: int) -> Tensor:
         """Return a tensor in a form that one pass along `axis`, or several, can read well."""
         tensor = self.latest(tensor)
         fits = tensor.axis is None or (tensor.axis, tensor.extent) == (axis, tensor.shape[axis])
-        if not fits or sum(1 for _ in tensor.expr.walk()) > _MOST_TERMS:
-            tensor = self.stored(tensor)
+        if not fits or sum(1 for _ in tensor.expr.walk()) > _MAX_TERMS:
+            tensor = self.materialize(tensor)
         if any(self._scatters(view, axis, tensor.shape[axis]) for view in tensor.expr.all_views()):
             order = sorted(range(len(tensor.shape)), key=lambda other: other == axis)
             self._stored[tensor] = self.copied(tensor, order)
@@ -192,7 +192,7 @@ class Schedule:
         self.store(tensor, inside)
         return whole
 
-    def bordered(
+    def with_halo(
         self, tensor: Tensor, amounts: Sequence[tuple[int, int]], order: Sequence[int]
     ) -> Tensor:
         """Store a tensor inside zeros, for `with_zeros` to find."""

@@ -11,11 +11,11 @@ from opdock_core import CPU
 from opdock_core.planning import Target
 from opdock_graph._fusion.lazy_tensor import FLOAT, Buffer, Tensor, View, constant, dense_strides
 from opdock_graph._ir.graph import Node
-from opdock_graph._shapes.facts import MOST_ELEMENTS, Fact
+from opdock_graph._shapes.facts import MAX_ELEMENTS, Fact
 
 _ALIGNMENT = 64
 # On the host, weights share large blocks, which get huge pages where each alone would not.
-_MOST_BLOCK = 16 << 20
+_MAX_BLOCK = 16 << 20
 
 
 class Weights:
@@ -40,7 +40,7 @@ class Weights:
         self._expected = sum(array.nbytes + _ALIGNMENT for array in constants.values())
         #: What the shape rules may know. Only a small constant or a list can steer a node.
         self.facts = {
-            name: Fact.of(array) if _may_steer(array) else Fact(array.dtype, array.shape)
+            name: Fact.of(array) if _may_decide_sizes(array) else Fact(array.dtype, array.shape)
             for name, array in constants.items()
         }
         for name, array in constants.items():
@@ -137,17 +137,17 @@ class Weights:
             return np.empty(count, dtype)
         nbytes = count * dtype.itemsize
         padded = -(-nbytes // _ALIGNMENT) * _ALIGNMENT
-        block, self._expected = min(self._expected, _MOST_BLOCK), self._expected - padded
+        block, self._expected = min(self._expected, _MAX_BLOCK), self._expected - padded
         if padded > self._free.size:
-            if padded > min(block, _MOST_BLOCK // 4):
+            if padded > min(block, _MAX_BLOCK // 4):
                 return self._target.empty(count, dtype)
             self._free = self._target.empty(block, self._free.dtype)
         taken, self._free = self._free[:nbytes], self._free[padded:]
         return taken.view(dtype)
 
 
-def _may_steer(array: Any) -> bool:
-    return bool(array.size <= MOST_ELEMENTS or (array.ndim == 1 and array.dtype == np.int64))
+def _may_decide_sizes(array: Any) -> bool:
+    return bool(array.size <= MAX_ELEMENTS or (array.ndim == 1 and array.dtype == np.int64))
 
 
 def is_fixed(tensor: Tensor) -> bool:

@@ -22,9 +22,9 @@ _LARGEST_SIZE = (1 << 63) - 1
 class Budget:
     """What is left to the reading or the planning of one model, with all its inner graphs."""
 
-    most_nesting: float = attrs.Factory(lambda: limit("OPDOCK_MAX_NESTING", 64))
-    most_nodes: float = attrs.Factory(lambda: limit("OPDOCK_MAX_NODES", 1_000_000, 1))
-    most_rank: float = attrs.Factory(lambda: limit("OPDOCK_MAX_RANK", 32, 1, 64))
+    max_nesting: float = attrs.Factory(lambda: limit("OPDOCK_MAX_NESTING", 64))
+    max_nodes: float = attrs.Factory(lambda: limit("OPDOCK_MAX_NODES", 1_000_000, 1))
+    max_rank: float = attrs.Factory(lambda: limit("OPDOCK_MAX_RANK", 32, 1, 64))
     foldable_bytes: float = attrs.Factory(lambda: limit("OPDOCK_MAX_FOLDED_BYTES", 256 << 20))
     depth: int = -1
     nodes: int = 0
@@ -34,22 +34,22 @@ class Budget:
         max_bytes()  # A bad value is reported now, and not by the first large array.
 
     def check_extent(self, depth: int, nodes: int) -> None:
-        if depth > self.most_nesting:
+        if depth > self.max_nesting:
             raise ModelError(
-                f"The model nests subgraphs and functions more than {self.most_nesting} deep. "
+                f"The model nests subgraphs and functions more than {self.max_nesting} deep. "
                 "If it is meant to, set OPDOCK_MAX_NESTING higher."
             )
-        if nodes > self.most_nodes:
+        if nodes > self.max_nodes:
             raise ModelError(
-                f"The model has more than {self.most_nodes:,} nodes, once its functions and "
+                f"The model has more than {self.max_nodes:,} nodes, once its functions and "
                 "subgraphs are expanded. If it is meant to, set OPDOCK_MAX_NODES higher."
             )
 
     def check_shape(self, name: str, shape: Sequence[Dim]) -> None:
-        if len(shape) > self.most_rank:
+        if len(shape) > self.max_rank:
             raise ModelError(
                 f"The value {name!r} has {len(shape)} axes, but OPDOCK_MAX_RANK allows "
-                f"{self.most_rank}. Check its shape, or set that higher, up to 64."
+                f"{self.max_rank}. Check its shape, or set that higher, up to 64."
             )
         for size in shape:
             if isinstance(size, int) and size > _LARGEST_SIZE:
@@ -113,7 +113,7 @@ def _extent(
 
 
 @contextlib.contextmanager
-def within_the_process() -> Iterator[None]:
+def explain_exhaustion() -> Iterator[None]:
     """Explain running out of stack or memory, which raised limits or a memory cap allow."""
     try:
         yield

@@ -11,7 +11,7 @@ from opdock_graph._onnx.wire_format import parse_model
 #: For each file, what changes when it is written or replaced.
 Stamps: TypeAlias = dict[Path, tuple[int, int, int] | None]
 # A mapping holds a file descriptor, and some exporters write a file for each weight.
-_MOST_MAPPED = 128
+_MAX_MAPPED = 128
 
 
 class ModelFiles:
@@ -64,7 +64,7 @@ class ModelFiles:
             if real.exists() and not real.is_file():
                 raise OSError(0, "Not a plain file")
             with self._open(path) as file:
-                if len(self._contents) >= _MOST_MAPPED or not real.stat().st_size:
+                if len(self._contents) >= _MAX_MAPPED or not real.stat().st_size:
                     return memoryview(file.read())
                 return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
         except OSError as error:

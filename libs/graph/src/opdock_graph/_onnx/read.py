@@ -21,7 +21,7 @@ from opdock_graph._ir.graph import (
     TypeName,
     Value,
 )
-from opdock_graph._ir.limits import check_extent, inside, within_the_process
+from opdock_graph._ir.limits import check_extent, explain_exhaustion, inside
 from opdock_graph._ir.op_names import join_op, opset_meant
 from opdock_graph._ir.type_names import tensor_type_name
 from opdock_graph._onnx.external_data import ModelFiles, Stamps
@@ -34,7 +34,7 @@ from opdock_graph._passes.sort import check_closed, check_inputs_are_used, sort_
 ORIGINS: WeakKeyDictionary[Graph, tuple[Path, Stamps]] = WeakKeyDictionary()
 
 
-@within_the_process()
+@explain_exhaustion()
 def load(model: Any, *, strict: bool = False) -> Graph:
     """Read a model from a path, from bytes or from an `onnx.ModelProto`.
 

@@ -24,7 +24,7 @@ def remove_dead_code(
     needed = {value.name for value in graph.outputs}
     kept = []
     for node in reversed(graph.nodes):
-        if not needed.isdisjoint(node.outputs) or acts(node, has_side_effects):
+        if not needed.isdisjoint(node.outputs) or node_has_side_effects(node, has_side_effects):
             kept.append(trim(node, needed))
             needed.update(kept[-1].reads())
     constants = {name: value for name, value in graph.constants.items() if name in needed}
@@ -32,8 +32,10 @@ def remove_dead_code(
     return attrs.evolve(graph, nodes=kept[::-1], constants=constants, overridable=overridable)
 
 
-def acts(node: Node, has_side_effects: Callable[[str], bool]) -> bool:
+def node_has_side_effects(node: Node, has_side_effects: Callable[[str], bool]) -> bool:
     """Whether a node, or any node in its subgraphs or its function, has side effects."""
     graphs = [*node.subgraphs(), *([node.function.graph] if node.function else [])]
     inner = (each for graph in graphs for each in graph.nodes)
-    return has_side_effects(node.op) or any(acts(each, has_side_effects) for each in inner)
+    return has_side_effects(node.op) or any(
+        node_has_side_effects(each, has_side_effects) for each in inner
+    )

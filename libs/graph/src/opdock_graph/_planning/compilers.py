@@ -27,7 +27,7 @@ from opdock_graph._shapes.facts import Fact
 from opdock_graph._tracing.builder import Builder
 
 Compiled: TypeAlias = Callable[..., Any]
-_MOST_VARIANTS = 64
+_MAX_VARIANTS = 64
 
 
 @attrs.frozen(eq=False)
@@ -105,7 +105,7 @@ class Compiler:
         if fixed or not self.static_shapes:
             return self.compile(region, options)
 
-        @functools.lru_cache(_MOST_VARIANTS)
+        @functools.lru_cache(_MAX_VARIANTS)
         def variant(*shapes: tuple[int, ...]) -> Compiled:
             inputs = [attrs.evolve(v, shape=s) for v, s in zip(region.inputs, shapes, strict=True)]
             return self.compile(_typed(attrs.evolve(region, inputs=inputs), target), options)

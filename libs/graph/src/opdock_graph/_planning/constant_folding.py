@@ -9,7 +9,7 @@ from opdock_core import Call, KernelError, NoKernelError, OutOfMemoryError
 from opdock_core.planning import Operation, Target, newest_opset
 from opdock_graph._ir.graph import Node
 from opdock_graph._ir.limits import Budget
-from opdock_graph._runtime.size_check import check_growth
+from opdock_graph._runtime.size_check import check_result_size
 from opdock_graph._shapes.facts import Fact
 from opdock_graph._tracing.builder import Builder, padded
 
@@ -18,7 +18,7 @@ RANDOM = {
     *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
 }
 # Folding may make up to this many elements, or as many as unpacking 2-bit weights makes of bytes.
-_MOST_FOLDED, _MOST_GROWTH = 1 << 20, 4
+_MAX_FOLDED, _MAX_GROWTH = 1 << 20, 4
 
 
 def fold(
@@ -41,7 +41,7 @@ def fold(
     if node.op in RANDOM or schema.side_effects or opaque:
         return None
     given = sum(x.size for x in inputs if x is not None)
-    most = max(_MOST_FOLDED, _MOST_GROWTH * given)
+    most = max(_MAX_FOLDED, _MAX_GROWTH * given)
     if sum(fact.count or 0 for fact in facts) > most or _is_long_range(node, inputs, most):
         return None
     nbytes = sum((f.count or 0) * f.dtype.itemsize for f in facts if f.dtype is not None)
@@ -56,7 +56,7 @@ def fold(
         expanding=builder.expanding,
     )
     try:
-        check_growth(call, node.label, inputs)
+        check_result_size(call, node.label, inputs)
         results = operation(inputs)
     except (NoKernelError, OutOfMemoryError):
         return None

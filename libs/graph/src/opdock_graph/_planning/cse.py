@@ -7,10 +7,10 @@ import attrs
 from opdock_core.planning import attributes_key, newest_opset
 from opdock_graph._planning.constant_folding import RANDOM
 from opdock_graph._runtime.tasks import Task
-from opdock_graph._shapes.facts import MOST_ELEMENTS, Fact
+from opdock_graph._shapes.facts import MAX_ELEMENTS, Fact
 
 
-def without_repeats(
+def eliminate_common_subexpressions(
     tasks: Sequence[Task], outputs: Sequence[str], facts: Mapping[str, Fact]
 ) -> list[Task]:
     """Drop each task that repeats an earlier one, unless it gives an output of the graph."""
@@ -20,7 +20,7 @@ def without_repeats(
 
     def identity(name: str) -> Hashable:
         constant = facts[name].constant if name else None
-        if constant is None or constant.size > MOST_ELEMENTS or constant.dtype.hasobject:
+        if constant is None or constant.size > MAX_ELEMENTS or constant.dtype.hasobject:
             return name
         return constant.dtype, constant.shape, constant.tobytes()
 
@@ -31,7 +31,14 @@ def without_repeats(
         node, earlier = task.node, task
         if _is_pure(task) and returned.isdisjoint(node.outputs):
             wanted, attributes = tuple(map(bool, node.outputs)), attributes_key(node.attributes)
-            key = node.op, node.opset, task.home, wanted, attributes, *map(identity, node.inputs)
+            key = (
+                node.op,
+                node.opset,
+                task.output_device,
+                wanted,
+                attributes,
+                *map(identity, node.inputs),
+            )
             earlier = first.setdefault(key, task)
         if earlier is task:
             kept.append(task)

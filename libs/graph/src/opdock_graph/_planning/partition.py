@@ -27,7 +27,7 @@ def group_tasks(tasks: Sequence[Task]) -> list[list[Task]]:
     depths = _depths(tasks)
     groups: dict[tuple[int, object, object], list[Task]] = defaultdict(list)
     for task in tasks:
-        groups[depths[task], task.compiler, task.compiler and task.home].append(task)
+        groups[depths[task], task.compiler, task.compiler and task.output_device].append(task)
     ordered = []
     for (_, compiler, _), group in sorted(groups.items(), key=lambda item: -item[0][0]):
         ordered += [[task] for task in group] if compiler is None else [group]
@@ -46,7 +46,7 @@ def _depths(tasks: Sequence[Task]) -> dict[Task, int]:
     for task in reversed(tasks):
         later = [reader for name in task.node.outputs if name for reader in readers[name]]
         if task.side_effects:
-            later += [(next_to_act, task.home)] if next_to_act else []
+            later += [(next_to_act, task.output_device)] if next_to_act else []
             next_to_act = task
         depths[task] = max(
             (depths[reader] + (not _adjoins(task, reader, place)) for reader, place in later),
@@ -54,15 +54,15 @@ def _depths(tasks: Sequence[Task]) -> dict[Task, int]:
         )
         for position, name in enumerate(task.node.inputs):
             # What steers a node has to be known when its region starts.
-            steers = position in task.steering
-            readers[name].append((task, None if steers else task.places[position]))
+            on_host = position in task.host_inputs
+            readers[name].append((task, None if on_host else task.input_devices[position]))
     return depths
 
 
 def _adjoins(task: Task, reader: Task, place: DeviceOption | None) -> bool:
     if task.compiler is None or reader.compiler is None:
         return task.compiler is reader.compiler
-    return task.compiler is reader.compiler and place == task.home == reader.home
+    return task.compiler is reader.compiler and place == task.output_device == reader.output_device
 
 
 def _region_task(group: list[Task], visible: set[str], builder: Builder) -> Task:
@@ -83,7 +83,7 @@ def _region_task(group: list[Task], visible: set[str], builder: Builder) -> Task
             return inputs[name, place]
         return name
 
-    nodes = [attrs.evolve(t.node, inputs=map(local, t.node.inputs, t.places)) for t in group]
+    nodes = [attrs.evolve(t.node, inputs=map(local, t.node.inputs, t.input_devices)) for t in group]
     outputs = [name for name in written if name in visible]
     region = Graph(
         nodes,
@@ -93,8 +93,15 @@ def _region_task(group: list[Task], visible: set[str], builder: Builder) -> Task
         name=first.node.label,
     )
     step = first.step and attrs.evolve(first.step, ops=tuple(node.op for node in nodes))
-    target = attrs.evolve(builder.target, device=first.home or builder.target.device)
+    target = attrs.evolve(builder.target, device=first.output_device or builder.target.device)
     run = region_runner(first.compiler, region, target, step.plugin or "" if step else "")
     node = Node("region", [name for name, _ in inputs], outputs, name=region.name)
-    acts = any(task.side_effects for task in group)
-    return Task(node, [place for _, place in inputs], first.home, run, step, side_effects=acts)
+    side_effects = any(task.side_effects for task in group)
+    return Task(
+        node,
+        [place for _, place in inputs],
+        first.output_device,
+        run,
+        step,
+        side_effects=side_effects,
+    )

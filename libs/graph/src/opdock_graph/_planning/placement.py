@@ -19,13 +19,13 @@ from opdock_graph._errors import ModelError, UnknownError
 from opdock_graph._ir.graph import Function, Graph, Node
 from opdock_graph._ir.limits import budget, inside
 from opdock_graph._ir.op_names import check_known
-from opdock_graph._passes.dead_code import acts, side_effects_in
+from opdock_graph._passes.dead_code import node_has_side_effects, side_effects_in
 from opdock_graph._planning.compilers import OneNodeKernel
 from opdock_graph._planning.constant_folding import fold
 from opdock_graph._planning.inlining import inline
 from opdock_graph._runtime import node_runners
 from opdock_graph._runtime.tasks import Step, Task
-from opdock_graph._shapes.facts import MOST_ELEMENTS, Fact
+from opdock_graph._shapes.facts import MAX_ELEMENTS, Fact
 from opdock_graph._shapes.inference import typed_outputs
 from opdock_graph._shapes.rules import CONTENTS
 from opdock_graph._tracing.builder import Builder, padded
@@ -45,14 +45,14 @@ class Policy:
     lenient: bool = False
 
 
-class Lowering(Builder):
+class Placer(Builder):
     """Turns nodes into tasks. Old forms and bodies are replaced by the nodes that they call."""
 
     def __init__(
         self,
         target: Target,
         policy: Policy,
-        add_control_flow: Callable[["Lowering", Node, Call], Sequence[str] | None],
+        add_control_flow: Callable[["Placer", Node, Call], Sequence[str] | None],
     ) -> None:
         super().__init__(target)
         self.policy = policy
@@ -65,7 +65,7 @@ class Lowering(Builder):
         self._from_shapes: set[str] = set()
         #: The node of the model that is being lowered.
         self._outermost: Node | None = None
-        self._acting = False
+        self._in_side_effect = False
         self.has_side_effects = side_effects_in(target.snapshot)
         #: What the names of the graph being added mean here, for the subgraphs that capture them.
         self.scope: dict[str, str] = {}
@@ -118,7 +118,7 @@ class Lowering(Builder):
         facts, valid = self._facts_of(node, decision.call)
         if valid and all(f.constant is not None or f.symbolic is not None for f in facts):
             return self.define_outputs(node, facts)
-        may_fold = valid and self._has_cpu and not self._acting
+        may_fold = valid and self._has_cpu and not self._in_side_effect
         if may_fold and (folded := self._fold(node, call, facts)) is not None:
             return self.define_outputs(node, folded)
         if node.op in ("Shape", "Size"):
@@ -178,7 +178,7 @@ class Lowering(Builder):
 
         def is_small_constant(name: str) -> bool:
             constant = self.facts[name].constant
-            return constant is not None and constant.size <= MOST_ELEMENTS
+            return constant is not None and constant.size <= MAX_ELEMENTS
 
         if not self._has_cpu or node.op not in _ARITHMETIC:
             return False
@@ -222,15 +222,15 @@ class Lowering(Builder):
         """Expand a body here, unless it needs to know what only a run will tell."""
         if body is None:
             return None
-        start, acting = len(self.tasks), self._acting
-        self._acting |= call.schema.side_effects
+        start, in_side_effect = len(self.tasks), self._in_side_effect
+        self._in_side_effect |= call.schema.side_effects
         try:
             return self.expand(body, call, names)
         except UnknownError:
             del self.tasks[start:]
             return None
         finally:
-            self._acting = acting
+            self._in_side_effect = in_side_effect
 
     def _add_without_kernel(
         self, node: Node, decision: Decision, facts: list[Fact]
@@ -267,9 +267,17 @@ class Lowering(Builder):
 
     def add_missing(self, node: Node, facts: Sequence[Fact], reason: str) -> Sequence[str]:
         first = self.facts[node.inputs[0]].spec.type_name if any(node.inputs[:1]) else None
-        places = [None] * len(node.inputs)
+        input_devices = [None] * len(node.inputs)
         missing = first or "", reason
-        self.tasks.append(Task(node, places, None, missing=missing, side_effects=self.acts(node)))
+        self.tasks.append(
+            Task(
+                node,
+                input_devices,
+                None,
+                missing=missing,
+                side_effects=self.node_has_side_effects(node),
+            )
+        )
         return self.define_outputs(node, facts)
 
     def _add_task(
@@ -278,15 +286,20 @@ class Lowering(Builder):
         target, call, kernel = decision.target, decision.call, decision.kernel
         schema, inputs = call.schema, padded(node.inputs, call)
         node = attrs.evolve(node, inputs=inputs, attributes=call.attributes, opset=schema.version)
-        steering = [i for i in range(len(inputs)) if schema.input(i).host]
-        places = [HOST if i in steering else target.device for i in range(len(inputs))]
+        host_inputs = [i for i in range(len(inputs)) if schema.input(i).host]
+        input_devices = [HOST if i in host_inputs else target.device for i in range(len(inputs))]
         function = kernel and kernel.function
         compiler = function.compiler if isinstance(function, OneNodeKernel) else None
         step = Step((node.op,), target.device, None, None)
         if kernel is not None and (compiled or compiler is None):
             step = attrs.evolve(step, engine=kernel.engine, plugin=kernel.plugin)
         task = Task(
-            node, places, target.device, step=step, steering=steering, side_effects=self.acts(node)
+            node,
+            input_devices,
+            target.device,
+            step=step,
+            host_inputs=host_inputs,
+            side_effects=self.node_has_side_effects(node),
         )
         if compiled and compiler is not None:
             task.compiler = compiler
@@ -297,5 +310,5 @@ class Lowering(Builder):
         self.tasks.append(task)
         return task
 
-    def acts(self, node: Node) -> bool:
-        return self._acting or acts(node, self.has_side_effects)
+    def node_has_side_effects(self, node: Node) -> bool:
+        return self._in_side_effect or node_has_side_effects(node, self.has_side_effects)

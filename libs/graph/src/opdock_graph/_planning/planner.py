@@ -11,13 +11,13 @@ import numpy as np
 from opdock_core import CPU, Call, NoKernelError, Schema
 from opdock_core.planning import Body, BodyPlan, Target, kernel_error, run_stepwise
 from opdock_graph._ir.graph import Graph
-from opdock_graph._ir.limits import within_the_process
+from opdock_graph._ir.limits import explain_exhaustion
 from opdock_graph._passes.dead_code import remove_dead_code
 from opdock_graph._passes.gradients import expand_gradients
 from opdock_graph._planning import subgraphs
-from opdock_graph._planning.cse import without_repeats
+from opdock_graph._planning.cse import eliminate_common_subexpressions
 from opdock_graph._planning.partition import compile_regions
-from opdock_graph._planning.placement import Lowering, Policy
+from opdock_graph._planning.placement import Placer, Policy
 from opdock_graph._runtime.node_runners import compute_sizes
 from opdock_graph._runtime.plan import Plan
 from opdock_graph._runtime.tasks import Task
@@ -26,24 +26,24 @@ from opdock_graph._shapes.rules import SHAPES
 from opdock_graph._sizes import Symbol, symbols_in
 from opdock_graph._tracing.builder import fact_of
 
-_MOST_PLANS = 32
+_MAX_PLANS = 32
 
 
-@within_the_process()
+@explain_exhaustion()
 def plan_graph(graph: Graph, target: Target, policy: Policy) -> Plan:
     """Plan a whole model, or say in one error all that it lacks."""
-    lowering = _lowering(target, policy)
+    placer = _placer(target, policy)
     for value in graph.inputs:
-        lowering.define_input(value)
-    return _finish(lowering, *_add(lowering, graph, [value.name for value in graph.inputs]))
+        placer.define_input(value)
+    return _finish(placer, *_add(placer, graph, [value.name for value in graph.inputs]))
 
 
 def plan_subgraph(graph: Graph, target: Target, policy: Policy, given: Mapping[str, Fact]) -> Plan:
     """Plan a graph that takes its own inputs and then what it captures, as `given` says."""
-    lowering = _lowering(target, policy)
+    placer = _placer(target, policy)
     for name, fact in given.items():
-        lowering.define(name, fact)
-    return _finish(lowering, *_add(lowering, graph, list(given)))
+        placer.define(name, fact)
+    return _finish(placer, *_add(placer, graph, list(given)))
 
 
 def plan_body(target: Target, body: Body, call: Call, expanding: Set[Schema]) -> BodyPlan:
@@ -51,43 +51,45 @@ def plan_body(target: Target, body: Body, call: Call, expanding: Set[Schema]) ->
     if (plan := _plan_body(target, body, call, expanding, {})) is not None:
         return plan
     stepwise = run_stepwise(target, body, call, expanding)
-    steering = {i: x for i, x in enumerate(call.inputs) if x and call.schema.input(i).host}
-    if not steering or any(x.dtype is None or x.dtype.hasobject for x in steering.values()):
+    host_inputs = {i: x for i, x in enumerate(call.inputs) if x and call.schema.input(i).host}
+    if not host_inputs or any(x.dtype is None or x.dtype.hasobject for x in host_inputs.values()):
         return stepwise
 
-    @functools.lru_cache(maxsize=_MOST_PLANS)
-    def steered(*contents: bytes) -> BodyPlan:
+    @functools.lru_cache(maxsize=_MAX_PLANS)
+    def for_contents(*contents: bytes) -> BodyPlan:
         """A body that depends on axes or the like gets them as constants."""
         constants = {
             position: np.frombuffer(content, spec.dtype).reshape(cast(Any, spec.shape))
-            for (position, spec), content in zip(steering.items(), contents, strict=True)
+            for (position, spec), content in zip(host_inputs.items(), contents, strict=True)
         }
         return _plan_body(target, body, call, expanding, constants) or stepwise
 
-    return lambda inputs: steered(*(inputs[position].tobytes() for position in steering))(inputs)
+    return lambda inputs: for_contents(*(inputs[position].tobytes() for position in host_inputs))(
+        inputs
+    )
 
 
 def _plan_body(
     target: Target, body: Body, call: Call, expanding: Set[Schema], constants: Mapping[int, Any]
 ) -> BodyPlan | None:
-    lowering = _lowering(target, Policy(origin="body"))
-    lowering.expanding = frozenset(expanding)
+    placer = _placer(target, Policy(origin="body"))
+    placer.expanding = frozenset(expanding)
     names = [f"input_{index}" for index in range(len(call.inputs))]
     for name, spec in zip(names, call.inputs, strict=True):
-        lowering.define(name, Fact() if spec is None else fact_of(spec))
+        placer.define(name, Fact() if spec is None else fact_of(spec))
     present = [name if spec else "" for name, spec in zip(names, call.inputs, strict=True)]
     for position, array in constants.items():
-        present[position] = lowering.name_of(array)
+        present[position] = placer.name_of(array)
     if call.op in SHAPES and body.plugin == "opdock-graph":
         # In a model, the shape rule has refused such a call before its body is reached.
         try:
-            lowering.infer(call, present)
+            placer.infer(call, present)
         except ValueError as error:
             raise kernel_error(str(call), error) from None
-    results = lowering.try_body(body, call, present)
+    results = placer.try_body(body, call, present)
     if results is None:
         return None
-    plan = _finish(lowering, names, [name for name in results if name])
+    plan = _finish(placer, names, [name for name in results if name])
     weights = plan.weights()
 
     def run(inputs: Sequence[Any]) -> Sequence[Any]:
@@ -98,49 +100,53 @@ def _plan_body(
     return run
 
 
-@within_the_process()
+@explain_exhaustion()
 def infer_outputs(
     graph: Graph, target: Target
 ) -> tuple[list[Fact], Mapping[Symbol, tuple[str, int]]]:
     """Return what planning would know of the outputs, and the axis that each symbol stands for."""
-    lowering = _lowering(target, Policy(origin="body", lenient=True))
+    placer = _placer(target, Policy(origin="body", lenient=True))
     for value in graph.inputs:
-        lowering.define_input(value)
-    _, outputs = _add(lowering, graph, [value.name for value in graph.inputs])
-    return [lowering.facts[name] for name in outputs], lowering.sources
+        placer.define_input(value)
+    _, outputs = _add(placer, graph, [value.name for value in graph.inputs])
+    return [placer.facts[name] for name in outputs], placer.sources
 
 
 def live_tasks(
     graph: Graph, target: Target, policy: Policy, given: Mapping[str, Fact], plan_inner: Any
 ) -> tuple[list[Task], list[str], Mapping[str, Fact]]:
     """Stop short of a plan: return its tasks, missing ones too, its outputs and all facts."""
-    lowering = Lowering(target, policy, subgraphs.Planner(plan_inner).add)
+    placer = Placer(target, policy, subgraphs.Planner(plan_inner).add)
     for name, fact in given.items():
-        lowering.define(name, fact)
-    tasks, outputs = _with_sizes(lowering, _add(lowering, graph, list(given))[1])
-    return without_repeats(_live(tasks, outputs), outputs, lowering.facts), outputs, lowering.facts
+        placer.define(name, fact)
+    tasks, outputs = _with_sizes(placer, _add(placer, graph, list(given))[1])
+    return (
+        eliminate_common_subexpressions(_live(tasks, outputs), outputs, placer.facts),
+        outputs,
+        placer.facts,
+    )
 
 
-def _lowering(target: Target, policy: Policy) -> Lowering:
-    return Lowering(target, policy, subgraphs.Planner(plan_subgraph).add)
+def _placer(target: Target, policy: Policy) -> Placer:
+    return Placer(target, policy, subgraphs.Planner(plan_subgraph).add)
 
 
-def _add(lowering: Lowering, graph: Graph, inputs: list[str]) -> tuple[list[str], list[str]]:
-    live = remove_dead_code(expand_gradients(graph), lowering.has_side_effects)
-    return inputs, lowering.add_graph(live, {name: name for name in inputs})
+def _add(placer: Placer, graph: Graph, inputs: list[str]) -> tuple[list[str], list[str]]:
+    live = remove_dead_code(expand_gradients(graph), placer.has_side_effects)
+    return inputs, placer.add_graph(live, {name: name for name in inputs})
 
 
-def _finish(lowering: Lowering, inputs: list[str], outputs: list[str]) -> Plan:
-    tasks, outputs = _with_sizes(lowering, outputs)
+def _finish(placer: Placer, inputs: list[str], outputs: list[str]) -> Plan:
+    tasks, outputs = _with_sizes(placer, outputs)
     tasks = _live(tasks, outputs)
-    _refuse_missing(tasks, lowering)
-    tasks = without_repeats(tasks, outputs, lowering.facts)
-    tasks = compile_regions(tasks, outputs, lowering)
-    is_model, fallback = lowering.policy.origin == "graph", lowering.policy.fallback
-    return Plan(lowering.target, tasks, inputs, outputs, lowering.facts, is_model, fallback)
+    _refuse_missing(tasks, placer)
+    tasks = eliminate_common_subexpressions(tasks, outputs, placer.facts)
+    tasks = compile_regions(tasks, outputs, placer)
+    is_model, fallback = placer.policy.origin == "graph", placer.policy.fallback
+    return Plan(placer.target, tasks, inputs, outputs, placer.facts, is_model, fallback)
 
 
-def _with_sizes(lowering: Lowering, outputs: list[str]) -> tuple[list[Task], list[str]]:
+def _with_sizes(placer: Placer, outputs: list[str]) -> tuple[list[Task], list[str]]:
     """Add tasks for the distinct results of arithmetic on shapes that something reads.
 
     One task gives all that come of the inputs' shapes, since each layer's build on the last's.
@@ -148,27 +154,27 @@ def _with_sizes(lowering: Lowering, outputs: list[str]) -> tuple[list[Task], lis
     tasks: list[Task] = []
     made: dict[Hashable, str] = {}
     early: dict[str, Fact] = {}
-    inner = {name for task in lowering.tasks for name in task.node.outputs}
+    inner = {name for task in placer.tasks for name in task.node.outputs}
 
     def computed(name: str) -> str:
-        fact = lowering.facts.get(name)
+        fact = placer.facts.get(name)
         if fact is None or fact.symbolic is None:
             return name
         key = fact.dtype, fact.shape, *fact.symbolic.flat
         if key not in made:
             made[key] = name
-            if inner.isdisjoint(lowering.sources[s][0] for s in symbols_in(fact.symbolic.flat)):
+            if inner.isdisjoint(placer.sources[s][0] for s in symbols_in(fact.symbolic.flat)):
                 early[name] = fact
             else:
-                tasks.append(compute_sizes({name: fact}, lowering.sources))
+                tasks.append(compute_sizes({name: fact}, placer.sources))
         return made[key]
 
-    for task in lowering.tasks:
+    for task in placer.tasks:
         if (inputs := tuple(map(computed, task.node.inputs))) != task.node.inputs:
             task.node = attrs.evolve(task.node, inputs=inputs)
         tasks.append(task)
     outputs = list(map(computed, outputs))
-    return [compute_sizes(early, lowering.sources), *tasks] if early else tasks, outputs
+    return [compute_sizes(early, placer.sources), *tasks] if early else tasks, outputs
 
 
 def _live(tasks: list[Task], outputs: list[str]) -> list[Task]:
@@ -180,11 +186,11 @@ def _live(tasks: list[Task], outputs: list[str]) -> list[Task]:
     return kept[::-1]
 
 
-def _refuse_missing(tasks: list[Task], lowering: Lowering) -> None:
+def _refuse_missing(tasks: list[Task], placer: Placer) -> None:
     missing = [(task.node.op, *task.missing, task.node.label) for task in tasks if task.missing]
     if not missing:
         return
-    target = lowering.target
+    target = placer.target
     example = {row[:3]: row[3] for row in reversed(missing)}
     named = "" if target.engines == ("DEFAULT",) else f" with engine {','.join(target.engines)}"
     lines = [f"These operators cannot run on {target.device}{named}:"]
@@ -195,6 +201,6 @@ def _refuse_missing(tasks: list[Task], lowering: Lowering) -> None:
     remedies = ["Install a plugin that has them, or register them."]
     if named:
         remedies.append(f'Or pass engine="{",".join(target.engines)},DEFAULT".')
-    if target.device.device_type != CPU and not lowering.policy.fallback:
+    if target.device.device_type != CPU and not placer.policy.fallback:
         remedies.append("Or pass fallback=True to a Session, to run them on the CPU.")
     raise NoKernelError("\n".join([*lines, " ".join(remedies)]) + target.snapshot.plugin_failures())

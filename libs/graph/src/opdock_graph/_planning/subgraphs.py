@@ -10,11 +10,11 @@ from opdock_core import Call, DeviceOption, NoKernelError, OpdockError
 from opdock_core.planning import Target, decide, kernel_error, spec_of
 from opdock_graph._ir.graph import Graph, Node
 from opdock_graph._passes.dead_code import remove_dead_code
-from opdock_graph._planning.placement import HOST, Lowering, Policy
+from opdock_graph._planning.placement import HOST, Placer, Policy
 from opdock_graph._runtime.plan import Plan
 from opdock_graph._runtime.subgraph_runners import RUNNERS, Subgraph
 from opdock_graph._runtime.tasks import Step, Task
-from opdock_graph._shapes.control_flow import FLOWS, check_counts, without_content
+from opdock_graph._shapes.control_flow import CONTROL_FLOW_RULES, check_counts, without_content
 from opdock_graph._shapes.facts import Fact
 from opdock_graph._tracing.builder import fact_of, padded
 
@@ -28,42 +28,42 @@ class Planner:
 
     plan_subgraph: PlanSubgraph
 
-    def add(self, lowering: Lowering, node: Node, call: Call) -> Sequence[str] | None:
+    def add(self, placer: Placer, node: Node, call: Call) -> Sequence[str] | None:
         """Add a node of control flow; return None for any other."""
         if node.op not in RUNNERS:
             return None
-        target, scope = lowering.target, lowering.scope
+        target, scope = placer.target, placer.scope
         winner = decide(attrs.evolve(target, engines=None), call, can_ask=lambda _: False).kernel
         if winner is not None and winner.engine != ENGINE:
             return None
         inputs = padded(node.inputs, call)
-        facts = [lowering.facts[name] if name else Fact() for name in inputs]
+        facts = [placer.facts[name] if name else Fact() for name in inputs]
         check_counts(call, len(inputs))
         if node.op == "If" and facts[0].constant is not None and facts[0].count == 1:
             branch = call.attributes["then_branch" if facts[0].constant.item() else "else_branch"]
-            live = remove_dead_code(branch, lowering.has_side_effects)
-            return lowering.add_graph(live, dict(scope))
+            live = remove_dead_code(branch, placer.has_side_effects)
+            return placer.add_graph(live, dict(scope))
         captured = dict.fromkeys(name for g in node.subgraphs() for name in g.captures())
-        around = {name: lowering.facts[scope[name]] for name in captured}
+        around = {name: placer.facts[scope[name]] for name in captured}
         try:
-            plans, outputs = self._plan_all(call, target, lowering.policy, facts, around)
+            plans, outputs = self._plan_all(call, target, placer.policy, facts, around)
         except NoKernelError as error:
             reason = str(error).replace("\n", "\n    ")
-            return lowering.add_missing(node, [Fact() for _ in node.outputs], reason)
+            return placer.add_missing(node, [Fact() for _ in node.outputs], reason)
         passed = [scope[name] for name, fact in around.items() if fact.constant is None]
         run = functools.partial(_run, call, node.label, target, plans, len(inputs))
-        places = [HOST if call.schema.input(i).host else None for i in range(len(inputs))]
+        input_devices = [HOST if call.schema.input(i).host else None for i in range(len(inputs))]
         task = Task(
             attrs.evolve(node, inputs=[*inputs, *passed], attributes={}),
-            [*places, *_places_of_captures(plans, len(passed))],
+            [*input_devices, *_places_of_captures(plans, len(passed))],
             None,
             run,
             Step((node.op,), target.device, ENGINE, "opdock-graph"),
-            side_effects=lowering.acts(node),
+            side_effects=placer.node_has_side_effects(node),
             inner=[plan for plan, _ in plans.values()],
         )
-        lowering.tasks.append(task)
-        return lowering.define_outputs(node, outputs[: len(node.outputs)])
+        placer.tasks.append(task)
+        return placer.define_outputs(node, outputs[: len(node.outputs)])
 
     def _plan_all(
         self,
@@ -91,7 +91,7 @@ class Planner:
             plans[key] = made, [passed.index(name) for name in captured if name in passed]
             return made.output_facts
 
-        return plans, FLOWS[call.op](call, plan, list(map(without_content, facts)))
+        return plans, CONTROL_FLOW_RULES[call.op](call, plan, list(map(without_content, facts)))
 
     def kernel(self, op: str, opset: int | None = None) -> Callable[..., Any]:
         """Return the kernel that serves eager calls, whose subgraphs can capture nothing."""
@@ -119,9 +119,9 @@ def _places_of_captures(
     """A value that the subgraphs read on one device goes there once, rather than in each turn."""
     wanted: list[set[DeviceOption | None]] = [set() for _ in range(count)]
     for plan, positions in plans.values():
-        for position, places in zip(positions[::-1], plan.input_places[::-1], strict=False):
-            wanted[position] |= places
-    return [places.pop() if len(places) == 1 else None for places in wanted]
+        for position, input_devices in zip(positions[::-1], plan.input_places[::-1], strict=False):
+            wanted[position] |= input_devices
+    return [input_devices.pop() if len(input_devices) == 1 else None for input_devices in wanted]
 
 
 def _run(

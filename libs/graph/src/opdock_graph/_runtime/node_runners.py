@@ -20,7 +20,7 @@ from opdock_core import (
 from opdock_core.planning import Operation, Target, spec_of
 from opdock_graph._errors import ModelError
 from opdock_graph._ir.graph import Node
-from opdock_graph._runtime.size_check import check_growth
+from opdock_graph._runtime.size_check import check_result_size
 from opdock_graph._runtime.tasks import Step, Task
 from opdock_graph._shapes.facts import Fact
 from opdock_graph._sizes import Symbol, evaluator, symbols_in
@@ -48,7 +48,7 @@ def dispatching(
         runner = operation.runner(inputs)
         if runner is not last:
             _check_present(call, label, inputs)
-            check_growth(call, label, inputs)
+            check_result_size(call, label, inputs)
         results = runner(inputs, None)
         if runner is not last:
             kernel = getattr(runner, "kernel", None)

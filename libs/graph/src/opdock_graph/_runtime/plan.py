@@ -76,10 +76,10 @@ class Plan:
             return copies[place]
 
         for task in tasks:
-            read = list(map(slot, task.node.inputs, task.places))
+            read = list(map(slot, task.node.inputs, task.input_devices))
             written = [self._new_slot() if name else 1 for name in task.node.outputs]
             for name, index in zip(task.node.outputs, written, strict=True):
-                slots[name] = {None: index, task.home: index}
+                slots[name] = {None: index, task.output_device: index}
             if task.run is not None:
                 self._instructions.append(_Instruction(task.run, read, written, task=task))
         firsts = [slot(name, None) for name in outputs]

@@ -23,7 +23,7 @@ _HARMLESS_BYTES = 1 << 30
 _LARGE_BYTES = 16 << 20
 
 
-def check_growth(call: Call, label: str, inputs: Sequence[Any]) -> None:
+def check_result_size(call: Call, label: str, inputs: Sequence[Any]) -> None:
     arrays = [x for x in inputs if type(x) is np.ndarray]
     most = 8
     for x in arrays:

@@ -81,11 +81,11 @@ def _scalar(target: Target, value: Any, what: str) -> Any:
     return array.item()
 
 
-def _with_turn(held: int, results: Sequence[Any], turns_left: int) -> int:
+def _with_iteration(held: int, results: Sequence[Any], iterations_left: int) -> int:
     """Add a turn to the bytes that the scan outputs hold. The first turn tells of all the rest."""
     more = sum([getattr(x, "nbytes", 0) + _ARRAY_BYTES for x in results])
     if not held:
-        check_bytes(more * turns_left, "The scan outputs of a loop")
+        check_bytes(more * iterations_left, "The scan outputs of a loop")
     elif held >> 20 != (held + more) >> 20:
         # Stacking them takes as much again.
         check_bytes(2 * (held + more), "The scan outputs of a loop", held)
@@ -99,23 +99,28 @@ def _if(target: Target, cond: Any, *, then_branch: Subgraph, else_branch: Subgra
 def _loop(target: Target, limit: Any, cond: Any, *carried: Any, body: Subgraph) -> list[Any]:
     count = len(carried)
     scans: list[list[Any]] = [[] for _ in body.graph.outputs[1 + count :]]
-    going = np.array(cond is None or _scalar(target, cond, "the condition"))
-    turn_shape, going_shape = map(counter_shape, body.graph.inputs[:2])
-    turns = itertools.count() if limit is None else range(_scalar(target, limit, "the trip count"))
-    held, to_come = 0, turns.stop if isinstance(turns, range) and cond is None else 0
-    for turn in turns:
+    condition = np.array(cond is None or _scalar(target, cond, "the condition"))
+    iteration_shape, condition_shape = map(counter_shape, body.graph.inputs[:2])
+    iterations = (
+        itertools.count() if limit is None else range(_scalar(target, limit, "the trip count"))
+    )
+    held, to_come = 0, iterations.stop if isinstance(iterations, range) and cond is None else 0
+    for iteration in iterations:
         # With no condition given, the loop is a plain count and ignores the body's.
-        flag = _scalar(target, going, "the condition")
+        flag = _scalar(target, condition, "the condition")
         if (cond is not None or limit is None) and not flag:
             break
-        counters = np.full(turn_shape, turn, np.int64), np.full(going_shape, flag, bool)
-        going, *results = body(*counters, *carried)
+        counters = (
+            np.full(iteration_shape, iteration, np.int64),
+            np.full(condition_shape, flag, bool),
+        )
+        condition, *results = body(*counters, *carried)
         carried = tuple(results[:count])
         for scan, result in zip(scans, results[count:], strict=True):
             scan.append(result)
         if scans:
-            held = _with_turn(held, results[count:], to_come - turn)
-    first = [turn_shape, going_shape, *map(_shape_of, carried)]
+            held = _with_iteration(held, results[count:], to_come - iteration)
+    first = [iteration_shape, condition_shape, *map(_shape_of, carried)]
     return [*carried, *(body.stacked(target, i, s, first) for i, s in enumerate(scans, 1 + count))]
 
 
@@ -139,12 +144,12 @@ def _scan(
         raise ValueError(f"the scanned inputs differ in length: {[len(x) for x in rows]}.")
     scans: list[list[Any]] = [[] for _ in body.graph.outputs[count:]]
     held = 0
-    for turn in range(len(rows[0])):
-        results = body(*state, *(x[turn, ...] for x in rows))
+    for iteration in range(len(rows[0])):
+        results = body(*state, *(x[iteration, ...] for x in rows))
         state = tuple(results[:count])
         for scan, result in zip(scans, results[count:], strict=True):
             scan.append(result)
-        held = _with_turn(held, results[count:], len(rows[0]) - turn)
+        held = _with_iteration(held, results[count:], len(rows[0]) - iteration)
     axes, ways = (listed(f"scan_output_{key}", len(scans)) for key in ("axes", "directions"))
     first = [*map(_shape_of, state), *(x.shape[1:] for x in rows)]
     stacks = [

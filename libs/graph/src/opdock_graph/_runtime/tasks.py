@@ -26,16 +26,16 @@ class Task:
 
     node: Node
     #: Where each input must be; None where only its shape is read.
-    places: Sequence[DeviceOption | None]
+    input_devices: Sequence[DeviceOption | None]
     #: Where the outputs are; None where that can differ from run to run.
-    home: DeviceOption | None
+    output_device: DeviceOption | None
     #: None for a node that waits for its compiler.
     run: Callable[[list[Any]], Sequence[Any]] | None = None
     #: None for arithmetic on shapes and for copies, which are not reported.
     step: Step | None = None
     compiler: Any = None
     #: The positions of the inputs that are shapes, axes and the like.
-    steering: Sequence[int] = ()
+    host_inputs: Sequence[int] = ()
     side_effects: bool = False
     #: Why nothing can run it, and the dtype for which that is so.
     missing: tuple[str, str] | None = None

@@ -17,7 +17,7 @@ from opdock_graph._planning.planner import plan_graph
 from opdock_graph._runtime.plan import Plan
 
 # Each holds its own copy of the weights that it needs.
-MOST_PLANS = 8
+MAX_PLANS = 8
 
 
 @attrs.frozen
@@ -71,7 +71,7 @@ class PlanCache:
         with self._locks.setdefault(os.getpid(), threading.RLock()):
             variant = self._variants.pop(key) if key in self._variants else make()
             self._variants[key] = variant
-            if len(self._variants) > MOST_PLANS:
+            if len(self._variants) > MAX_PLANS:
                 del self._variants[next(iter(self._variants))]
         return variant
 

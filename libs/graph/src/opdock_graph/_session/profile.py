@@ -11,8 +11,8 @@ import attrs
 from opdock_graph._onnx.atomic_write import whole_file
 from opdock_graph._runtime.tasks import Step
 
-_MOST_ROWS = 30
-_MOST_OPS = 4
+_MAX_ROWS = 30
+_MAX_OPS = 4
 
 
 class Span(NamedTuple):
@@ -73,9 +73,9 @@ class Profile:
         ran = sorted((time for time in self.steps if time.calls), key=lambda time: -time.seconds)
         parts = [
             (t.seconds, str(t.calls), _where(t.step), f"{_summary(t.step.ops)}  {t.node!r}")
-            for t in ran[:_MOST_ROWS]
+            for t in ran[:_MAX_ROWS]
         ]
-        if rest := ran[_MOST_ROWS:]:
+        if rest := ran[_MAX_ROWS:]:
             parts.append((sum(time.seconds for time in rest), "", "", f"{len(rest)} more"))
         parts += [
             (self.copies, "", "", "copies"),
@@ -108,7 +108,7 @@ def _details(node: str, step: Step) -> dict[str, object]:
 
 
 def _summary(ops: Sequence[str]) -> str:
-    if len(ops) <= _MOST_OPS:
+    if len(ops) <= _MAX_OPS:
         return ", ".join(ops)
-    commonest = ", ".join(f"{n} {op}" for op, n in Counter(ops).most_common(_MOST_OPS - 1))
-    return f"{len(ops)} fused ({commonest}{', ...' * (len(set(ops)) >= _MOST_OPS)})"
+    commonest = ", ".join(f"{n} {op}" for op, n in Counter(ops).most_common(_MAX_OPS - 1))
+    return f"{len(ops)} fused ({commonest}{', ...' * (len(set(ops)) >= _MAX_OPS)})"

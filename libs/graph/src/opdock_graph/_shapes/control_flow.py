@@ -18,7 +18,7 @@ _Plan: TypeAlias = Callable[[str, Sequence[Fact]], Sequence[Fact]]
 _unknown = Reasoner().unknown
 #: How many loops are being settled, one inside another.
 _SETTLING = ContextVar("settling", default=0)
-_MOST_SETTLING = 4
+_MAX_FIXED_POINT_ROUNDS = 4
 
 
 def check_counts(call: Call, inputs: int) -> None:
@@ -62,7 +62,7 @@ def _any_size(fact: Fact) -> Fact:
     return Fact(fact.dtype, shape, fact.kind)
 
 
-def _settle(
+def _fixed_point(
     plan: _Plan, before: list[Fact], initial: Sequence[Fact], after: list[Fact], skip: int
 ) -> tuple[list[Fact], Sequence[Fact]]:
     """Return what holds in every turn of the carried values, and of the body's other outputs.
@@ -75,7 +75,7 @@ def _settle(
 
     # Each new attempt plans all the loops inside again, so the deepest assume nothing at once.
     depth = _SETTLING.get()
-    carried = [_any_size(fact) if depth < _MOST_SETTLING else Fact() for fact in initial]
+    carried = [_any_size(fact) if depth < _MAX_FIXED_POINT_ROUNDS else Fact() for fact in initial]
     while True:
         token = _SETTLING.set(depth + 1)
         try:
@@ -110,9 +110,9 @@ def _if(call: Call, plan: _Plan, inputs: list[Fact]) -> list[Fact]:
 
 
 def _loop(call: Call, plan: _Plan, inputs: list[Fact]) -> list[Fact]:
-    turn, going = map(counter_shape, call.attributes["body"].inputs[:2])
-    counters = [Fact(np.dtype(np.int64), turn), Fact(np.dtype(bool), going)]
-    finals, scans = _settle(plan, counters, inputs[2:], [], skip=1)
+    iteration, condition = map(counter_shape, call.attributes["body"].inputs[:2])
+    counters = [Fact(np.dtype(np.int64), iteration), Fact(np.dtype(bool), condition)]
+    finals, scans = _fixed_point(plan, counters, inputs[2:], [], skip=1)
     return [*finals, *map(_stacked, scans)]
 
 
@@ -121,7 +121,7 @@ def _scan(call: Call, plan: _Plan, inputs: list[Fact]) -> list[Fact]:
     batched = "directions" in given
     inputs = list(map(_row, inputs[1:])) if batched else inputs
     rows = list(map(_row, inputs[-count:], given.get("scan_input_axes") or [0] * count))
-    finals, scans = _settle(plan, [], inputs[:-count], rows, skip=0)
+    finals, scans = _fixed_point(plan, [], inputs[:-count], rows, skip=0)
     results = [*finals, *map(_stacked, scans, given.get("scan_output_axes") or [0] * len(scans))]
     return list(map(_stacked, results)) if batched else results
 
@@ -131,7 +131,7 @@ def _sequence_map(call: Call, plan: _Plan, inputs: list[Fact]) -> list[Fact]:
     return [Fact(kind="sequence", item=fact) for fact in plan("body", items)]
 
 
-FLOWS: dict[str, Callable[[Call, _Plan, list[Fact]], list[Fact]]] = {
+CONTROL_FLOW_RULES: dict[str, Callable[[Call, _Plan, list[Fact]], list[Fact]]] = {
     "If": _if,
     "Loop": _loop,
     "Scan": _scan,

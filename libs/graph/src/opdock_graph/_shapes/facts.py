@@ -12,7 +12,7 @@ from opdock_graph._sizes import Dim, Size
 from opdock_graph._sizes.reasoner import Reasoner
 
 #: Integer tensors of up to this many elements are followed symbolically.
-MOST_ELEMENTS = 64
+MAX_ELEMENTS = 64
 
 
 @attrs.frozen(eq=False)
@@ -58,14 +58,14 @@ class Fact:
         """Return a small integer tensor's elements as an object array, or None."""
         if self.constant is None:
             return self.symbolic
-        small = self.constant.dtype.kind in "iub" and self.constant.size <= MOST_ELEMENTS
+        small = self.constant.dtype.kind in "iub" and self.constant.size <= MAX_ELEMENTS
         return self.constant.astype(object) if small else None
 
     def sizes(self, reasoner: Reasoner) -> list[Dim]:
         """Return the elements of a shape or the like, with an unknown for each that is data."""
         if (known := self.symbolic if self.constant is None else self.constant) is not None:
             return [item if isinstance(item, Size) else int(item) for item in known.flat]
-        if self.count is None or self.count > MOST_ELEMENTS:
+        if self.count is None or self.count > MAX_ELEMENTS:
             raise UnknownError("The length of this value is known only at run time.")
         return [reasoner.unknown() for _ in range(self.count)]
 

@@ -8,7 +8,7 @@ import numpy as np
 from opdock_core import Schema, Spec, as_dtype
 from opdock_core.planning import kernel_error
 from opdock_graph._errors import UnknownError
-from opdock_graph._shapes.facts import MOST_ELEMENTS, Fact
+from opdock_graph._shapes.facts import MAX_ELEMENTS, Fact
 from opdock_graph._shapes.rules import CONTENTS, DTYPES, SHAPES, Several
 from opdock_graph._shapes.rules._checks import check_rank
 from opdock_graph._sizes import Size, stays_within
@@ -81,7 +81,7 @@ def typed_outputs(schema: Schema, inputs: Sequence[Fact | None], count: int) -> 
 
 
 def _is_followed(fact: Fact) -> bool:
-    if fact.count is None or fact.count > MOST_ELEMENTS or None in (fact.spec.shape or ()):
+    if fact.count is None or fact.count > MAX_ELEMENTS or None in (fact.spec.shape or ()):
         return False
     return fact.dtype is not None and fact.dtype.name in ("int64", "int32", "bool")
 

@@ -16,7 +16,7 @@ _ONE: _Monomial = frozenset()
 _NUMBERS = itertools.count()
 _LONGEST_TEXT = 80
 #: A product of more terms, or of a higher degree, is not multiplied out.
-_MOST_TERMS, _MOST_DEGREE = 1024, 32
+_MAX_TERMS, _MAX_DEGREE = 1024, 32
 #: No size that can be used comes near this.
 _ENORMOUS = 1 << 256
 
@@ -110,7 +110,7 @@ class Size:
         if not isinstance(other, Size):
             return _simplest({monomial: n * int(other) for monomial, n in self.terms.items()})
         terms, degree = len(self.terms) * len(other.terms), _degree(self) + _degree(other)
-        if terms > _MOST_TERMS or degree > _MOST_DEGREE:
+        if terms > _MAX_TERMS or degree > _MAX_DEGREE:
             return apply("times", *sorted((self, other), key=hash))
         total: dict[_Monomial, int] = {}
         for (a, m), (b, n) in itertools.product(self.terms.items(), other.terms.items()):
@@ -240,7 +240,7 @@ def stays_within(size: Dim, limit: int) -> bool:
     """Whether a size keeps below `limit` in magnitude, for shapes of any likely extent."""
     if not isinstance(size, Size):
         return -limit <= size < limit
-    return _degree(size) <= _MOST_DEGREE // 4 and all(
+    return _degree(size) <= _MAX_DEGREE // 4 and all(
         abs(factor) < (math.isqrt(limit) if monomial else limit // 2)
         for monomial, factor in size.terms.items()
     )

@@ -18,8 +18,8 @@ _COSTLY = (
 )
 _CHEAP = "Abs Add Ceil Clip Div Floor Max Mean Min Mul Neg Reciprocal Relu Round Sqrt Sub Sum Where"
 #: The fewest elements for which a lone call repays compiling and launching.
-_LEAST_ELEMENTS = dict.fromkeys(_COSTLY.split(), 1 << 15) | dict.fromkeys(_CHEAP.split(), 1 << 19)
-_LEAST_IN_BODY = 1 << 12
+_MIN_ELEMENTS = dict.fromkeys(_COSTLY.split(), 1 << 15) | dict.fromkeys(_CHEAP.split(), 1 << 19)
+_MIN_IN_BODY = 1 << 12
 
 
 def register(registry: Registry) -> None:
@@ -35,7 +35,7 @@ def _accepts(call: Call) -> str | None:
 def _too_small(call: Call) -> str | None:
     if call.by_name or call.origin == "graph":
         return None
-    least = _LEAST_IN_BODY if call.origin == "body" else _LEAST_ELEMENTS.get(call.op)
+    least = _MIN_IN_BODY if call.origin == "body" else _MIN_ELEMENTS.get(call.op)
     if least is None:
         return "gains nothing on this operator alone, and was not asked for by name"
     shapes = [spec.shape or () for spec in call.inputs if spec]

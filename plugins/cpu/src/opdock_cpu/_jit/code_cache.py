@@ -26,7 +26,7 @@ from opdock_cpu._jit.machine import Machine
 from opdock_graph.compiling import Formula, cached_binary
 
 #: Programs also hold the functions that they use.
-_MOST_KEPT = 1024
+_MAX_KEPT = 1024
 _IMAGE, _OBJECT = b"I", b"O"
 _LOCK = threading.RLock()
 if hasattr(os, "register_at_fork"):
@@ -82,7 +82,7 @@ def host() -> Machine:
     return Machine(*json.loads(text))
 
 
-@functools.lru_cache(_MOST_KEPT)
+@functools.lru_cache(_MAX_KEPT)
 def load(machine: Machine, generate: Callable[..., str], *parameters: Hashable) -> Function:
     """Return the function that `generate(*parameters)` writes."""
     key = f"{_toolchain()} {machine} {generate.__module__}.{generate.__name__} {parameters}"

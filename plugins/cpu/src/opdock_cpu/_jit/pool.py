@@ -49,11 +49,11 @@ class _Team:
         )
         self._words[[work_stealing.SIZE, work_stealing.YIELD]] = size, _yield_address()
         self.address: int = self._words.ctypes.data
-        self._bells = [threading.Lock() for _ in range(size - 1)]
+        self._wakeups = [threading.Lock() for _ in range(size - 1)]
         help_out = _entry(work_stealing.help_team, 2)
 
         def serve(member: int) -> None:
-            while self._bells[member - 1].acquire():
+            while self._wakeups[member - 1].acquire():
                 help_out(self.address, member)
 
         for member in range(1, size):
@@ -66,9 +66,9 @@ class _Team:
 
     def wake(self) -> None:
         self._words[work_stealing.ACTIVE] = 1
-        for bell in self._bells:
-            if bell.locked():
-                bell.release()
+        for wakeup in self._wakeups:
+            if wakeup.locked():
+                wakeup.release()
 
     def dismiss(self) -> None:
         self._words[work_stealing.ACTIVE] = 0

@@ -7,14 +7,14 @@ from typing import NamedTuple, TypeAlias, cast
 
 import attrs
 
-from opdock_cpu._jit.codegen.gemm import MOST_ROWS, PANEL_BYTES, Tile, product_kernel, tile_kernel
+from opdock_cpu._jit.codegen.gemm import MAX_ROWS, PANEL_BYTES, Tile, matmul_kernel, microkernel
 from opdock_cpu._jit.codegen.nbits_kernels import (
     Coding,
     decoding_kernel,
     digits_kernel,
     direct_kernel,
 )
-from opdock_cpu._jit.codegen.rows import STRIP, relay_kernel, row_kernel, strip_kernel
+from opdock_cpu._jit.codegen.rows import STRIP, chain_kernel, row_kernel, strip_kernel
 from opdock_cpu._jit.codegen.vector_math import COSTLY
 from opdock_cpu._jit.machine import Machine
 from opdock_graph.compiling import Address, Dim, Lookup, Loop, Product, Relay, maximum, minimum
@@ -24,7 +24,7 @@ _ROW_GRAIN = 48 * 1024
 #: The work of starting a row, in elements.
 _ROW_COST = 24
 #: Multiplications in a task of a product: at least, and between two looks at the cancel flag.
-_LEAST_PRODUCT, _MOST_PRODUCT = 1 << 18, 1 << 28
+_MIN_PRODUCT, _MAX_PRODUCT = 1 << 18, 1 << 28
 _TASKS_PER_THREAD = 12
 #: What a block of A may take of the second-level cache.
 _A_BYTES = 192 * 1024
@@ -127,8 +127,8 @@ def _nest(loop: Loop) -> list[Argument]:
 
 
 def _relay_step(loops: list[Loop], relay: Relay, machine: Machine, threads: int) -> Step:
-    most_rows = minimum(maximum(_RELAY_BYTES // maximum(relay.row_bytes, 1), 24), 96)
-    block_rows = _even_block(relay.rows, most_rows, machine.tiles[0].rows)
+    max_rows = minimum(maximum(_RELAY_BYTES // maximum(relay.row_bytes, 1), 24), 96)
+    block_rows = _even_block(relay.rows, max_rows, machine.tiles[0].rows)
     first, last = (_relayed_step(loop, machine, relay.rows, block_rows) for loop in loops[::2])
     middle = Step(
         Code(row_kernel, (loops[1].formula, machine.row_width, True)),
@@ -143,7 +143,7 @@ def _relay_step(loops: list[Loop], relay: Relay, machine: Machine, threads: int)
         placed = [_passed(argument, block) for argument in step.arguments]
         arguments += [step.code, Inner(placed)]
     work = first.work + middle.work + last.work
-    return Step(Code(relay_kernel, ()), first.tasks * minimum(loops[-1].length, 1), arguments, work)
+    return Step(Code(chain_kernel, ()), first.tasks * minimum(loops[-1].length, 1), arguments, work)
 
 
 def _passed(argument: Argument, block: Dim) -> Argument:
@@ -161,13 +161,13 @@ def _product_step(loop: Loop, machine: Machine, threads: int) -> Step:
     moves_b = sum(stride != 0 for stride in loop.strides[loop.formula.accesses[-1].group])
     batch, rows = math.prod(loop.sizes[:moves_b]), math.prod(loop.sizes[moves_b:])
     fitting = _A_BYTES // (4 * maximum(product.run, 1))
-    block_rows = _even_block(rows, minimum(maximum(fitting, 96), MOST_ROWS - tile.rows), tile.rows)
+    block_rows = _even_block(rows, minimum(maximum(fitting, 96), MAX_ROWS - tile.rows), tile.rows)
     blocks, panels = _ceil(rows, maximum(block_rows, 1)), _ceil(loop.length, tile.columns)
     panel_work = block_rows * product.run * len(product.taps) * tile.columns + 1
-    panel_step = _ceil(_MOST_PRODUCT, panel_work)
+    panel_step = _ceil(_MAX_PRODUCT, panel_work)
     if threads > 1:
         wanted = _ceil(_TASKS_PER_THREAD * threads, maximum(batch * blocks, 1))
-        shared = maximum(panels // wanted, _ceil(_LEAST_PRODUCT, panel_work))
+        shared = maximum(panels // wanted, _ceil(_MIN_PRODUCT, panel_work))
         panel_step = minimum(panel_step, shared)
     cut = _Cut(rows, block_rows, blocks, panel_step, _ceil(panels, panel_step))
     return _cut_product(loop, tile, batch, cut)
@@ -206,13 +206,13 @@ def _coded_kernels(tile: Tile) -> list[Code]:
 def _cut_product(loop: Loop, tile: Tile, batch: Dim, cut: _Cut) -> Step:
     product = cast(Product, loop.product)
     run, taps = product.run, len(product.taps)
-    most_depth, some_run = PANEL_BYTES // (4 * tile.columns), maximum(run, 1)
-    run_step = _even_block(some_run, most_depth, product.block or 4)
-    depths = [run, run_step, taps, maximum(most_depth // some_run, 1)]
+    max_depth, some_run = PANEL_BYTES // (4 * tile.columns), maximum(run, 1)
+    run_step = _even_block(some_run, max_depth, product.block or 4)
+    depths = [run, run_step, taps, maximum(max_depth // some_run, 1)]
     pitch = [] if product.pitch is None else [product.pitch]
     kernels = _coded_kernels(tile)
     heights = (attrs.evolve(tile, rows=n + 1, coding=None) for n in range(tile.rows))
-    kernels += [Code(tile_kernel, (each,)) for each in heights]
+    kernels += [Code(microkernel, (each,)) for each in heights]
     arguments = [*cut, *depths, *pitch, *_nest(loop), *kernels, *product.taps]
     tasks, work = batch * cut.blocks * cut.groups, 2 * batch * cut.rows * loop.length * run * taps
-    return Step(Code(product_kernel, (loop.formula, tile)), tasks, arguments, work)
+    return Step(Code(matmul_kernel, (loop.formula, tile)), tasks, arguments, work)

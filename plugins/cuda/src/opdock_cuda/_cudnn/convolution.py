@@ -13,7 +13,7 @@ from opdock_gpu.dnn import Api, Convolution, Plan
 
 _IDS = _X, _W, _Y = 1, 2, 3
 #: The heuristics rank by speed alone, and their first choice may want gigabytes.
-_MOST_WORKSPACE = 1 << 30
+_MAX_WORKSPACE = 1 << 30
 _NEVER = frozenset(
     {
         enums.NUMERICAL_NOTE_DOWN_CONVERT_INPUTS,
@@ -75,7 +75,7 @@ def execution_plan(
             if (plan := backend.try_build(api, attempt, kind, settings)) is None:
                 continue
             (nbytes,) = backend.read(api, plan, enums.ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, size, 1)
-            if nbytes <= _MOST_WORKSPACE:
+            if nbytes <= _MAX_WORKSPACE:
                 owner.enter_context(attempt.pop_all())
                 return plan, nbytes
     raise NotImplementedError(

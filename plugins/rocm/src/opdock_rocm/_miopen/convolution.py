@@ -13,7 +13,7 @@ CROSS_CORRELATION = 0
 _MATH_TYPE, _MATH_DEFAULT, _MATH_PEDANTIC = 3, 0, 1
 _BAD_PARAMETER = 3
 #: Solutions are ranked by speed alone, and the first may want gigabytes.
-_MOST_WORKSPACE = 1 << 30
+_MAX_WORKSPACE = 1 << 30
 
 
 class _Solution(ctypes.Structure):
@@ -73,4 +73,4 @@ def _best_solution(api: Api, question: tuple[Any, ...]) -> _Solution:
             "MIOpen has no solution for this convolution on this card. "
             'Choose another engine with registry.prefer_engine("hip", "CUPY", op="Conv").'
         )
-    return min(ranked, key=lambda solution: max(solution.workspace_size, _MOST_WORKSPACE))
+    return min(ranked, key=lambda solution: max(solution.workspace_size, _MAX_WORKSPACE))

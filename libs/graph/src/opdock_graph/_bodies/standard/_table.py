@@ -33,7 +33,7 @@ def uncovered(what: str) -> NoReturn:
     raise NoKernelError(f"its body does not cover {what}\nRegister a kernel for it.")
 
 
-def steering(x: Value | None) -> list[Length]:
+def host_values(x: Value | None) -> list[Length]:
     """Return the elements of an input that stays on the host, or none if it is absent.
 
     If they are data, this raises, and the body is planned again for each value that a run brings.

@@ -7,7 +7,7 @@ import attrs
 from opdock_core import Functional
 from opdock_graph._bodies.standard._table import Length, Value, is_zero
 from opdock_graph._bodies.standard.layout import bordered
-from opdock_graph._shapes.rules.nn import windows
+from opdock_graph._shapes.rules.nn import windows_of
 from opdock_graph._sizes.opaque import GuardedSize
 from opdock_graph._sizes.reasoner import Reasoner
 
@@ -49,7 +49,7 @@ def sweeps_of(
             steps=GuardedSize.around(window.count),
             overhang=window.stride - 1 if rounds_up else 0,
         )
-        for window in windows(
+        for window in windows_of(
             r, sizes, taps, stated | {"auto_pad": auto_pad, "ceil_mode": ceil_mode}
         )
     ]

@@ -8,9 +8,9 @@ from opdock_graph._bodies.standard._table import (
     Length,
     Value,
     blank,
+    host_values,
     positions,
     reshaped,
-    steering,
 )
 from opdock_graph._sizes.reasoner import axis_of
 
@@ -43,7 +43,7 @@ def gather_nd(x: Value, indices: Value, *, batch_dims: int) -> Value:
 
 @BODIES.add("Trilu")
 def triangle(x: Value, k: Value = None, *, upper: int) -> Value:
-    (diagonal,), (rows, columns) = steering(k) or [0], x.shape[-2:]
+    (diagonal,), (rows, columns) = host_values(k) or [0], x.shape[-2:]
     offsets = Functional.Sub(positions(columns), positions(rows, 0, 2))
     outside = Functional.Less(offsets, diagonal) if upper else Functional.Less(diagonal, offsets)
     return Functional.Where(outside, blank(x), x)

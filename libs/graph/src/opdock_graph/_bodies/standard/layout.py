@@ -13,9 +13,9 @@ from opdock_graph._bodies.standard._table import (
     Value,
     at_least,
     blank,
+    host_values,
     is_zero,
     reshaped,
-    steering,
     uncovered,
 )
 from opdock_graph._sizes.reasoner import axis_of
@@ -43,7 +43,7 @@ def size_of(x: Value) -> Value:
 def dropout(
     x: Value, ratio: Value = None, training: Value = None, *, seed: int | None, ctx: Any
 ) -> Value:
-    if any(steering(training)) and steering(ratio) != [0]:
+    if any(host_values(training)) and host_values(ratio) != [0]:
         uncovered("training")
     return (x, Functional.Expand(True, list(x.shape))) if any(ctx.wanted[1:]) else x
 
@@ -62,13 +62,13 @@ def flatten(x: Value, *, axis: int) -> Value:
 def squeeze(x: Value, axes: Value = None) -> Value:
     if axes is None:
         return reshaped(x, [size for size in x.shape if size != 1])
-    dropped = [axis_of(axis, x.ndim) for axis in steering(axes)]
+    dropped = [axis_of(axis, x.ndim) for axis in host_values(axes)]
     return reshaped(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
 
 
 @BODIES.add("Unsqueeze")
 def unsqueeze(x: Value, axes: Value) -> Value:
-    shape, added = list(x.shape), steering(axes)
+    shape, added = list(x.shape), host_values(axes)
     for axis in sorted(axis_of(axis, x.ndim + len(added)) for axis in added):
         shape.insert(axis, 1)
     return reshaped(x, shape)
@@ -77,7 +77,9 @@ def unsqueeze(x: Value, axes: Value) -> Value:
 @BODIES.add("Split")
 def split(x: Value, sizes: Value = None, *, axis: int, num_outputs: int | None, ctx: Any) -> Value:
     count, axis = len(ctx.wanted), axis_of(axis, x.ndim)
-    lengths = [(x.shape[axis] + count - 1) // count] * count if sizes is None else steering(sizes)
+    lengths = (
+        [(x.shape[axis] + count - 1) // count] * count if sizes is None else host_values(sizes)
+    )
     if sizes is not None:
         # Slice would pass over lengths that do not add up to a size which only a run tells.
         x = reshaped(x, [*x.shape[:axis], sum(lengths), *x.shape[axis + 1 :]])
@@ -87,7 +89,7 @@ def split(x: Value, sizes: Value = None, *, axis: int, num_outputs: int | None, 
 
 @BODIES.add("Tile")
 def tile(x: Value, repeats: Value) -> Value:
-    pairs = list(zip(steering(repeats), x.shape, strict=True))
+    pairs = list(zip(host_values(repeats), x.shape, strict=True))
     spaced = reshaped(x, [n for _, size in pairs for n in (1, size)])
     copies = Functional.Expand(spaced, [n for pair in pairs for n in pair])
     return reshaped(copies, [times * size for times, size in pairs])
@@ -119,8 +121,10 @@ def _copied_from(size: Length, before: Length, after: Length, mode: str) -> Valu
 
 @BODIES.add("Pad")
 def pad(x: Value, pads: Value, value: Value = None, axes: Value = None, *, mode: str) -> Value:
-    chosen = range(x.ndim) if axes is None else [axis_of(axis, x.ndim) for axis in steering(axes)]
-    widths, count = steering(pads), len(chosen)
+    chosen = (
+        range(x.ndim) if axes is None else [axis_of(axis, x.ndim) for axis in host_values(axes)]
+    )
+    widths, count = host_values(pads), len(chosen)
     fill = blank(x) if value is None else value
     for axis, before, after in zip(chosen, widths[:count], widths[count:], strict=True):
         size = x.shape[axis]

@@ -7,10 +7,10 @@ from opdock_graph._bodies.standard._table import (
     Family,
     Value,
     cast,
+    host_values,
     is_float,
     is_zero,
     positions,
-    steering,
     widened,
 )
 from opdock_graph._bodies.standard.arithmetic import mirrored
@@ -21,7 +21,7 @@ BODIES = Family()
 
 @BODIES.add("ReduceMean")
 def reduce_mean(x: Value, axes: Value = None, *, keepdims: int, noop_with_empty_axes: int) -> Value:
-    chosen = {axis_of(axis, x.ndim) for axis in steering(axes)}
+    chosen = {axis_of(axis, x.ndim) for axis in host_values(axes)}
     if not chosen and noop_with_empty_axes:
         return x
     count = math.prod(x.shape[axis] for axis in chosen or range(x.ndim))

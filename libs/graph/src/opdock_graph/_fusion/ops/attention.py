@@ -12,7 +12,7 @@ from opdock_graph._fusion.lazy_tensor import BOOL, Expr, Tensor, View, call
 from opdock_graph._fusion.ops.layout import concatenated, gathered
 from opdock_graph._fusion.ops.matmul import multiply_values
 from opdock_graph._fusion.ops.reductions import softmax
-from opdock_graph._fusion.ops.table import Site, lowers
+from opdock_graph._fusion.ops.table import LoweringContext, lowers
 from opdock_graph._fusion.schedule import Schedule
 from opdock_graph._sizes import Dim
 from opdock_graph._sizes.reasoner import Reasoner
@@ -24,12 +24,12 @@ _WIDEST_WINDOW = 1 << 48
 
 def _heads(schedule: Schedule, x: Tensor, count: int | None) -> Tensor:
     """Return (batch, heads, tokens, size), with a fixed number of heads."""
-    r, x = schedule.reasoner, x if x.is_leaf else schedule.stored(x)
+    r, x = schedule.reasoner, x if x.is_leaf else schedule.materialize(x)
     if count is None or len(x.shape) == 4:
         return x.broadcast([x.shape[0], r.integer(x.shape[1]), *x.shape[2:]], r)
     size = r.integer(x.shape[2]) // count
     x = x.broadcast([*x.shape[:2], count * size], r)
-    return schedule.reshape(x, [*x.shape[:2], count, size]).arranged([0, 2, 1, 3])
+    return schedule.reshape(x, [*x.shape[:2], count, size]).permuted([0, 2, 1, 3])
 
 
 def _grouped(schedule: Schedule, x: Tensor, groups: Dim) -> Tensor:
@@ -61,54 +61,59 @@ def _is_plain(node: Call) -> str | None:
 
 @lowers("Attention", dtypes=("float32", "bool"), check=_is_plain)
 def _attention(
-    site: Site, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *cache: Tensor | None
+    ctx: LoweringContext,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None,
+    *cache: Tensor | None,
 ) -> list[Tensor]:
-    schedule, given, is_packed = site.schedule, site.attributes, len(q.shape) == 3
+    schedule, given, is_packed = ctx.schedule, ctx.attributes, len(q.shape) == 3
     q = _heads(schedule, q, given["q_num_heads"])
     k, v = (_heads(schedule, x, given["kv_num_heads"]) for x in (k, v))
     past, groups = 0 if cache[0] is None else cache[0].shape[2], k.shape[1]
-    present = [_extended(site, output, cache[output - 1], x) for output, x in ((1, k), (2, v))]
+    present = [_extended(ctx, output, cache[output - 1], x) for output, x in ((1, k), (2, v))]
     k, v = (x.broadcast([x.shape[0], groups, *x.shape[2:]], schedule.reasoner) for x in present)
     shape = [*q.shape[:3], k.shape[2]]
     q, k, v = (_grouped(schedule, x, groups) for x in (q, k, v))
 
-    scores = multiply_values(schedule, q, k.arranged([0, 1, 2, 4, 3]))
-    scores = _scaled(site, schedule.reshape(scores, [*q.shape[:4], shape[3]]), q.shape[4])
+    scores = multiply_values(schedule, q, k.permuted([0, 1, 2, 4, 3]))
+    scores = _scaled(ctx, schedule.reshape(scores, [*q.shape[:4], shape[3]]), q.shape[4])
     if mask is not None:
         scores = _masked(schedule, scores, mask, shape)
     left, right = given["left_window_size"], 0 if given["is_causal"] else given["right_window_size"]
     if max(left, right) >= 0:
         scores = _hidden(schedule, scores, _band(schedule, shape[2], shape[3], past, left, right))
     shares, peak = softmax(schedule, scores, 4)
-    shares = schedule.combine(
+    shares = schedule.elementwise(
         lambda x, peak: call("where", call("==", peak, -math.inf), 0, x), shares, peak
     )
 
     y = schedule.reshape(multiply_values(schedule, shares, v), [*q.shape[:4], v.shape[4]])
     by_token = [0, 3, 1, 2, 4]
     if is_packed:
-        y = y.arranged(by_token)
+        y = y.permuted(by_token)
     elif q.shape[2] != 1:
         # Joining the heads takes a copy, so it has the order that is likeliest to be wanted next.
-        y = schedule.stored(y, by_token)
-    return [schedule.reshape(y, site.shape), *present]
+        y = schedule.materialize(y, by_token)
+    return [schedule.reshape(y, ctx.shape), *present]
 
 
-def _extended(site: Site, output: int, past: Tensor | None, new: Tensor) -> Tensor:
+def _extended(ctx: LoweringContext, output: int, past: Tensor | None, new: Tensor) -> Tensor:
     if past is None:
         return new
     shape = [*new.shape[:2], past.shape[2] + new.shape[2], new.shape[3]]
-    whole = site.place(output) or site.schedule.allocate(shape)
-    return concatenated(site.schedule, [past, new], 2, whole)
+    whole = ctx.place(output) or ctx.schedule.allocate(shape)
+    return concatenated(ctx.schedule, [past, new], 2, whole)
 
 
-def _scaled(site: Site, scores: Tensor, size: Dim) -> Tensor:
-    scale, cap = site.attributes["scale"], site.attributes["softcap"]
+def _scaled(ctx: LoweringContext, scores: Tensor, size: Dim) -> Tensor:
+    scale, cap = ctx.attributes["scale"], ctx.attributes["softcap"]
     if scale is None:
-        scale = 1 / math.sqrt(max(site.schedule.reasoner.integer(size), 1))
+        scale = 1 / math.sqrt(max(ctx.schedule.reasoner.integer(size), 1))
     if cap > 0:
-        return site.schedule.combine(lambda x: call("tanh", x * scale / cap) * cap, scores)
-    return site.schedule.combine(lambda x: x * scale, scores)
+        return ctx.schedule.elementwise(lambda x: call("tanh", x * scale / cap) * cap, scores)
+    return ctx.schedule.elementwise(lambda x: x * scale, scores)
 
 
 def _masked(schedule: Schedule, scores: Tensor, mask: Tensor, shape: Sequence[Dim]) -> Tensor:
@@ -117,16 +122,18 @@ def _masked(schedule: Schedule, scores: Tensor, mask: Tensor, shape: Sequence[Di
     shown = f"[{','.join(map(r.show, mask.shape))}]"
     if mask.shape and not r.at_least(mask.shape[-1], shape[3]):
         border = [*[(0, 0)] * len(mask.shape[1:]), (0, shape[3] - mask.shape[-1])]
-        mask = schedule.combine(lambda x: call("to_float", x), mask) if is_bool else mask
+        mask = schedule.elementwise(lambda x: call("to_float", x), mask) if is_bool else mask
         mask = schedule.padded(mask, border, 0.0 if is_bool else -math.inf, None)
     pairs = zip(reversed(mask.shape), reversed(shape), strict=False)
     if len(mask.shape) > 4 or not all(r.equal(m, n) or r.equal(m, 1) for m, n in pairs):
         wanted = ",".join(map(r.show, shape))
         raise ValueError(f"attn_mask has the shape {shown}, but must broadcast to [{wanted}].")
-    mask = (mask if mask.is_leaf else schedule.stored(mask)).broadcast(shape, r)
+    mask = (mask if mask.is_leaf else schedule.materialize(mask)).broadcast(shape, r)
     mask = _grouped(schedule, mask, scores.shape[1])
     return (
-        _hidden(schedule, scores, mask) if is_bool else schedule.combine(operator.add, scores, mask)
+        _hidden(schedule, scores, mask)
+        if is_bool
+        else schedule.elementwise(operator.add, scores, mask)
     )
 
 
@@ -136,7 +143,7 @@ def _hidden(schedule: Schedule, scores: Tensor, visible: Tensor) -> Tensor:
     def formula(x: Expr, flag: Expr) -> Expr:
         return call("where", flag if visible.dtype == BOOL else call("!=", flag, 0), x, -math.inf)
 
-    return schedule.combine(formula, scores, visible)
+    return schedule.elementwise(formula, scores, visible)
 
 
 def _band(schedule: Schedule, queries: Dim, keys: Dim, past: Dim, left: int, right: int) -> Tensor:
@@ -159,34 +166,38 @@ def _has_tables(node: Call) -> str | None:
 
 
 @lowers("RotaryEmbedding", dtypes=("float32", "int64"), check=_has_tables)
-def _rotary(site: Site, x: Tensor, cos: Tensor, sin: Tensor, ids: Tensor | None) -> Tensor:
-    schedule, r, given = site.schedule, site.schedule.reasoner, site.attributes
-    x = schedule.stored(x)
-    whole = site.place(0) or schedule.allocate(x.shape, schedule.order_of(x))
+def _rotary(
+    ctx: LoweringContext, x: Tensor, cos: Tensor, sin: Tensor, ids: Tensor | None
+) -> Tensor:
+    schedule, r, given = ctx.schedule, ctx.schedule.reasoner, ctx.attributes
+    x = schedule.materialize(x)
+    whole = ctx.place(0) or schedule.allocate(x.shape, schedule.order_of(x))
     x, y = (_heads(schedule, each, given["num_heads"]) for each in (x, whole))
     size = r.integer(x.shape[3])
     half, odd = divmod(given["rotary_embedding_dim"] or size, 2)
     if odd or not 0 <= 2 * half <= size:
         raise ValueError(f"{2 * half + odd} of a head's {size} values cannot be rotated.")
-    cos, sin = (_by_token(site, table, ids, [x.shape[0], x.shape[2], half]) for table in (cos, sin))
+    cos, sin = (_by_token(ctx, table, ids, [x.shape[0], x.shape[2], half]) for table in (cos, sin))
     cuts = [(0, half, 2), (1, half, 2)] if given["interleaved"] else [(0, half), (half, half)]
     parts = [*(x.sliced(3, *cut) for cut in cuts), cos, sin]
     formulas = lambda a, b, c, s: c * a - s * b, lambda a, b, c, s: s * a + c * b
     for cut, formula in zip(cuts, formulas, strict=True):
-        schedule.store(schedule.combine(formula, *parts), y.sliced(3, *cut))
+        schedule.store(schedule.elementwise(formula, *parts), y.sliced(3, *cut))
     schedule.store(*(each.sliced(3, 2 * half, size - 2 * half) for each in (x, y)))
     return whole
 
 
-def _by_token(site: Site, table: Tensor, ids: Tensor | None, shape: Sequence[Dim]) -> Tensor:
+def _by_token(
+    ctx: LoweringContext, table: Tensor, ids: Tensor | None, shape: Sequence[Dim]
+) -> Tensor:
     """Return a table that broadcasts over the heads. `shape` is (batch, tokens, pairs)."""
-    r = site.schedule.reasoner
-    table = table if ids is None else gathered(site, table, 0, ids)
+    r = ctx.schedule.reasoner
+    table = table if ids is None else gathered(ctx, table, 0, ids)
     batch, *rest = table.shape
     if not (r.equal(batch, shape[0]) or r.equal(batch, 1)) or not all(
         map(r.equal, rest, shape[1:])
     ):
         found, wanted = (",".join(map(r.show, each)) for each in (table.shape, shape))
         raise ValueError(f"a cache gives the tokens the shape [{found}], but must give [{wanted}].")
-    table = table if table.is_leaf else site.schedule.stored(table)
-    return table.broadcast(shape, r).arranged([0, None, 1, 2])
+    table = table if table.is_leaf else ctx.schedule.materialize(table)
+    return table.broadcast(shape, r).permuted([0, None, 1, 2])

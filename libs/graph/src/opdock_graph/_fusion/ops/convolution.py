@@ -12,9 +12,9 @@ from opdock_core import Call
 from opdock_graph._fusion.lazy_tensor import Tensor, View, constant, dense_strides, dot
 from opdock_graph._fusion.ops import winograd
 from opdock_graph._fusion.ops.matmul import product
-from opdock_graph._fusion.ops.table import Site, lowers
+from opdock_graph._fusion.ops.table import LoweringContext, lowers
 from opdock_graph._fusion.ops.windows import (
-    MOST_TAPS,
+    MAX_TAPS,
     channels_last,
     positions,
     under_tap,
@@ -22,88 +22,94 @@ from opdock_graph._fusion.ops.windows import (
 )
 from opdock_graph._fusion.schedule import Schedule
 from opdock_graph._fusion.weights import is_fixed
-from opdock_graph._shapes.rules.nn import Window, transposed_windows, windows
+from opdock_graph._shapes.rules.nn import Window, transposed_windows, windows_of
 from opdock_graph._sizes import Dim
 
-_LEAST_SUMMED = 8
+_MIN_SUMMED = 8
 
 
 def _taps(
-    schedule: Schedule, padded: Tensor, moves: Sequence[Window], run: Dim
+    schedule: Schedule, padded: Tensor, windows: Sequence[Window], run: Dim
 ) -> tuple[list[Dim], Dim]:
     """Return the offsets at which a row is read, and how much at each. Neighbours are joined."""
-    steps = [s * move.dilation for s, move in zip(padded.view.strides[2:], moves, strict=True)]
-    moves = list(moves)
+    steps = [
+        s * window.dilation for s, window in zip(padded.view.strides[2:], windows, strict=True)
+    ]
+    windows = list(windows)
     if steps[-1] == run:
-        run = run * moves.pop().taps
-    offsets = [sum(map(operator.mul, steps, tap)) for tap in positions(schedule, moves)]
+        run = run * windows.pop().taps
+    offsets = [sum(map(operator.mul, steps, tap)) for tap in positions(schedule, windows)]
     return offsets, run
 
 
 def _biased(schedule: Schedule, x: Tensor, bias: Tensor | None) -> Tensor:
     if bias is None:
         return x
-    return schedule.combine(operator.add, x, bias.arranged([0, *[None] * len(x.shape[2:])]))
+    return schedule.elementwise(operator.add, x, bias.permuted([0, *[None] * len(x.shape[2:])]))
 
 
 @lowers("Conv")
-def _conv(site: Site, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
-    schedule, r, groups = site.schedule, site.schedule.reasoner, site.attributes["group"]
-    moves = windows(r, x.shape[2:], w.shape[2:], dict(site.attributes))
-    if groups == 1 and (result := _by_winograd(site, x, w, moves)):
+def _conv(ctx: LoweringContext, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
+    schedule, r, groups = ctx.schedule, ctx.schedule.reasoner, ctx.attributes["group"]
+    windows = windows_of(r, x.shape[2:], w.shape[2:], dict(ctx.attributes))
+    if groups == 1 and (result := _by_winograd(ctx, x, w, windows)):
         return _biased(schedule, result, bias)
-    padded, w = with_border(schedule, x, moves, 0.0), schedule.stored(w)
+    padded, w = with_border(schedule, x, windows, 0.0), schedule.materialize(w)
     if groups > 1 and r.equal(w.shape[0], groups) and r.equal(w.shape[1], 1):
-        if len(positions(schedule, moves)) <= MOST_TAPS:
-            return _biased(schedule, _depthwise(schedule, padded, w, moves), bias)
-    if w.shape[0] == 1 and r.at_least(w.shape[1], _LEAST_SUMMED):
-        if len(positions(schedule, moves)) <= MOST_TAPS:
+        if len(positions(schedule, windows)) <= MAX_TAPS:
+            return _biased(schedule, _depthwise(schedule, padded, w, windows), bias)
+    if w.shape[0] == 1 and r.at_least(w.shape[1], _MIN_SUMMED):
+        if len(positions(schedule, windows)) <= MAX_TAPS:
             # A product of one column would leave all but one lane of each vector idle.
-            each = _depthwise(schedule, padded, w.arranged([1, 0, *range(2, len(w.shape))]), moves)
-            return _biased(schedule, schedule.stored(schedule.reduce("sum", each, 1)), bias)
+            each = _depthwise(
+                schedule, padded, w.permuted([1, 0, *range(2, len(w.shape))]), windows
+            )
+            return _biased(schedule, schedule.materialize(schedule.reduce("sum", each, 1)), bias)
     rank, (outputs, run) = len(x.shape), w.shape[:2]
-    corner = under_tap(padded, moves, [0] * len(moves)).view
+    corner = under_tap(padded, windows, [0] * len(windows)).view
     batch, _, *spatial = corner.strides
-    shape = (site.shape[0], groups, outputs // groups, *site.shape[2:])
+    shape = (ctx.shape[0], groups, outputs // groups, *ctx.shape[2:])
     rows = View(corner.buffer, corner.offset, (batch, run * (groups > 1), 0, *spatial))
     by_group = schedule.reshape(w, [groups, outputs // groups, *w.shape[1:]])
-    b = by_group.arranged([None, 0, *[None] * (rank - 1), *range(3, rank + 1), 2, 1])
-    result = product(schedule, shape, 2, rows, *_taps(schedule, padded, moves, run), b)
+    b = by_group.permuted([None, 0, *[None] * (rank - 1), *range(3, rank + 1), 2, 1])
+    result = product(schedule, shape, 2, rows, *_taps(schedule, padded, windows, run), b)
     if groups == 1:
-        return _biased(schedule, result.arranged([0, *range(2, rank + 1)]), bias)
-    stored = schedule.stored(result, [0, *range(3, rank + 1), 1, 2])
-    return _biased(schedule, schedule.reshape(stored, site.shape), bias)
+        return _biased(schedule, result.permuted([0, *range(2, rank + 1)]), bias)
+    stored = schedule.materialize(result, [0, *range(3, rank + 1), 1, 2])
+    return _biased(schedule, schedule.reshape(stored, ctx.shape), bias)
 
 
-def _by_winograd(site: Site, x: Tensor, w: Tensor, moves: Sequence[Window]) -> Tensor | None:
-    schedule, choices = site.schedule, site.schedule.weights.choices
+def _by_winograd(
+    ctx: LoweringContext, x: Tensor, w: Tensor, windows: Sequence[Window]
+) -> Tensor | None:
+    schedule, choices = ctx.schedule, ctx.schedule.weights.choices
     if not is_fixed(w):
         return None
-    if (tile := choices.get(site.node) or winograd.tile_size(schedule, w, moves)) is None:
+    if (tile := choices.get(ctx.node) or winograd.tile_size(schedule, w, windows)) is None:
         return None
-    result = winograd.convolve(schedule, x, w, moves, tile)
-    if site.owns(1) and winograd.is_settled(moves):
-        choices[site.node] = tile
+    result = winograd.convolve(schedule, x, w, windows, tile)
+    if ctx.owns(1) and winograd.is_settled(windows):
+        choices[ctx.node] = tile
         schedule.weights.let_go(w)
     return result
 
 
-def _depthwise(schedule: Schedule, padded: Tensor, w: Tensor, moves: Sequence[Window]) -> Tensor:
+def _depthwise(schedule: Schedule, padded: Tensor, w: Tensor, windows: Sequence[Window]) -> Tensor:
     """Each channel has its own window, so there is no product: rows run along the channels."""
     order = [*range(1, len(w.shape)), 0]
     if is_fixed(w):
-        source = w.arranged(order)
+        source = w.permuted(order)
         buffer = schedule.weights.rearranged(
             source, "dense", source.shape, lambda a, b: np.copyto(b, a)
         )
         w = Tensor.of(View(buffer, 0, dense_strides(w.shape, order)), w.shape)
     else:
         w = schedule.copied(w, order)
-    still = [attrs.evolve(move, dilation=1, count=1) for move in moves]
-    w = w.arranged([1, 0, *range(2, len(w.shape))])
-    taps = positions(schedule, moves)
-    values = [under_tap(padded, moves, tap) for tap in taps]
-    return schedule.combine(dot, *values, *(under_tap(w, still, tap) for tap in taps))
+    still = [attrs.evolve(window, dilation=1, count=1) for window in windows]
+    w = w.permuted([1, 0, *range(2, len(w.shape))])
+    taps = positions(schedule, windows)
+    values = [under_tap(padded, windows, tap) for tap in taps]
+    return schedule.elementwise(dot, *values, *(under_tap(w, still, tap) for tap in taps))
 
 
 def _is_plain(call: Call) -> str | None:
@@ -132,7 +138,7 @@ def _phase_product(
     schedule: Schedule,
     shape: Sequence[Dim],
     padded: Tensor,
-    moves: Sequence[Window],
+    windows: Sequence[Window],
     w: Tensor,
     phases: Sequence[_Phases],
 ) -> Tensor:
@@ -144,29 +150,29 @@ def _phase_product(
         sizes += [run.taps, run.count]
     w = Tensor.of(View(w.view.buffer, offset, tuple(strides)), sizes)
     lead = [axis for phase in range(3, len(sizes), 2) for axis in (None, phase)]
-    b = w.arranged([None, None, *lead, *range(2, len(sizes), 2), 0, 1])
-    pairs = list(zip(moves, phases, strict=True))
-    skipped = [schedule.reasoner.integer(move.taps) - run.taps for move, run in pairs]
-    corner = under_tap(padded, moves, skipped).view
+    b = w.permuted([None, None, *lead, *range(2, len(sizes), 2), 0, 1])
+    pairs = list(zip(windows, phases, strict=True))
+    skipped = [schedule.reasoner.integer(window.taps) - run.taps for window, run in pairs]
+    corner = under_tap(padded, windows, skipped).view
     spatial = (s for stride in corner.strides[2:] for s in (stride, 0))
     rows = View(corner.buffer, corner.offset, (corner.strides[0], 0, *spatial))
-    shorter = [attrs.evolve(move, taps=run.taps) for move, run in pairs]
+    shorter = [attrs.evolve(window, taps=run.taps) for window, run in pairs]
     return product(schedule, shape, 1, rows, *_taps(schedule, padded, shorter, sizes[0]), b)
 
 
 @lowers("ConvTranspose", check=_is_plain)
-def _conv_transpose(site: Site, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
+def _conv_transpose(ctx: LoweringContext, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
     """Output j * stride + p is an ordinary convolution, at j, with every stride-th tap from p."""
-    schedule, r, rank = site.schedule, site.schedule.reasoner, len(x.shape)
-    cuts = transposed_windows(r, x.shape[2:], w.shape[2:], dict(site.attributes))
+    schedule, r, rank = ctx.schedule, ctx.schedule.reasoner, len(x.shape)
+    cuts = transposed_windows(r, x.shape[2:], w.shape[2:], dict(ctx.attributes))
     counts = [-(-r.integer(cut.taps) // cut.stride) for cut in cuts]
-    moves = [
+    windows = [
         Window(n, 1, 1, n - 1, n - 1, (cut.before + cut.count + cut.stride - 1) // cut.stride)
         for n, cut in zip(counts, cuts, strict=True)
     ]
-    padded, w = with_border(schedule, x, moves, 0.0), schedule.stored(w)
-    sizes = [(move.count, cut.stride) for move, cut in zip(moves, cuts, strict=True)]
-    shape = (*site.shape[:2], *itertools.chain(*sizes))
+    padded, w = with_border(schedule, x, windows, 0.0), schedule.materialize(w)
+    sizes = [(window.count, cut.stride) for window, cut in zip(windows, cuts, strict=True)]
+    shape = (*ctx.shape[:2], *itertools.chain(*sizes))
     stored = schedule.allocate(shape, channels_last(len(shape)))
     for phases in itertools.product(*(_phases(r.integer(cut.taps), cut.stride) for cut in cuts)):
         part = stored
@@ -174,9 +180,9 @@ def _conv_transpose(site: Site, x: Tensor, w: Tensor, bias: Tensor | None) -> Te
             part = part.sliced(axis, run.first, run.count)
         result = Tensor(constant(0), part.shape)
         if all(run.taps for run in phases):
-            result = _phase_product(schedule, part.shape, padded, moves, w, phases)
+            result = _phase_product(schedule, part.shape, padded, windows, w, phases)
         schedule.store(_biased(schedule, result, bias), part)
-    whole = schedule.reshape(stored, [*site.shape[:2], *map(math.prod, sizes)])
+    whole = schedule.reshape(stored, [*ctx.shape[:2], *map(math.prod, sizes)])
     for axis, cut in zip(range(2, rank), cuts, strict=True):
         whole = whole.sliced(axis, cut.before, cut.count)
     return whole

@@ -7,7 +7,7 @@ from typing import Any
 
 from opdock_core import Call
 from opdock_graph._fusion.lazy_tensor import BOOL, FLOAT, Expr, Tensor, call, constant
-from opdock_graph._fusion.ops.table import Site, lowers
+from opdock_graph._fusion.ops.table import LoweringContext, lowers
 
 Formula = Callable[..., Expr]
 _LARGEST = {"float32": (2 - 2**-23) * 2**127, "float16": 65504.0, "bfloat16": (2 - 2**-7) * 2**127}
@@ -89,9 +89,9 @@ _TESTS: dict[str, Formula] = {
 _LOGIC: dict[str, Formula] = {name: _named(name.lower()) for name in ("And", "Not", "Or", "Xor")}
 
 
-def _apply(formula: Formula, dtype: Any, site: Site, *inputs: Tensor) -> Tensor:
-    bound = functools.partial(formula, **site.attributes)
-    return site.schedule.combine(bound, *inputs, dtype=dtype)
+def _apply(formula: Formula, dtype: Any, ctx: LoweringContext, *inputs: Tensor) -> Tensor:
+    bound = functools.partial(formula, **ctx.attributes)
+    return ctx.schedule.elementwise(bound, *inputs, dtype=dtype)
 
 
 def _add_all(table: dict[str, Formula], takes: str, gives: Any) -> None:
@@ -107,11 +107,11 @@ _add_all(_LOGIC, "bool", BOOL)
 _VARIADIC = {"Max": "maximum", "Mean": "+", "Min": "minimum", "Sum": "+"}
 
 
-def _variadic(site: Site, *inputs: Tensor) -> Tensor:
+def _variadic(ctx: LoweringContext, *inputs: Tensor) -> Tensor:
     """Two at a time, so that the schedule can cut a long formula."""
-    combine, step = site.schedule.combine, _named(_VARIADIC[site.node.op])
-    result = functools.reduce(functools.partial(combine, step), inputs)
-    return combine(lambda x: x / len(inputs), result) if site.node.op == "Mean" else result
+    elementwise, step = ctx.schedule.elementwise, _named(_VARIADIC[ctx.node.op])
+    result = functools.reduce(functools.partial(elementwise, step), inputs)
+    return elementwise(lambda x: x / len(inputs), result) if ctx.node.op == "Mean" else result
 
 
 lowers(" ".join(_VARIADIC), fuses=True)(_variadic)
@@ -134,11 +134,11 @@ lowers("Where", dtypes=["bool", "float32"], check=_chooses_floats, fuses=True)(
 
 
 @lowers("Clip", fuses=True)
-def _clip(site: Site, x: Tensor, low: Tensor | None, high: Tensor | None) -> Tensor:
+def _clip(ctx: LoweringContext, x: Tensor, low: Tensor | None, high: Tensor | None) -> Tensor:
     largest = _LARGEST[x.dtype.name]
     for function, bound, default in (("maximum", low, -largest), ("minimum", high, largest)):
-        limit = Tensor(constant(default), ()) if bound is None else site.schedule.reshape(bound, ())
-        x = site.schedule.combine(_named(function), x, limit)
+        limit = Tensor(constant(default), ()) if bound is None else ctx.schedule.reshape(bound, ())
+        x = ctx.schedule.elementwise(_named(function), x, limit)
     return x
 
 
@@ -148,16 +148,16 @@ def _one_exponent(call: Call) -> str | None:
 
 
 @lowers("Pow", dtypes=["float32"], check=_one_exponent, fuses=True)
-def _pow(site: Site, x: Tensor, exponent: Tensor) -> Tensor:
+def _pow(ctx: LoweringContext, x: Tensor, exponent: Tensor) -> Tensor:
     def formula(base: Expr, power: Expr) -> Expr:
         for count in (1, 2, 3, 4):
             if power.op == "constant" and power.detail == constant(count).detail:
                 return _folded("*")(*[base] * count)
         return call("pow", base, power)
 
-    return site.schedule.combine(formula, x, exponent)
+    return ctx.schedule.elementwise(formula, x, exponent)
 
 
 @lowers("Cast", dtypes=["bool", "float32", "int32", "int64", "uint8"], fuses=True)
-def _cast(site: Site, x: Tensor) -> Tensor:
-    return x if x.dtype == FLOAT else site.schedule.combine(_named("to_float"), x)
+def _cast(ctx: LoweringContext, x: Tensor) -> Tensor:
+    return x if x.dtype == FLOAT else ctx.schedule.elementwise(_named("to_float"), x)

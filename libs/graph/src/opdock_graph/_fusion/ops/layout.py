@@ -6,7 +6,7 @@ from typing import Any
 from opdock_core import Call
 from opdock_graph._fusion.lazy_tensor import FLOAT, Expr, Tensor, View, constant
 from opdock_graph._fusion.loop_ir import Lookup
-from opdock_graph._fusion.ops.table import Site, lowers
+from opdock_graph._fusion.ops.table import LoweringContext, lowers
 from opdock_graph._fusion.schedule import Schedule
 from opdock_graph._shapes.rules.layout import paddings, slices
 from opdock_graph._sizes import Dim
@@ -15,20 +15,20 @@ _MOVABLE = ("bool", "float32")
 
 
 @lowers("Flatten Identity Reshape Squeeze Unsqueeze", dtypes=_MOVABLE)
-def _reshape(site: Site, x: Tensor, *steering: Tensor | None) -> Tensor:
-    return site.schedule.reshape(x, site.shape)
+def _reshape(ctx: LoweringContext, x: Tensor, *host_inputs: Tensor | None) -> Tensor:
+    return ctx.schedule.reshape(x, ctx.shape)
 
 
 @lowers("Transpose", dtypes=_MOVABLE)
-def _transpose(site: Site, x: Tensor) -> Tensor:
+def _transpose(ctx: LoweringContext, x: Tensor) -> Tensor:
     rank = len(x.shape)
-    return x.arranged([axis % rank for axis in site.attributes["perm"] or range(rank)[::-1]])
+    return x.permuted([axis % rank for axis in ctx.attributes["perm"] or range(rank)[::-1]])
 
 
 @lowers("Expand", dtypes=_MOVABLE)
-def _expand(site: Site, x: Tensor, shape: Tensor) -> Tensor:
-    return (x if x.is_leaf else site.schedule.stored(x)).broadcast(
-        site.shape, site.schedule.reasoner
+def _expand(ctx: LoweringContext, x: Tensor, shape: Tensor) -> Tensor:
+    return (x if x.is_leaf else ctx.schedule.materialize(x)).broadcast(
+        ctx.shape, ctx.schedule.reasoner
     )
 
 
@@ -39,40 +39,40 @@ def _fills_with_float(call: Call) -> str | None:
 
 
 @lowers("ConstantOfShape", check=_fills_with_float)
-def _constant_of_shape(site: Site, shape: Tensor) -> Tensor:
-    value = site.attributes["value"]
-    return Tensor(constant(0 if value is None else value.item()), site.shape)
+def _constant_of_shape(ctx: LoweringContext, shape: Tensor) -> Tensor:
+    value = ctx.attributes["value"]
+    return Tensor(constant(0 if value is None else value.item()), ctx.shape)
 
 
-def _cuttable(site: Site, x: Tensor) -> Tensor:
-    return x if x.axis is None else site.schedule.stored(x)
+def _cuttable(ctx: LoweringContext, x: Tensor) -> Tensor:
+    return x if x.axis is None else ctx.schedule.materialize(x)
 
 
 @lowers("Slice", dtypes=_MOVABLE)
-def _slice(site: Site, x: Tensor, *bounds: Tensor | None) -> Tensor:
-    x = _cuttable(site, x)
-    for axis, (first, _, step) in slices(site.schedule.reasoner, x.shape, *site.inputs[1:]).items():
+def _slice(ctx: LoweringContext, x: Tensor, *bounds: Tensor | None) -> Tensor:
+    x = _cuttable(ctx, x)
+    for axis, (first, _, step) in slices(ctx.schedule.reasoner, x.shape, *ctx.inputs[1:]).items():
         # Such a step takes one element at most, and would overflow a stride.
-        x = x.sliced(axis, first, site.shape[axis], step if abs(step) < 1 << 40 else 1)
+        x = x.sliced(axis, first, ctx.shape[axis], step if abs(step) < 1 << 40 else 1)
     return x
 
 
 @lowers("Split", dtypes=_MOVABLE)
-def _split(site: Site, x: Tensor, sizes: Tensor | None) -> list[Tensor]:
-    x, axis = _cuttable(site, x), site.attributes["axis"] % len(x.shape)
+def _split(ctx: LoweringContext, x: Tensor, sizes: Tensor | None) -> list[Tensor]:
+    x, axis = _cuttable(ctx, x), ctx.attributes["axis"] % len(x.shape)
     parts = []
     first: Dim = 0
-    for shape in site.shapes:
+    for shape in ctx.shapes:
         parts.append(x.sliced(axis, first, shape[axis]))
         first += shape[axis]
     return parts
 
 
 @lowers("Concat")
-def _concat(site: Site, *inputs: Tensor) -> Tensor:
-    schedule, axis = site.schedule, site.attributes["axis"] % len(site.shape)
+def _concat(ctx: LoweringContext, *inputs: Tensor) -> Tensor:
+    schedule, axis = ctx.schedule, ctx.attributes["axis"] % len(ctx.shape)
     order = schedule.order_of(inputs[0])
-    whole = site.place(0) or schedule.allocate(site.shape, order, inputs[0].dtype)
+    whole = ctx.place(0) or schedule.allocate(ctx.shape, order, inputs[0].dtype)
     return concatenated(schedule, inputs, axis, whole)
 
 
@@ -92,21 +92,23 @@ def _constant_mode(call: Call) -> str | None:
 
 
 @lowers("Pad", check=_constant_mode)
-def _pad(site: Site, x: Tensor, pads: Tensor, value: Tensor | None, axes: Tensor | None) -> Tensor:
-    schedule, r = site.schedule, site.schedule.reasoner
-    facts: Any = site.inputs
+def _pad(
+    ctx: LoweringContext, x: Tensor, pads: Tensor, value: Tensor | None, axes: Tensor | None
+) -> Tensor:
+    schedule, r = ctx.schedule, ctx.schedule.reasoner
+    facts: Any = ctx.inputs
     amounts = paddings(r, len(x.shape), facts[1], facts[3])
     added = [(r.maximum(before, 0), r.maximum(after, 0)) for before, after in amounts]
     filler = (
         0.0
         if value is None
-        else schedule.reshape(value if value.is_leaf else schedule.stored(value), ())
+        else schedule.reshape(value if value.is_leaf else schedule.materialize(value), ())
     )
-    if added == list(amounts) and (place := site.place(0)):
+    if added == list(amounts) and (place := ctx.place(0)):
         return schedule.pad_into(place, x, added, filler)
     whole = schedule.padded(x, added, filler, schedule.order_of(x))
     for axis, ((before, _), (kept, _)) in enumerate(zip(amounts, added, strict=True)):
-        whole = whole.sliced(axis, kept - before, site.shape[axis])
+        whole = whole.sliced(axis, kept - before, ctx.shape[axis])
     return whole
 
 
@@ -115,16 +117,16 @@ def _gathers_floats(call: Call) -> str | None:
 
 
 @lowers("Gather", dtypes=("float32", "int32", "int64"), check=_gathers_floats)
-def _gather(site: Site, x: Tensor, indices: Tensor) -> Tensor:
-    return gathered(site, x, site.attributes["axis"] % len(x.shape), indices)
+def _gather(ctx: LoweringContext, x: Tensor, indices: Tensor) -> Tensor:
+    return gathered(ctx, x, ctx.attributes["axis"] % len(x.shape), indices)
 
 
-def gathered(site: Site, x: Tensor, axis: int, indices: Tensor) -> Tensor:
-    x = site.schedule.stored(x)
+def gathered(ctx: LoweringContext, x: Tensor, axis: int, indices: Tensor) -> Tensor:
+    x = ctx.schedule.materialize(x)
     strides, rank = x.view.strides, len(indices.shape)
     data = View(x.view.buffer, x.view.offset, (*strides[:axis], *[0] * rank, *strides[axis + 1 :]))
-    where = indices.arranged([*[None] * axis, *range(rank), *[None] * len(strides[axis + 1 :])])
-    lookup = Lookup(x.shape[axis], strides[axis] * x.dtype.itemsize, site.node.label, site.node.op)
-    site.schedule.lookups.append((lookup, indices))
+    where = indices.permuted([*[None] * axis, *range(rank), *[None] * len(strides[axis + 1 :])])
+    lookup = Lookup(x.shape[axis], strides[axis] * x.dtype.itemsize, ctx.node.label, ctx.node.op)
+    ctx.schedule.lookups.append((lookup, indices))
     shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
     return Tensor(Expr("gather", (where.expr,), (data,), lookup), shape)

@@ -11,8 +11,8 @@ import numpy as np
 from opdock_core import Call
 from opdock_graph._fusion.lazy_tensor import FLOAT, Expr, Tensor, View, call, dense_strides
 from opdock_graph._fusion.loop_ir import Product
-from opdock_graph._fusion.ops.table import Site, lowers
-from opdock_graph._fusion.repeated_heads import unrepeated
+from opdock_graph._fusion.ops.table import LoweringContext, lowers
+from opdock_graph._fusion.repeated_heads import without_head_copies
 from opdock_graph._fusion.schedule import Schedule
 from opdock_graph._fusion.weights import is_fixed
 from opdock_graph._sizes import Dim
@@ -26,17 +26,17 @@ def product(
     taps: Sequence[Dim],
     run: Dim,
     b: Tensor,
-    thin: bool = False,
+    skip_packing: bool = False,
 ) -> Tensor:
     """Return the product with this shape, whose columns lie along the axis `column`.
 
     `a` has a stride for each axis of the result. `b` has an axis for each, which is 1 unless B
     changes along it; then axes that hold the taps and the run, in order; and last, the columns.
-    A `thin` product has too few rows to repay packing B.
+    A `skip_packing` product has too few rows to repay packing B.
     """
     width, b = panel_width(schedule, b.shape[-1]), _packable(schedule, b)
     detail = Product(tuple(tap * a.buffer.dtype.itemsize for tap in taps), run, width)
-    if thin and schedule.unpacked and b.view.strides[-1] == 1 and b.shape[-1] % width == 0:
+    if skip_packing and schedule.unpacked and b.view.strides[-1] == 1 and b.shape[-1] % width == 0:
         right = attrs.evolve(b.view, strides=b.view.strides[: len(shape)])
         detail = attrs.evolve(detail, pitch=b.view.strides[-2] * b.dtype.itemsize)
     else:
@@ -54,7 +54,7 @@ def _packable(schedule: Schedule, b: Tensor) -> Tensor:
     """A cheap function of stored elements, such as a scale, is applied while B is packed."""
     b = schedule.latest(b)
     is_cheap = all(part.op in ("load", "constant", "*", "/") for part in b.expr.walk())
-    return b if is_cheap and b.axis is None and b.expr.all_views() else schedule.stored(b)
+    return b if is_cheap and b.axis is None and b.expr.all_views() else schedule.materialize(b)
 
 
 def pack(schedule: Schedule, b: Tensor, rank: int, width: int) -> View:
@@ -73,7 +73,7 @@ def pack(schedule: Schedule, b: Tensor, rank: int, width: int) -> View:
         buffer = schedule.weights.rearranged(b, ("panels", rank, width), shape, fill)
         return View(buffer, 0, dense_strides(shape)[:rank])
     packed = schedule.allocate(shape, dtype=b.dtype)
-    panels = packed.arranged([*range(rank), *range(rank + 1, last + 1), rank, last + 1])
+    panels = packed.permuted([*range(rank), *range(rank + 1, last + 1), rank, last + 1])
 
     def in_panels(view: View) -> View:
         *others, step = view.strides
@@ -92,12 +92,12 @@ def pack(schedule: Schedule, b: Tensor, rank: int, width: int) -> View:
 def with_unit_stride(schedule: Schedule, x: Tensor, axis: int) -> Tensor:
     """Return `x` stored so that its elements along `axis` are neighbours."""
     order = sorted(range(len(x.shape)), key=lambda other: other == axis)
-    x = schedule.stored(x, order)
+    x = schedule.materialize(x, order)
     return x if x.view.strides[axis] == 1 or x.shape[axis] == 1 else schedule.copied(x, order)
 
 
 def multiply(
-    schedule: Schedule, a: Tensor, b: Tensor, dtype: Any = FLOAT, thin: bool = False
+    schedule: Schedule, a: Tensor, b: Tensor, dtype: Any = FLOAT, skip_packing: bool = False
 ) -> Tensor:
     """Both have rank 2 or more. The inner size is B's: a word of B may match two elements of A."""
     r = schedule.reasoner
@@ -111,16 +111,16 @@ def multiply(
         is_still = all(view.strides[axis] == 0 for view in b.expr.all_views())
         b = b.sliced(axis, 0, 1) if is_still else b
     left = View(rows.buffer, rows.offset, (*rows.strides[:-1], 0))
-    right = b.arranged([*range(rank), None, None, rank, rank + 1])
-    result = product(schedule, shape, rank + 1, left, [0], b.shape[-2], right, thin)
+    right = b.permuted([*range(rank), None, None, rank, rank + 1])
+    result = product(schedule, shape, rank + 1, left, [0], b.shape[-2], right, skip_packing)
     return attrs.evolve(result, dtype=dtype)
 
 
 @lowers("MatMul")
-def _matmul(site: Site, a: Tensor, b: Tensor) -> Tensor:
-    a = a.arranged([None, 0]) if len(a.shape) == 1 else a
-    b = b.arranged([0, None]) if len(b.shape) == 1 else b
-    return site.schedule.reshape(multiply_values(site.schedule, a, b), site.shape)
+def _matmul(ctx: LoweringContext, a: Tensor, b: Tensor) -> Tensor:
+    a = a.permuted([None, 0]) if len(a.shape) == 1 else a
+    b = b.permuted([0, None]) if len(b.shape) == 1 else b
+    return ctx.schedule.reshape(multiply_values(ctx.schedule, a, b), ctx.shape)
 
 
 def multiply_values(schedule: Schedule, a: Tensor, b: Tensor) -> Tensor:
@@ -131,16 +131,16 @@ def multiply_values(schedule: Schedule, a: Tensor, b: Tensor) -> Tensor:
     batch = r.broadcast(a.shape[:-2], b.shape[:-2])
     a = with_unit_stride(schedule, a, len(a.shape) - 1).broadcast([*batch, *a.shape[-2:]], r)
     b = _packable(schedule, b).broadcast([*batch, *b.shape[-2:]], r)
-    if (direct := unrepeated(b, schedule.repeats)) is not None:
+    if (direct := without_head_copies(b, schedule.repeats)) is not None:
         a, b = schedule.reshape(a, [*direct.shape[:-2], *a.shape[-2:]]), direct
     plain, scale = _unscaled(b)
     if not plain.is_stored or not r.equal(a.shape[-2], 1):
         return multiply(schedule, a, b)
     # One row, as when a decoder reads its cache for one more token.
-    a = a if plain is b else schedule.combine(scale, a)
+    a = a if plain is b else schedule.elementwise(scale, a)
     if plain.view.strides[-2] == 1 and plain.shape[-1] != 1:
         return _multiply_transposed(schedule, a, plain)
-    return multiply(schedule, a, plain, thin=True)
+    return multiply(schedule, a, plain, skip_packing=True)
 
 
 def _unscaled(b: Tensor) -> tuple[Tensor, Callable[[Expr], Expr]]:
@@ -158,8 +158,8 @@ def _multiply_transposed(schedule: Schedule, a: Tensor, b: Tensor) -> Tensor:
     rows = math.prod(a.shape[moving:-2])
     a = schedule.reshape(a.sliced(rank, 0, 1), [*a.shape[:moving], rows, a.shape[-1]])
     turn = [*range(moving), moving + 1, moving]
-    turned = multiply(schedule, b.arranged([*range(moving), rank + 1, rank]), a.arranged(turn))
-    return schedule.copied(turned.arranged(turn))
+    turned = multiply(schedule, b.permuted([*range(moving), rank + 1, rank]), a.permuted(turn))
+    return schedule.copied(turned.permuted(turn))
 
 
 def _takes_matrices(node: Call) -> str | None:
@@ -168,14 +168,14 @@ def _takes_matrices(node: Call) -> str | None:
 
 
 @lowers("Gemm", check=_takes_matrices)
-def _gemm(site: Site, a: Tensor, b: Tensor, c: Tensor | None) -> Tensor:
-    schedule, attributes = site.schedule, site.attributes
-    a, b = (x.arranged([1, 0]) if attributes[f"trans{n}"] else x for x, n in ((a, "A"), (b, "B")))
+def _gemm(ctx: LoweringContext, a: Tensor, b: Tensor, c: Tensor | None) -> Tensor:
+    schedule, attributes = ctx.schedule, ctx.attributes
+    a, b = (x.permuted([1, 0]) if attributes[f"trans{n}"] else x for x, n in ((a, "A"), (b, "B")))
 
     def scaled(x: Tensor, factor: float) -> Tensor:
-        return x if factor == 1 else schedule.combine(lambda x: x * factor, x)
+        return x if factor == 1 else schedule.elementwise(lambda x: x * factor, x)
 
     result = scaled(multiply(schedule, a, b), attributes["alpha"])
     if c is None or attributes["beta"] == 0:
         return result
-    return schedule.combine(operator.add, result, scaled(c, attributes["beta"]))
+    return schedule.elementwise(operator.add, result, scaled(c, attributes["beta"]))

@@ -9,7 +9,7 @@ from opdock_core import Call
 from opdock_graph._fusion.lazy_tensor import Tensor, call
 from opdock_graph._fusion.ops.matmul import multiply
 from opdock_graph._fusion.ops.quantized import CODES, ZERO, along
-from opdock_graph._fusion.ops.table import Site, lowers
+from opdock_graph._fusion.ops.table import LoweringContext, lowers
 from opdock_graph._fusion.schedule import Schedule
 from opdock_graph._fusion.weights import is_fixed
 
@@ -26,8 +26,8 @@ def _takes_matrices(call: Call) -> str | None:
 
 
 @lowers("MatMulInteger", dtypes=CODES, check=_takes_matrices)
-def _matmul_integer(site: Site, a: Tensor, b: Tensor, a_zero: Any, b_zero: Any) -> Tensor:
-    schedule, weights = site.schedule, site.schedule.weights
+def _matmul_integer(ctx: LoweringContext, a: Tensor, b: Tensor, a_zero: Any, b_zero: Any) -> Tensor:
+    schedule, weights = ctx.schedule, ctx.schedule.weights
     a_zero = along(schedule, a, -2, a_zero, "zero point")
     b_zero = along(schedule, b, -1, b_zero, "zero point")
     sources = [b] if b_zero is ZERO else [b, b_zero]
@@ -35,8 +35,8 @@ def _matmul_integer(site: Site, a: Tensor, b: Tensor, a_zero: Any, b_zero: Any) 
         words = _made_at_run_time(schedule, b, b_zero)
         return multiply(schedule, _halves(schedule, a, a_zero), words, _INT32)
     # Only weights that the node reads as they are can be the same in every program.
-    is_own = site.owns(1) and (b_zero is ZERO or weights.tensor(site.node.inputs[3]) is not None)
-    in_bytes = weights.choices.get(site.node)
+    is_own = ctx.owns(1) and (b_zero is ZERO or weights.tensor(ctx.node.inputs[3]) is not None)
+    in_bytes = weights.choices.get(ctx.node)
     if in_bytes is None:
         in_bytes = _fits_bytes(_centred(*map(weights.array, sources)), schedule.byte_pair_limit)
     if in_bytes:
@@ -45,7 +45,7 @@ def _matmul_integer(site: Site, a: Tensor, b: Tensor, a_zero: Any, b_zero: Any) 
         words = _words(schedule, sources, np.int16)
         result = multiply(schedule, _halves(schedule, a, a_zero), words, _INT32)
     if is_own:
-        weights.choices[site.node] = in_bytes
+        weights.choices[ctx.node] = in_bytes
         weights.let_go(b)
     return result
 
@@ -87,20 +87,20 @@ def _in_whole_words(schedule: Schedule, a: Tensor) -> Tensor:
 
 def _halves(schedule: Schedule, a: Tensor, zero: Tensor) -> Tensor:
     """Less their zero points, any codes fit 16 bits."""
-    return _in_whole_words(schedule, schedule.combine(operator.sub, a, zero, dtype=_INT16))
+    return _in_whole_words(schedule, schedule.elementwise(operator.sub, a, zero, dtype=_INT16))
 
 
 def _of_bytes(schedule: Schedule, a: Tensor, zero: Tensor, sources: list[Tensor]) -> Tensor:
     """A stays unsigned, so its zero point is taken off afterwards, times each column's sum."""
     shift = 0 if a.dtype == _UINT8 else 128
-    a = schedule.combine(lambda x: x + shift, a, dtype=_UINT8) if shift else a
+    a = schedule.elementwise(lambda x: x + shift, a, dtype=_UINT8) if shift else a
     words = _words(schedule, sources, np.int8)
     result = multiply(schedule, _in_whole_words(schedule, a), words, _INT32)
     *batch, _, columns = sources[0].shape
     sums = schedule.weights.computed(
         sources, "sums", [*batch, 1, columns], _INT32, lambda *x: _centred(*x).sum(-2, np.int32)
     )
-    return schedule.combine(
+    return schedule.elementwise(
         lambda x, zero, sums: x - call("to_int", zero + shift if shift else zero) * sums,
         *(result, zero, sums),
         dtype=_INT32,
@@ -111,6 +111,6 @@ def _made_at_run_time(schedule: Schedule, b: Tensor, zero: Tensor) -> Tensor:
     inner = len(b.shape) - 2
     odd = schedule.reasoner.integer(b.shape[inner] % 2)
     border = [*[(0, 0)] * inner, (0, odd), (0, 0)]
-    centred = schedule.padded(schedule.combine(operator.sub, b, zero), border, 0.0, None)
+    centred = schedule.padded(schedule.elementwise(operator.sub, b, zero), border, 0.0, None)
     halves = (centred.sliced(inner, first, (b.shape[inner] + odd) // 2, 2) for first in (0, 1))
-    return schedule.combine(lambda low, high: call("pair", low, high), *halves, dtype=_INT32)
+    return schedule.elementwise(lambda low, high: call("pair", low, high), *halves, dtype=_INT32)

@@ -9,7 +9,7 @@ from opdock_core import Call
 from opdock_graph._fusion.lazy_tensor import FLOAT, Expr, Tensor, View, call
 from opdock_graph._fusion.loop_ir import Product
 from opdock_graph._fusion.ops.matmul import pack, panel_width, with_unit_stride
-from opdock_graph._fusion.ops.table import Site, lowers
+from opdock_graph._fusion.ops.table import LoweringContext, lowers
 from opdock_graph._fusion.schedule import Schedule
 from opdock_graph._fusion.weights import is_fixed
 
@@ -31,9 +31,11 @@ def _is_plain(node: Call) -> str | None:
 
 
 @lowers("com.microsoft.MatMulNBits", dtypes=("float32", "uint8"), check=_is_plain)
-def _matmul_n_bits(site: Site, a: Tensor, b: Tensor, scales: Tensor, *more: Any) -> Tensor:
-    schedule, (zeros, _, bias) = site.schedule, more
-    inner, columns, bits, block = (site.attributes[x] for x in ("K", "N", "bits", "block_size"))
+def _matmul_n_bits(
+    ctx: LoweringContext, a: Tensor, b: Tensor, scales: Tensor, *more: Any
+) -> Tensor:
+    schedule, (zeros, _, bias) = ctx.schedule, more
+    inner, columns, bits, block = (ctx.attributes[x] for x in ("K", "N", "bits", "block_size"))
     blocks, rank = -(-inner // block), len(a.shape)
     if inner % block:
         a = schedule.padded(a, [*[(0, 0)] * (rank - 1), (0, -inner % block)], 0.0, None)
@@ -43,7 +45,9 @@ def _matmul_n_bits(site: Site, a: Tensor, b: Tensor, scales: Tensor, *more: Any)
         zeros = _unpacked(schedule, zeros, columns, blocks, bits)
 
     def by_block(x: Tensor) -> View:
-        x = schedule.stored(schedule.reshape(x, [columns, blocks])).arranged([*[None] * rank, 1, 0])
+        x = schedule.materialize(schedule.reshape(x, [columns, blocks])).permuted(
+            [*[None] * rank, 1, 0]
+        )
         return pack(schedule, x, rank, width)
 
     views = [by_block(x) for x in (zeros, scales) if x is not None]
@@ -51,13 +55,13 @@ def _matmul_n_bits(site: Site, a: Tensor, b: Tensor, scales: Tensor, *more: Any)
     b = schedule.reshape(b, [columns, blocks * block * bits // (8 * _WORD), _WORD])
     views.append(View(_in_panels(schedule, b, width), 0, (0,) * rank))
     middle = 1 << (bits - 1) if zeros is None else None
-    coarse = site.attributes["accuracy_level"] == _INT8_LEVEL
+    coarse = ctx.attributes["accuracy_level"] == _INT8_LEVEL
     detail = Product(
         (0,), blocks * block, width, bits=bits, block=block, zero_point=middle, coarse=coarse
     )
     expr = Expr("product", views=tuple(views), detail=detail)
     result = Tensor(expr, (*a.shape[:-1], columns), axis=rank - 1)
-    return result if bias is None else schedule.combine(operator.add, result, bias)
+    return result if bias is None else schedule.elementwise(operator.add, result, bias)
 
 
 def _in_panels(schedule: Schedule, b: Tensor, width: int) -> Any:
@@ -72,7 +76,7 @@ def _in_panels(schedule: Schedule, b: Tensor, width: int) -> Any:
 
         return schedule.weights.rearranged(b, ("coded panels", width), shape, fill)
     b = schedule.padded(b, [(0, -columns % width), (0, 0), (0, 0)], 0.0, None)
-    panels = schedule.reshape(b, [shape[0], width, words, _WORD]).arranged([0, 2, 1, 3])
+    panels = schedule.reshape(b, [shape[0], width, words, _WORD]).permuted([0, 2, 1, 3])
     return schedule.copied(panels).view.buffer
 
 
@@ -90,10 +94,10 @@ def _unpacked(schedule: Schedule, zeros: Tensor, columns: int, blocks: int, bits
             [zeros], ("codes", bits), [columns, blocks], FLOAT, compute
         )
     if bits == 8:
-        return schedule.stored(schedule.combine(lambda x: x + 0, zeros))
+        return schedule.materialize(schedule.elementwise(lambda x: x + 0, zeros))
     codes = schedule.allocate([columns, 2 * count])
-    high = schedule.combine(lambda x: call("floor", x / 16), zeros)
-    low = schedule.combine(lambda x, high: x - high * 16, zeros, high)
+    high = schedule.elementwise(lambda x: call("floor", x / 16), zeros)
+    low = schedule.elementwise(lambda x, high: x - high * 16, zeros, high)
     for first, part in enumerate((low, high)):
         schedule.store(part, codes.sliced(1, first, count, 2))
     return codes.sliced(1, 0, blocks)

@@ -11,7 +11,7 @@ import numpy as np
 
 from opdock_core import Call, dtype_code
 from opdock_graph._fusion.lazy_tensor import FLOAT, Expr, Tensor, call, constant
-from opdock_graph._fusion.ops.table import Site, lowers
+from opdock_graph._fusion.ops.table import LoweringContext, lowers
 from opdock_graph._fusion.schedule import Schedule
 from opdock_graph._sizes.reasoner import axis_of
 
@@ -30,7 +30,7 @@ def _encoded(schedule: Schedule, x: Tensor, scale: Tensor, zero: Tensor, dtype: 
             "at_most", call("where", call(">", code, limits.min), code, limits.min), limits.max
         )
 
-    return schedule.combine(formula, x, scale, zero, dtype=dtype)
+    return schedule.elementwise(formula, x, scale, zero, dtype=dtype)
 
 
 def along(schedule: Schedule, x: Tensor, axis: int, values: Tensor | None, what: str) -> Tensor:
@@ -38,12 +38,12 @@ def along(schedule: Schedule, x: Tensor, axis: int, values: Tensor | None, what:
     r = schedule.reasoner
     if values is None or not values.shape:
         return values or ZERO
-    values = values if values.is_leaf else schedule.stored(values)
+    values = values if values.is_leaf else schedule.materialize(values)
     if r.equal(values.shape[0], 1):
-        return values.sliced(0, 0, 1).arranged([])
+        return values.sliced(0, 0, 1).permuted([])
     axis = axis_of(axis, len(x.shape))
     r.same(values.shape[0], x.shape[axis], f"the length of the {what} and the size of its axis")
-    return values.arranged([0, *[None] * len(x.shape[axis + 1 :])])
+    return values.permuted([0, *[None] * len(x.shape[axis + 1 :])])
 
 
 def _is_unblocked(call: Call) -> str | None:
@@ -62,40 +62,40 @@ def _is_unblocked(call: Call) -> str | None:
     )
 
 
-def _scale_and_zero(site: Site, x: Tensor, *values: Tensor | None) -> list[Tensor]:
-    shaped = functools.partial(along, site.schedule, x, site.attributes["axis"])
+def _scale_and_zero(ctx: LoweringContext, x: Tensor, *values: Tensor | None) -> list[Tensor]:
+    shaped = functools.partial(along, ctx.schedule, x, ctx.attributes["axis"])
     return list(map(shaped, values, ("scale", "zero point")))
 
 
 @lowers("QuantizeLinear", dtypes=("float32", *CODES), check=_is_unblocked, fuses=True)
-def _quantize(site: Site, x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
+def _quantize(ctx: LoweringContext, x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
     dtype = _UINT8 if zero is None else zero.dtype
-    scale, zero = _scale_and_zero(site, x, scale, zero)
-    return _encoded(site.schedule, x, scale, zero, dtype)
+    scale, zero = _scale_and_zero(ctx, x, scale, zero)
+    return _encoded(ctx.schedule, x, scale, zero, dtype)
 
 
 @lowers("DequantizeLinear", dtypes=("float32", *CODES), check=_is_unblocked, fuses=True)
-def _dequantize(site: Site, x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
-    scale, zero = _scale_and_zero(site, x, scale, zero)
-    return site.schedule.combine(lambda x, scale, zero: (x - zero) * scale, x, scale, zero)
+def _dequantize(ctx: LoweringContext, x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
+    scale, zero = _scale_and_zero(ctx, x, scale, zero)
+    return ctx.schedule.elementwise(lambda x, scale, zero: (x - zero) * scale, x, scale, zero)
 
 
 @lowers("DynamicQuantizeLinear")
-def _quantize_dynamically(site: Site, x: Tensor) -> list[Tensor]:
-    schedule = site.schedule
-    x = schedule.stored(x)
+def _quantize_dynamically(ctx: LoweringContext, x: Tensor) -> list[Tensor]:
+    schedule = ctx.schedule
+    x = schedule.materialize(x)
     flat = schedule.reshape(x, [math.prod(x.shape)])
 
     def extreme(op: str, relation: str) -> Tensor:
         found = schedule.reduce(op, flat, 0)
-        bounded = schedule.combine(lambda x: call("where", call(relation, x, 0), x, 0), found)
-        return schedule.stored(bounded).arranged([])
+        bounded = schedule.elementwise(lambda x: call("where", call(relation, x, 0), x, 0), found)
+        return schedule.materialize(bounded).permuted([])
 
     def step(low: Expr, high: Expr) -> Expr:
         return call("where", call("==", low, high), 1, (high - low) / 255)
 
     low = extreme("min", "<")
-    scale = schedule.stored(schedule.combine(step, low, extreme("max", ">")))
-    negated = schedule.combine(lambda x: call("neg", x), low)
-    zero = schedule.stored(_encoded(schedule, negated, scale, ZERO, _UINT8))
+    scale = schedule.materialize(schedule.elementwise(step, low, extreme("max", ">")))
+    negated = schedule.elementwise(lambda x: call("neg", x), low)
+    zero = schedule.materialize(_encoded(schedule, negated, scale, ZERO, _UINT8))
     return [_encoded(schedule, x, scale, zero, _UINT8), scale, zero]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from opdock_core import Call
 from opdock_graph._fusion.lazy_tensor import Expr, Tensor, call
-from opdock_graph._fusion.ops.table import Site, first_output_only, lowers
+from opdock_graph._fusion.ops.table import LoweringContext, first_output_only, lowers
 from opdock_graph._fusion.schedule import Schedule
 
 # For each operator: what is done to the elements, the reduction, and what is done to its result.
@@ -29,80 +29,86 @@ def _as_rows(schedule: Schedule, x: Tensor, axes: Sequence[int]) -> tuple[Tensor
         return x, axes[0]
     kept = [axis for axis in range(len(x.shape)) if axis not in axes]
     shape = [*(x.shape[axis] for axis in kept), math.prod(x.shape[axis] for axis in axes)]
-    return schedule.reshape(x.arranged([*kept, *axes]), shape), len(kept)
+    return schedule.reshape(x.permuted([*kept, *axes]), shape), len(kept)
 
 
 @lowers(" ".join(_REDUCTIONS), reduces=True)
-def _reduce(site: Site, x: Tensor, *steering: Tensor | None) -> Tensor:
-    schedule, rank = site.schedule, len(x.shape)
-    before, op, after = _REDUCTIONS[site.node.op]
-    if site.node.op.startswith("Global"):
+def _reduce(ctx: LoweringContext, x: Tensor, *host_inputs: Tensor | None) -> Tensor:
+    schedule, rank = ctx.schedule, len(x.shape)
+    before, op, after = _REDUCTIONS[ctx.node.op]
+    if ctx.node.op.startswith("Global"):
         axes = list(range(2, rank))
     else:
-        listed = site.inputs[1].integers(schedule.reasoner) if site.inputs[1] else []
-        everything = [] if site.attributes["noop_with_empty_axes"] else list(range(rank))
+        listed = ctx.inputs[1].integers(schedule.reasoner) if ctx.inputs[1] else []
+        everything = [] if ctx.attributes["noop_with_empty_axes"] else list(range(rank))
         axes = sorted({axis % rank for axis in listed}) or everything
-    x = schedule.combine(before, x) if before else x
+    x = schedule.elementwise(before, x) if before else x
     result = schedule.reduce(op, *_as_rows(schedule, x, axes)) if axes else x
-    result = schedule.combine(lambda total: call(after, total), result) if after else result
-    return schedule.reshape(result, site.shape)
+    result = schedule.elementwise(lambda total: call(after, total), result) if after else result
+    return schedule.reshape(result, ctx.shape)
 
 
 def _exponentials(schedule: Schedule, x: Tensor, axis: int) -> tuple[Tensor, Tensor, Tensor]:
     """Return each row's maximum, the elements less that, and `exp` of those."""
     x = schedule.in_rows(x, axis)
     peak = schedule.reduce("max", x, axis)
-    shifted = schedule.combine(operator.sub, x, peak)
-    return peak, shifted, schedule.combine(lambda x: call("exp", x), shifted)
+    shifted = schedule.elementwise(operator.sub, x, peak)
+    return peak, shifted, schedule.elementwise(lambda x: call("exp", x), shifted)
 
 
 def softmax(schedule: Schedule, x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
     """Also return each row's maximum."""
     peak, _, powers = _exponentials(schedule, x, axis)
     total = schedule.reduce("sum", powers, axis)
-    return schedule.combine(lambda x, total: x * call("/", 1, total), powers, total), peak
+    return schedule.elementwise(lambda x, total: x * call("/", 1, total), powers, total), peak
 
 
 @lowers("Softmax", reduces=True)
-def _softmax(site: Site, x: Tensor) -> Tensor:
-    return softmax(site.schedule, x, site.attributes["axis"] % len(x.shape))[0]
+def _softmax(ctx: LoweringContext, x: Tensor) -> Tensor:
+    return softmax(ctx.schedule, x, ctx.attributes["axis"] % len(x.shape))[0]
 
 
 @lowers("LogSoftmax", reduces=True)
-def _log_softmax(site: Site, x: Tensor) -> Tensor:
-    schedule, axis = site.schedule, site.attributes["axis"] % len(x.shape)
+def _log_softmax(ctx: LoweringContext, x: Tensor) -> Tensor:
+    schedule, axis = ctx.schedule, ctx.attributes["axis"] % len(x.shape)
     _, shifted, powers = _exponentials(schedule, x, axis)
     # The maximum's own 1 is kept out of the sum, where it would swamp the small terms.
-    below = schedule.combine(lambda x, e: call("where", call("==", x, 0), 0, e), shifted, powers)
-    equal = schedule.combine(lambda x: call("to_float", call("==", x, 0)), shifted)
+    below = schedule.elementwise(
+        lambda x, e: call("where", call("==", x, 0), 0, e), shifted, powers
+    )
+    equal = schedule.elementwise(lambda x: call("to_float", call("==", x, 0)), shifted)
     sums = (schedule.reduce("sum", part, axis) for part in (below, equal))
-    return schedule.combine(lambda x, a, b: x - call("log1p", a + (b - 1)), shifted, *sums)
+    return schedule.elementwise(lambda x, a, b: x - call("log1p", a + (b - 1)), shifted, *sums)
 
 
-def _normalised(site: Site, x: Tensor, first_axis: int, centre: bool) -> Tensor:
-    schedule, epsilon = site.schedule, site.attributes["epsilon"]
+def _normalised(ctx: LoweringContext, x: Tensor, first_axis: int, centre: bool) -> Tensor:
+    schedule, epsilon = ctx.schedule, ctx.attributes["epsilon"]
     rows, axis = _as_rows(schedule, x, range(first_axis, len(x.shape)))
     rows = schedule.in_rows(rows, axis)
     if centre:
-        rows = schedule.combine(operator.sub, rows, schedule.reduce("mean", rows, axis))
-    power = schedule.reduce("mean", schedule.combine(lambda x: x * x, rows), axis)
-    scaled = schedule.combine(lambda x, p: x * call("/", 1, call("sqrt", p + epsilon)), rows, power)
+        rows = schedule.elementwise(operator.sub, rows, schedule.reduce("mean", rows, axis))
+    power = schedule.reduce("mean", schedule.elementwise(lambda x: x * x, rows), axis)
+    scaled = schedule.elementwise(
+        lambda x, p: x * call("/", 1, call("sqrt", p + epsilon)), rows, power
+    )
     return schedule.reshape(scaled, x.shape)
 
 
 def _affine(schedule: Schedule, x: Tensor, scale: Tensor, bias: Tensor | None) -> Tensor:
-    x = schedule.combine(operator.mul, x, scale)
-    return x if bias is None else schedule.combine(operator.add, x, bias)
+    x = schedule.elementwise(operator.mul, x, scale)
+    return x if bias is None else schedule.elementwise(operator.add, x, bias)
 
 
 def _by_channel(x: Tensor, weight: Tensor) -> Tensor:
-    return weight.arranged([0, *[None] * len(x.shape[2:])])
+    return weight.permuted([0, *[None] * len(x.shape[2:])])
 
 
 @lowers("LayerNormalization RMSNormalization", check=first_output_only, reduces=True)
-def _layer_norm(site: Site, x: Tensor, scale: Tensor, bias: Tensor | None = None) -> Tensor:
-    axis, centre = site.attributes["axis"] % len(x.shape), site.node.op == "LayerNormalization"
-    return _affine(site.schedule, _normalised(site, x, axis, centre), scale, bias)
+def _layer_norm(
+    ctx: LoweringContext, x: Tensor, scale: Tensor, bias: Tensor | None = None
+) -> Tensor:
+    axis, centre = ctx.attributes["axis"] % len(x.shape), ctx.node.op == "LayerNormalization"
+    return _affine(ctx.schedule, _normalised(ctx, x, axis, centre), scale, bias)
 
 
 def _has_channels(call: Call) -> str | None:
@@ -115,14 +121,14 @@ def _has_channels(call: Call) -> str | None:
 
 
 @lowers("InstanceNormalization", check=_has_channels, reduces=True)
-def _instance_norm(site: Site, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
-    normalised = _normalised(site, x, 2, centre=True)
-    return _affine(site.schedule, normalised, _by_channel(x, scale), _by_channel(x, bias))
+def _instance_norm(ctx: LoweringContext, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
+    normalised = _normalised(ctx, x, 2, centre=True)
+    return _affine(ctx.schedule, normalised, _by_channel(x, scale), _by_channel(x, bias))
 
 
 @lowers("BatchNormalization", check=_has_channels, fuses=True)
-def _batch_norm(site: Site, x: Tensor, *weights: Tensor) -> Tensor:
-    schedule, epsilon = site.schedule, site.attributes["epsilon"]
+def _batch_norm(ctx: LoweringContext, x: Tensor, *weights: Tensor) -> Tensor:
+    schedule, epsilon = ctx.schedule, ctx.attributes["epsilon"]
     scale, bias, mean, variance = (_by_channel(x, weight) for weight in weights)
-    factor = schedule.combine(lambda s, v: s / call("sqrt", v + epsilon), scale, variance)
-    return _affine(schedule, schedule.combine(operator.sub, x, mean), factor, bias)
+    factor = schedule.elementwise(lambda s, v: s / call("sqrt", v + epsilon), scale, variance)
+    return _affine(schedule, schedule.elementwise(operator.sub, x, mean), factor, bias)

@@ -3,7 +3,7 @@
 from opdock_core import Call
 from opdock_graph._fusion.lazy_tensor import FLOAT, Expr, Tensor
 from opdock_graph._fusion.loop_ir import Lookup
-from opdock_graph._fusion.ops.table import Site, lowers
+from opdock_graph._fusion.ops.table import LoweringContext, lowers
 
 
 def _is_linear(call: Call) -> str | None:
@@ -13,10 +13,12 @@ def _is_linear(call: Call) -> str | None:
 
 
 @lowers("TensorScatter", dtypes=("float32", "int64"), check=_is_linear)
-def _tensor_scatter(site: Site, cache: Tensor, update: Tensor, starts: Tensor | None) -> Tensor:
-    schedule, last = site.schedule, len(cache.shape) - 1
-    axis = site.attributes["axis"] % len(cache.shape)
-    whole = site.place(0) or schedule.allocate(cache.shape)
+def _tensor_scatter(
+    ctx: LoweringContext, cache: Tensor, update: Tensor, starts: Tensor | None
+) -> Tensor:
+    schedule, last = ctx.schedule, len(cache.shape) - 1
+    axis = ctx.attributes["axis"] % len(cache.shape)
+    whole = ctx.place(0) or schedule.allocate(cache.shape)
     if cache is not whole:
         schedule.store(cache, whole)
     first = whole.sliced(axis, 0, update.shape[axis])
@@ -25,9 +27,9 @@ def _tensor_scatter(site: Site, cache: Tensor, update: Tensor, starts: Tensor | 
     elif schedule.reasoner.at_least(update.shape[axis], 1):
         places = whole.shape[axis] - update.shape[axis] + 1
         stride = whole.view.strides[axis] * FLOAT.itemsize
-        lookup = Lookup(places, stride, site.node.label, site.node.op)
+        lookup = Lookup(places, stride, ctx.node.label, ctx.node.op)
         schedule.lookups.append((lookup, starts))
-        parts = starts.arranged([0, *[None] * last]), schedule.stored(update)
+        parts = starts.permuted([0, *[None] * last]), schedule.materialize(update)
         arguments = tuple(x.broadcast(first.shape, schedule.reasoner).expr for x in parts)
         # A row lies along the last axis, and so has only one index.
         moved = Expr("scatter", arguments, detail=lookup)

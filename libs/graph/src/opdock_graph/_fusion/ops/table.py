@@ -16,7 +16,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 @attrs.frozen
-class Site:
+class LoweringContext:
     """A node that is being lowered. The shape rules have checked its shapes and attributes."""
 
     schedule: Schedule
@@ -49,7 +49,7 @@ class Site:
 
 @attrs.frozen
 class Lowering:
-    #: Takes a `Site` and a `Tensor` for each input, and returns a `Tensor` or a list of them.
+    #: From a context and a `Tensor` for each input, to a `Tensor` or a list of them.
     function: Callable[..., Any]
     #: The dtypes that its inputs may have, those that steer it aside.
     dtypes: Sequence[str]

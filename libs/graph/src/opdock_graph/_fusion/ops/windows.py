@@ -11,7 +11,7 @@ from opdock_graph._sizes import Dim
 from opdock_graph._sizes.reasoner import Reasoner
 
 #: A formula has a term for each tap, so a larger window is left to other means.
-MOST_TAPS = 64
+MAX_TAPS = 64
 
 
 def channels_last(rank: int) -> list[int]:
@@ -32,7 +32,7 @@ def with_border(schedule: Schedule, x: Tensor, windows: Sequence[Window], value:
     if schedule.panel_width is None:
         # With no products to gain from it, moving the channels would only cost two transposes.
         order = schedule.order_of(x)
-        return schedule.stored(x) if is_bare else schedule.padded(x, amounts, value, order)
+        return schedule.materialize(x) if is_bare else schedule.padded(x, amounts, value, order)
     if is_bare:
         return with_unit_stride(schedule, x, 1)
     ready = schedule.with_zeros(x, amounts) if value == 0 else None

@@ -35,22 +35,22 @@ _VARIANTS: dict[tuple[Dim, ...], list[tuple[int, int, int]]] = {
 }
 
 
-def tile_size(schedule: Schedule, w: Tensor, moves: Sequence[Window]) -> int | None:
+def tile_size(schedule: Schedule, w: Tensor, windows: Sequence[Window]) -> int | None:
     """Return m for fixed weights of one group, or None if the direct method is better."""
     r = schedule.reasoner
-    if any(move.stride != 1 for move in moves):
+    if any(window.stride != 1 for window in windows):
         return None
     for m, channels, length in _VARIANTS.get(w.shape[2:], ()):
         wide = all(r.at_least(count, channels) for count in w.shape[:2])
-        asked = (move for move in moves if len(moves) > 1 or isinstance(move.count, int))
-        if wide and all(r.at_least(move.count, length * move.dilation) for move in asked):
+        asked = (window for window in windows if len(windows) > 1 or isinstance(window.count, int))
+        if wide and all(r.at_least(window.count, length * window.dilation) for window in asked):
             return m
     return None
 
 
-def is_settled(moves: Sequence[Window]) -> bool:
+def is_settled(windows: Sequence[Window]) -> bool:
     """Whether `tile_size` is the same for all inputs. A length that varies is taken to be long."""
-    return len(moves) == 1 or all(isinstance(move.count, int) for move in moves)
+    return len(windows) == 1 or all(isinstance(window.count, int) for window in windows)
 
 
 @functools.cache
@@ -71,17 +71,17 @@ def _transform(schedule: Schedule, matrix: Any, parts: list[Tensor], axis: int) 
     """Store `matrix` times the parts, along `axis`, on which each of them is 1 long."""
     columns = schedule.weights.table(matrix)
     spare = [None] * (len(parts[0].shape) - axis - 1)
-    factors = [columns.sliced(1, index, 1).arranged([0, *spare]) for index in range(len(parts))]
-    return _stored(schedule, schedule.combine(dot, *parts, *factors))
+    factors = [columns.sliced(1, index, 1).permuted([0, *spare]) for index in range(len(parts))]
+    return _stored(schedule, schedule.elementwise(dot, *parts, *factors))
 
 
-def _spread(schedule: Schedule, x: Tensor, axis: int, move: Window, m: int, b: Any) -> Tensor:
+def _spread(schedule: Schedule, x: Tensor, axis: int, window: Window, m: int, b: Any) -> Tensor:
     """Cut an axis into overlapping tiles, and transform each.
 
     It becomes three axes: the tile, the position, and which of the dilation's interleaved rows.
     """
-    view, gap = x.view, move.dilation
-    step, tiles = view.strides[axis], move.count // (m * gap)
+    view, gap = x.view, window.dilation
+    step, tiles = view.strides[axis], window.count // (m * gap)
     shape = (*x.shape[:axis], tiles, 1, gap, *x.shape[axis + 1 :])
     cut = (m * gap * step * (tiles != 1), 0, step * (gap != 1))
     strides = (*view.strides[:axis], *cut, *view.strides[axis + 1 :])
@@ -99,34 +99,34 @@ def _collect(schedule: Schedule, x: Tensor, axis: int, a: Any) -> Tensor:
 
 
 def _stored(schedule: Schedule, x: Tensor) -> Tensor:
-    return schedule.stored(x, [0, *range(2, len(x.shape)), 1])
+    return schedule.materialize(x, [0, *range(2, len(x.shape)), 1])
 
 
-def convolve(schedule: Schedule, x: Tensor, w: Tensor, moves: Sequence[Window], m: int) -> Tensor:
+def convolve(schedule: Schedule, x: Tensor, w: Tensor, windows: Sequence[Window], m: int) -> Tensor:
     a, g, b = _matrices(m, w.shape[2])
-    spans = [m * move.dilation for move in moves]
+    spans = [m * window.dilation for window in windows]
     whole = [
-        attrs.evolve(move, count=(move.count + span - 1) // span * span)
-        for move, span in zip(moves, spans, strict=True)
+        attrs.evolve(window, count=(window.count + span - 1) // span * span)
+        for window, span in zip(windows, spans, strict=True)
     ]
-    axes = range(2, 2 + 3 * len(moves), 3)
+    axes = range(2, 2 + 3 * len(windows), 3)
     spread = with_border(schedule, x, whole, 0.0)
-    for axis, move in zip(axes, whole, strict=True):
-        spread = _spread(schedule, spread, axis, move, m, b)
+    for axis, window in zip(axes, whole, strict=True):
+        spread = _spread(schedule, spread, axis, window, m, b)
 
     def transformed(weights: Any) -> Any:
-        every = functools.reduce(np.kron, [g] * len(moves))
+        every = functools.reduce(np.kron, [g] * len(windows))
         return every @ np.moveaxis(weights, (0, 1), (-1, -2)).reshape(every.shape[1], -1)
 
-    (outputs, inputs), rank = w.shape[:2], len(moves)
+    (outputs, inputs), rank = w.shape[:2], len(windows)
     sizes = [*[len(b)] * rank, inputs, outputs]
     weights = schedule.weights.computed([w], ("winograd", m), sizes, w.dtype, transformed)
     lead = [index for position in range(rank) for index in (None, position, None)]
-    right = weights.arranged([None, None, *lead, rank, rank + 1])
+    right = weights.permuted([None, None, *lead, rank, rank + 1])
     view = spread.view
     rows = View(view.buffer, view.offset, (view.strides[0], 0, *view.strides[2:]))
     shape = (x.shape[0], outputs, *spread.shape[2:])
     result = _stored(schedule, product(schedule, shape, 1, rows, [0], inputs, right))
-    for axis, move in zip(reversed(axes), reversed(moves), strict=True):
-        result = _collect(schedule, result, axis, a).sliced(axis, 0, move.count)
+    for axis, window in zip(reversed(axes), reversed(windows), strict=True):
+        result = _collect(schedule, result, axis, a).sliced(axis, 0, window.count)
     return result

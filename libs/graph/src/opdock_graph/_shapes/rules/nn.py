@@ -107,7 +107,7 @@ def _shared(window: Window, total: Dim, upper: bool, count: Dim) -> Window:
     return attrs.evolve(window, before=before, after=total - before, count=count)
 
 
-def windows(r: Reasoner, sizes: Shape, taps: Shape, attributes: dict[str, Any]) -> list[Window]:
+def windows_of(r: Reasoner, sizes: Shape, taps: Shape, attributes: dict[str, Any]) -> list[Window]:
     """Resolve the padding and the output size along each spatial axis."""
     found, mode = [], attributes["auto_pad"]
     for size, window in zip(sizes, _stated(r, sizes, taps, attributes), strict=True):
@@ -168,8 +168,8 @@ def convolved(r: Reasoner, x: Fact, w: Fact, bias: Fact | None, **attributes: An
     _grouped(r, x, w, attributes["group"])
     r.same(x.dims[1], w.dims[1] * attributes["group"], "the channels of the input and the weights")
     _check_bias(r, bias, w.dims[0])
-    moves = windows(r, x.dims[2:], w.dims[2:], attributes)
-    return [x.dims[0], w.dims[0], *(window.count for window in moves)]
+    windows = windows_of(r, x.dims[2:], w.dims[2:], attributes)
+    return [x.dims[0], w.dims[0], *(window.count for window in windows)]
 
 
 @shape_rule("ConvTranspose")
@@ -178,8 +178,8 @@ def _conv_transpose(r: Reasoner, x: Fact, w: Fact, bias: Fact | None, **attribut
     r.same(x.dims[1], w.dims[0], "the channels of the input and the weights")
     channels = w.dims[1] * attributes["group"]
     _check_bias(r, bias, channels)
-    moves = transposed_windows(r, x.dims[2:], w.dims[2:], attributes)
-    return [x.dims[0], channels, *(window.count for window in moves)]
+    windows = transposed_windows(r, x.dims[2:], w.dims[2:], attributes)
+    return [x.dims[0], channels, *(window.count for window in windows)]
 
 
 @shape_rule("DeformConv")
@@ -193,14 +193,14 @@ def _max_unpool(r: Reasoner, x: Fact, indices: Fact, shape: Fact | None, **given
     if shape is not None:
         return listed_sizes(r, shape, len(x.dims), "output_shape")
     unset = {"auto_pad": "NOTSET", "dilations": None, "output_padding": None, "output_shape": None}
-    moves = transposed_windows(r, x.dims[2:], given["kernel_shape"], given | unset)
-    return [*x.dims[:2], *(window.count for window in moves)]
+    windows = transposed_windows(r, x.dims[2:], given["kernel_shape"], given | unset)
+    return [*x.dims[:2], *(window.count for window in windows)]
 
 
 @shape_rule("MaxPool AveragePool LpPool")
 def _pool(r: Reasoner, x: Fact, **attributes: Any) -> Shape:
-    moves = windows(r, x.dims[2:], attributes["kernel_shape"], attributes)
-    return [*x.dims[:2], *(window.count for window in moves)]
+    windows = windows_of(r, x.dims[2:], attributes["kernel_shape"], attributes)
+    return [*x.dims[:2], *(window.count for window in windows)]
 
 
 @shape_rule("GlobalAveragePool GlobalMaxPool GlobalLpPool")

@@ -19,7 +19,7 @@ from opdock_cpu._jit.codegen.vector_math import COSTLY
 from opdock_graph.compiling import Formula
 
 #: The most rows in a task. Their offsets and their partial sums are on the stack.
-MOST_ROWS = 256
+MAX_ROWS = 256
 #: The most of a panel of B that tiles read in one go. It stays in the second-level cache.
 PANEL_BYTES = 64 * 1024
 _UNROLL = 4
@@ -46,7 +46,7 @@ class Tile:
         return self.vectors * self.lanes
 
 
-def tile_kernel(tile: Tile) -> str:
+def microkernel(tile: Tile) -> str:
     """Add part of a product to `initial`, and write the result to `sums`.
 
     While it runs it prefetches from `ahead`, by `pace` bytes for each turn of its inner loop.
@@ -91,7 +91,7 @@ def prefetches(tile: Tile) -> int:
     return max(1, tile.columns * 8 // CACHE_LINE)
 
 
-def product_kernel(formula: Formula, tile: Tile) -> str:
+def matmul_kernel(formula: Formula, tile: Tile) -> str:
     """A task is a block of rows of one batch entry, by a run of panels.
 
     The formula's last two accesses are A and B. The kernels of tiles come as arguments.
@@ -117,7 +117,7 @@ def product_kernel(formula: Formula, tile: Tile) -> str:
     tiles = (count + (tile.rows - 1)) / tile.rows
     height, taller = count / tiles, count % tiles
     row_bytes = tile.columns * 4
-    sums = function.alloca("float", MOST_ROWS * tile.columns)
+    sums = function.alloca("float", MAX_ROWS * tile.columns)
     zeros = function.alloca("float", tile.rows * tile.columns)
     for row in range(tile.rows):
         (zeros + row * row_bytes).store(function.constant(vector(tile.columns, "float"), 0))
@@ -156,7 +156,7 @@ def product_kernel(formula: Formula, tile: Tile) -> str:
                     *(ahead + index * pace * (depth / _UNROLL), pitch or pace),
                 )
             with function.when(is_last):
-                _finish(formula, nest, [t + top * 8 for t in tables], size, column, own, tile)
+                _epilogue(formula, nest, [t + top * 8 for t in tables], size, column, own, tile)
         panel.value = following
     return function.text()
 
@@ -164,7 +164,7 @@ def product_kernel(formula: Formula, tile: Tile) -> str:
 def _offset_tables(nest: Nest, first: Value, count: Value) -> list[Value]:
     """Return for each group of arrays a table of the offsets of the task's rows."""
     function = first.function
-    tables = [function.alloca("i64", MOST_ROWS) for _ in nest.strides]
+    tables = [function.alloca("i64", MAX_ROWS) for _ in nest.strides]
     odometer = Odometer(nest, first)
     with function.loop(0, count) as row:
         for table, offset in zip(tables, odometer.offsets(), strict=True):
@@ -195,7 +195,7 @@ def _prefetch_operands(
                 (start + line * CACHE_LINE).prefetch()
 
 
-def _finish(
+def _epilogue(
     formula: Formula,
     nest: Nest,
     tables: list[Value],

@@ -17,7 +17,7 @@ def block_of(task: Value, total: Value, grain: Value, repeats: bool) -> tuple[Va
     return task / blocks * total + start, task / blocks * total + stop
 
 
-def relay_kernel() -> str:
+def chain_kernel() -> str:
     """Run one task of each of three kernels, whose rows pass through this thread's own memory."""
     arguments = Arguments()
     function, memory = arguments.function, arguments.pointer()
