@@ -1,9 +1,11 @@
-"""The host: its memory, its cores, and the limits that the environment sets."""
+"""The host: its memory, its cores, locks across `fork`, and the environment's limits."""
 
 import contextlib
 import math
 import os
 import re
+import threading
+import weakref
 
 from opdock_core._errors import ArgumentError, OutOfMemoryError
 
@@ -19,6 +21,26 @@ _CGROUPS = (
     (_CGROUP, "memory.max", "memory.current", ""),
     (f"{_CGROUP}/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
 )
+
+
+class ForkSafeLock:
+    """A re-entrant lock for `with`, which is free in a forked child whoever held it."""
+
+    # As slots, these are the real lock's own methods: as fast, and Ctrl-C cannot split them.
+    __slots__ = ("__enter__", "__exit__", "__weakref__")
+
+    def __init__(self) -> None:
+        self.renew()
+        _LOCKS.add(self)
+
+    def renew(self) -> None:
+        lock = threading.RLock()
+        self.__enter__, self.__exit__ = lock.__enter__, lock.__exit__
+
+
+_LOCKS: weakref.WeakSet[ForkSafeLock] = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: list(map(ForkSafeLock.renew, _LOCKS)))
 
 
 def limit(name: str, default: float, least: int = 0, most: float = math.inf) -> float:

@@ -11,6 +11,7 @@ from opdock_core._calls.operation import BodyPlan, Operation, run_quietly, run_s
 from opdock_core._calls.target import Target
 from opdock_core._device.allocator import stats_of
 from opdock_core._errors import did_you_mean, kernel_error
+from opdock_core._host import ForkSafeLock as ForkSafeLock
 from opdock_core._host import check_bytes, usable_cores
 from opdock_core._host import limit as limit
 from opdock_core._host import max_bytes as max_bytes
@@ -19,7 +20,7 @@ from opdock_core._schemas.spec import Placeholder, spec_of
 from opdock_core._schemas.standard import newest_opset
 from opdock_core._state.kernel import Body
 
-# `limit` and `max_bytes` serve opdock's own libraries, and are not stable.
+# `ForkSafeLock`, `limit` and `max_bytes` serve opdock's own libraries, and are not stable.
 __all__ = [
     "Body",
     "BodyPlan",

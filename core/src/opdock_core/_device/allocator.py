@@ -1,8 +1,6 @@
 """Allocators, the buffers that own their handles, and the statistics."""
 
 import abc
-import os
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +8,7 @@ import attrs
 
 from opdock_core._device import DeviceOption
 from opdock_core._errors import OutOfMemoryError
+from opdock_core._host import ForkSafeLock
 
 
 class Allocator(abc.ABC):
@@ -63,7 +62,7 @@ class MemoryStats:
 
 class _Ledger:
     # Re-entrant, since the garbage collector can free a buffer while the lock is held.
-    lock = threading.RLock()
+    lock = ForkSafeLock()
 
     def __init__(self) -> None:
         self.in_use = self.peak = 0
@@ -76,8 +75,6 @@ class _Ledger:
 
 
 _LEDGERS: dict[DeviceOption, _Ledger] = {}
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: setattr(_Ledger, "lock", threading.RLock()))
 
 
 def stats_of(device: DeviceOption) -> MemoryStats:

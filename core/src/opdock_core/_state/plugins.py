@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import metadata
 from typing import TYPE_CHECKING, Any
-from weakref import WeakSet
 
 import attrs
 import pluggy
 
 from opdock_core._errors import RegistrationError
+from opdock_core._host import ForkSafeLock
 from opdock_core._state.snapshot import PluginInfo, Snapshot
 
 if TYPE_CHECKING:
@@ -58,9 +58,8 @@ class Store:
         self.thread = _ThreadState()
         self._registry = registry
         self._discover = discover
-        self._lock = threading.RLock()
+        self._lock = ForkSafeLock()
         self._managers: list[tuple[str, pluggy.PluginManager]] = []
-        _STORES.add(self)
 
     def current(self) -> Snapshot:
         """Return what is registered now, loading nothing."""
@@ -167,13 +166,3 @@ def _check_marked(module: Any, manager: pluggy.PluginManager) -> None:
         hook = getattr(manager.hook, name) if name.startswith("opdock_") else None
         if hook is not None and hasattr(module, name) and not hook.get_hookimpls():
             raise RegistrationError(f"{name} would never be called. Mark it @opdock.hookimpl.")
-
-
-def _renew_locks() -> None:
-    for store in _STORES:
-        store._lock = threading.RLock()
-
-
-_STORES: WeakSet[Store] = WeakSet()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_locks)

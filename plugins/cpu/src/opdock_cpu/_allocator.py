@@ -3,14 +3,12 @@
 import contextlib
 import functools
 import mmap
-import os
-import threading
-import weakref
 from typing import Any
 
 import numpy as np
 
 from opdock_core import Allocator
+from opdock_core.planning import ForkSafeLock
 
 ALIGNMENT = 64
 HUGE_PAGE = 2 << 20
@@ -45,12 +43,11 @@ class CachingAllocator(Allocator):
 
     def __init__(self) -> None:
         # Re-entrant, since the garbage collector can free a block while the lock is held.
-        self._lock = threading.RLock()
+        self._lock = ForkSafeLock()
         self._blocks: dict[int, tuple[int, Any]] = {}
         #: Free addresses by size class, the class that was used longest ago first.
         self._free: dict[int, list[int]] = {}
         self._cached_bytes = 0
-        _ALLOCATORS.add(self)
 
     def allocate(self, nbytes: int, index: int) -> int:
         size = _size_class(nbytes)
@@ -85,13 +82,3 @@ class CachingAllocator(Allocator):
             while addresses and self._cached_bytes > limit:
                 self._cached_bytes -= size
                 del self._blocks[addresses.pop()]
-
-
-def _renew_locks() -> None:
-    for allocator in _ALLOCATORS:
-        allocator._lock = threading.RLock()
-
-
-_ALLOCATORS: weakref.WeakSet[CachingAllocator] = weakref.WeakSet()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_locks)

@@ -3,8 +3,6 @@
 import functools
 import itertools
 import math
-import os
-import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
 
@@ -12,7 +10,7 @@ import attrs
 import numpy as np
 
 from opdock_core import CPU, OutOfMemoryError, as_dtype
-from opdock_core.planning import check_bytes
+from opdock_core.planning import ForkSafeLock, check_bytes
 from opdock_graph._fusion.arena import lay_out
 from opdock_graph._fusion.attention_chains import Stage, with_relays
 from opdock_graph._fusion.guards import Specialisation, host_inputs_of, signature_of
@@ -39,17 +37,8 @@ _MAX_SHAPES = 128
 _BYTE = as_dtype("uint8")
 #: A value that is never stored costs only time, so it may be this many times too large for memory.
 _UNSTORED = 32
-_building = threading.RLock()
-
-
-def _renew_lock() -> None:
-    """A fork must not wait for the lock: it may hold one that the code generator needs."""
-    global _building
-    _building = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_lock)
+#: A fork must not wait for this lock: it may hold one that the code generator needs.
+_building = ForkSafeLock()
 
 
 @attrs.frozen

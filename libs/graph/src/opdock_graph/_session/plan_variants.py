@@ -1,13 +1,11 @@
 """A session's further plans: for inner values, for fewer inputs, and for overridden weights."""
 
-import os
-import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence, Set
 from typing import Any
 
 import attrs
 
-from opdock_core.planning import Target
+from opdock_core.planning import ForkSafeLock, Target
 from opdock_graph._ir.graph import Graph, Value
 from opdock_graph._passes.cut import cut
 from opdock_graph._passes.dead_code import side_effects_in
@@ -50,8 +48,7 @@ class PlanCache:
         self._overridable = frozenset(value.name for value in graph.overridable)
         self._get_graph, self._target, self._policy = get_graph, target, policy
         self._variants: dict[Hashable, Variant] = {}
-        #: By process, since a fork may copy one while another thread holds it.
-        self._locks: dict[int, threading.RLock] = {}
+        self._lock = ForkSafeLock()
 
     def get(self, outputs: Sequence[str], feeds: Mapping[str, Any]) -> Variant:
         """Return a plan that computes no more than these values need."""
@@ -68,7 +65,7 @@ class PlanCache:
         return self._cached((wanted, overridden), lambda: self._make(outputs, overridden))
 
     def _cached(self, key: Hashable, make: Callable[[], Variant]) -> Variant:
-        with self._locks.setdefault(os.getpid(), threading.RLock()):
+        with self._lock:
             variant = self._variants.pop(key) if key in self._variants else make()
             self._variants[key] = variant
             if len(self._variants) > MAX_PLANS:
