@@ -75,4 +75,5 @@ def test_it_admits_its_holder_again_and_no_other_thread():
 
 
 def test_a_lock_dies_with_its_owner():
-    assert weakref.ref(ForkSafeLock())() is None
+    reference = weakref.ref(ForkSafeLock())
+    assert reference() is None

@@ -2,8 +2,8 @@
 
 import difflib
 import functools
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
 
 
 class OpdockError(Exception):
@@ -27,7 +27,26 @@ class DeviceUnavailableError(OpdockError, RuntimeError):
 
 
 class NoKernelError(OpdockError, NotImplementedError):
-    """Nothing on the device can run this call."""
+    """Nothing on the device can run this call. Its fields are the parts of its message."""
+
+    reasons: Sequence[str] = ()
+    #: Each remedy by what it changes, such as "engine"; and by engine, why it did not serve.
+    remedies: Mapping[str, str] = {}
+    refusals: Mapping[str, str] = {}
+    plugin_failures = ""
+    #: The call and its device; or the whole text, where that is all that was given.
+    problem = functools.cached_property(lambda self: str(self))
+
+    def having(self, **fields: Any) -> Self:
+        """Set these fields, and add them to the message."""
+        vars(self).update(fields, problem=self.problem)
+        self.args = (self.message(self.remedies),)
+        return self
+
+    def message(self, remedies: Mapping[str, str]) -> str:
+        """Return the message as it reads with these remedies."""
+        lines = self.problem, *self.reasons, " ".join(remedies.values())
+        return "\n".join(filter(None, lines)) + self.plugin_failures
 
 
 class AmbiguousKernelError(OpdockError, RuntimeError):

@@ -30,17 +30,14 @@ class ForkSafeLock:
     __slots__ = ("__enter__", "__exit__", "__weakref__")
 
     def __init__(self) -> None:
-        self.renew()
-        _LOCKS.add(self)
-
-    def renew(self) -> None:
         lock = threading.RLock()
         self.__enter__, self.__exit__ = lock.__enter__, lock.__exit__
+        _LOCKS.add(self)
 
 
 _LOCKS: weakref.WeakSet[ForkSafeLock] = weakref.WeakSet()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: list(map(ForkSafeLock.renew, _LOCKS)))
+    os.register_at_fork(after_in_child=lambda: [*map(ForkSafeLock.__init__, list(_LOCKS))])
 
 
 def limit(name: str, default: float, least: int = 0, most: float = math.inf) -> float:

@@ -25,8 +25,6 @@ _COMMANDS = {
     "new": new,
     "check": check,
 }
-#: Remedies as the library spells them, and as a command does.
-_OPTIONS = {"fallback=True to a Session": "--fallback", ' engine="': ' --engine "'}
 # What a shell reports for a program that SIGINT or SIGPIPE ended.
 _INTERRUPTED = 130
 _PIPE_CLOSED = 141
@@ -49,7 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         if arguments.traceback:
             raise
-        tell(_message(error))
+        tell(_message(error, arguments))
         return 1
 
 
@@ -65,11 +63,20 @@ def _execute(arguments: argparse.Namespace) -> int:
     return status
 
 
-def _message(error: Exception) -> str:
+def _remedies(error: opdock.NoKernelError, arguments: argparse.Namespace) -> dict[str, str]:
+    """Return an error's remedies, with this command's options in place of keywords."""
+    options = {}
+    if engine := getattr(arguments, "engine", None):
+        options["engine"] = f'To let other engines serve, pass --engine "{engine},DEFAULT".'
+    if hasattr(arguments, "fallback"):
+        options["fallback"] = "Or pass --fallback, to run them on the CPU."
+    return {kind: options.get(kind, remedy) for kind, remedy in error.remedies.items()}
+
+
+def _message(error: Exception, arguments: argparse.Namespace) -> str:
+    if isinstance(error, opdock.NoKernelError):
+        return error.message(_remedies(error, arguments))
     if (message := explain(error)) is not None:
-        if isinstance(error, opdock.NoKernelError):
-            for keyword, option in _OPTIONS.items():
-                message = message.replace(keyword, option)
         return message
     # Our own files are named in their errors, so this is standard output.
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):

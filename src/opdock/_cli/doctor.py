@@ -2,7 +2,6 @@
 
 import argparse
 import platform
-import re
 import sys
 import warnings
 from typing import Any
@@ -87,8 +86,8 @@ def _trouble(device: str, engine: Engine) -> str | None:
                 opdock.Functional[op](*inputs, device_option=device, engine=engine.name)
             )
         except opdock.OpdockError as error:
-            own = re.search(rf"^ +{re.escape(engine.name)} +\(.*?\): (.*)", str(error), re.M)
-            return own[1] if own else f"fails: {str(error).splitlines()[0]}"
+            refusals = error.refusals if isinstance(error, opdock.NoKernelError) else {}
+            return refusals.get(engine.name) or f"fails: {str(error).splitlines()[0]}"
     return str(caught[0].message) if caught else None
 
 

@@ -94,7 +94,7 @@ def _accepted(subject: Subject, trial: Trial) -> Call:
     except OpdockError as error:
         raise Skipped(_brief(error)) from None
     if decision.kernel is not subject.kernel:
-        raise Skipped(f"it {decision.verdicts()[0].partition('): ')[2]}")
+        raise Skipped(f"it {'; '.join(decision.error().refusals.values()) or 'has no kernel'}")
     return call
 
 

@@ -1,6 +1,6 @@
 """Choose what runs a call, and say why everything else lost."""
 
-from collections.abc import Callable, Set
+from collections.abc import Callable, Iterator, Set
 
 import attrs
 
@@ -30,43 +30,47 @@ class Decision:
     def error(self, of_body: NoKernelError | None = None) -> NoKernelError:
         """Return the error for a call that nothing asked for can run."""
         target, call = self.target, self.call
-        engines, failures = ",".join(target.engines), target.snapshot.plugin_failures()
+        engines, reasons = ",".join(target.engines), self.verdicts()
         named = f" with engine {engines}" if engines != DEFAULT else ""
-        lines = [f"{call} cannot run on {call.device}{named}", *self.verdicts()]
         if of_body is not None:
-            *causes, _remedy = str(of_body).removesuffix(failures).splitlines()
-            lines += ["  Its body cannot run either:", *(f"    {line}" for line in causes)]
+            causes = *of_body.problem.splitlines(), *of_body.reasons
+            reasons += ["  Its body cannot run either:", *(f"    {line}" for line in causes)]
         if DEFAULT not in target.engines:
-            lines.append(f'Pass engine="{engines},{DEFAULT}", or leave engine out.')
+            remedy = {"engine": f'Pass engine="{engines},{DEFAULT}", or leave engine out.'}
         elif candidates(target, call.schema):
-            lines.append("Cast or reshape the inputs to suit a kernel, or use another device.")
+            remedy = {"cast": "Cast or reshape the inputs to suit a kernel, or use another device."}
         else:
-            lines.append(
-                f"Install a plugin that has {call.op} for {call.device.device_type}, "
-                "register a kernel with registry.kernel, or use another device."
-            )
-        return NoKernelError("\n".join(lines) + failures)
+            plugin = f"Install a plugin that has {call.op} for {call.device.device_type}, register"
+            remedy = {"plugin": f"{plugin} a kernel with registry.kernel, or use another device."}
+        return NoKernelError(f"{call} cannot run on {call.device}{named}").having(
+            reasons=reasons,
+            remedies=remedy,
+            refusals={kernel.engine: verdict for kernel, verdict in [*self._judged()][::-1]},
+            plugin_failures=target.snapshot.plugin_failures(),
+        )
+
+    def _judged(self) -> Iterator[tuple[Kernel, str]]:
+        for rank, kernel in candidates(self.target, self.call.schema):
+            if kernel is self.kernel:
+                yield kernel, f"runs it, at priority {kernel.priority}"
+            elif reason := _refusal(self.target, kernel, self.call):
+                yield kernel, reason
+            elif rank[0] == _NOT_ASKED or self.kernel is None:
+                yield kernel, "can run it, but was not asked for"
+            elif kernel.priority < self.kernel.priority:
+                yield kernel, f"can run it, but has the lower priority {kernel.priority}"
+            else:
+                yield kernel, f"can run it, but {self.kernel.engine} is preferred"
 
     def verdicts(self) -> list[str]:
         """Return a line for each kernel of the operator here, and each engine that has none."""
         versions = {plugin.name: plugin.version for plugin in self.target.snapshot.plugins}
-        ranked = candidates(self.target, self.call.schema)
-        width = max((len(kernel.engine) for _, kernel in ranked), default=0)
-        lines = []
-        for rank, kernel in ranked:
-            if kernel is self.kernel:
-                verdict = f"runs it, at priority {kernel.priority}"
-            elif reason := _refusal(self.target, kernel, self.call):
-                verdict = reason
-            elif rank[0] == _NOT_ASKED or self.kernel is None:
-                verdict = "can run it, but was not asked for"
-            elif kernel.priority < self.kernel.priority:
-                verdict = f"can run it, but has the lower priority {kernel.priority}"
-            else:
-                verdict = f"can run it, but {self.kernel.engine} is preferred"
+        judged, lines = list(self._judged()), []
+        width = max((len(kernel.engine) for kernel, _ in judged), default=0)
+        for kernel, verdict in judged:
             plugin = f"{kernel.plugin} {versions.get(kernel.plugin, '')}".strip()
             lines.append(f"  {kernel.engine:{width}} ({plugin}): {verdict}")
-        serving = {DEFAULT, *(kernel.engine for _, kernel in ranked)}
+        serving = {DEFAULT, *(kernel.engine for kernel, _ in judged)}
         for engine in self.target.engines:
             if _real_engine(self.target, engine) not in serving:
                 lines.append(f"  {engine}: {_absence(self.target, engine, self.call.op)}")

@@ -241,7 +241,7 @@ class Placer(Builder):
         except NoKernelError as error:
             del self.tasks[start:]
             decision, results = attrs.evolve(decision, body=None), None
-            uncovered = str(error).splitlines()[:1]
+            uncovered = error.problem.splitlines()[:1]
         if decision.body is not None and results is None:
             self._add_task(node, decision, facts, compiled=False)
             return self.define_outputs(node, facts)

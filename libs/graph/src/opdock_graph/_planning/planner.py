@@ -193,14 +193,18 @@ def _refuse_missing(tasks: list[Task], placer: Placer) -> None:
     target = placer.target
     example = {row[:3]: row[3] for row in reversed(missing)}
     named = "" if target.engines == ("DEFAULT",) else f" with engine {','.join(target.engines)}"
-    lines = [f"These operators cannot run on {target.device}{named}:"]
+    lines = []
     for (op, dtype, reason), count in Counter(row[:3] for row in missing).items():
         nodes = "1 node," if count == 1 else f"{count} nodes, such as"
         where = f"{nodes} {example[op, dtype, reason]!r}"
         lines.append(f"  {op}{f' on {dtype}' if dtype else ''} ({where}): {reason}")
-    remedies = ["Install a plugin that has them, or register them."]
+    remedies = {"plugin": "Install a plugin that has them, or register them."}
     if named:
-        remedies.append(f'Or pass engine="{",".join(target.engines)},DEFAULT".')
+        remedies["engine"] = f'Or pass engine="{",".join(target.engines)},DEFAULT".'
     if target.device.device_type != CPU and not placer.policy.fallback:
-        remedies.append("Or pass fallback=True to a Session, to run them on the CPU.")
-    raise NoKernelError("\n".join([*lines, " ".join(remedies)]) + target.snapshot.plugin_failures())
+        remedies["fallback"] = "Or pass fallback=True to a Session, to run them on the CPU."
+    raise NoKernelError(f"These operators cannot run on {target.device}{named}:").having(
+        reasons=lines,
+        remedies=remedies,
+        plugin_failures=target.snapshot.plugin_failures(),
+    )

@@ -48,7 +48,7 @@ class Planner:
         try:
             plans, outputs = self._plan_all(call, target, placer.policy, facts, around)
         except NoKernelError as error:
-            reason = str(error).replace("\n", "\n    ")
+            reason = "\n".join([error.problem, *error.reasons]).replace("\n", "\n    ")
             return placer.add_missing(node, [Fact() for _ in node.outputs], reason)
         passed = [scope[name] for name, fact in around.items() if fact.constant is None]
         run = functools.partial(_run, call, node.label, target, plans, len(inputs))

@@ -30,7 +30,8 @@ class Family(dict[str, Callable[..., Any]]):
 
 def uncovered(what: str) -> NoReturn:
     """Leave a call to a kernel, or to the CPU where the session may fall back."""
-    raise NoKernelError(f"its body does not cover {what}\nRegister a kernel for it.")
+    remedies = {"plugin": "Register a kernel for it."}
+    raise NoKernelError(f"its body does not cover {what}").having(remedies=remedies)
 
 
 def host_values(x: Value | None) -> list[Length]:
