@@ -10,8 +10,8 @@ from opdock_core._eager import transfer
 from opdock_core._registry import Registry
 from opdock_core._schemas.dtypes import as_dtype
 
-registry = Registry(plugins=True)
-Functional = registry.functional
+registry = Registry(plugins=True)  #: The global registry, which loads plugins on first use.
+Functional = registry.functional  #: Every operator of the global registry, as a function.
 
 
 def _target(device: DeviceOption | str) -> Target:

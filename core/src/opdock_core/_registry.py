@@ -37,7 +37,7 @@ class Registry:
 
     def __init__(self, *, plugins: bool = False) -> None:
         self._store = Store(self, discover=plugins)
-        #: Like `opdock.Functional`, for this registry.
+        #: The operators of this registry as functions, like `opdock.Functional`.
         self.functional = Operators(self._store)
 
     def op(

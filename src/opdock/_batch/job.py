@@ -30,6 +30,8 @@ class MissingExtraError(OpdockError, ImportError):
 @attrs.define
 class Report:
     #: How many inputs this call answered.
+    """What `run_each` did with the files of a folder."""
+
     done: int = 0
     #: How many had their result already.
     skipped: int = 0

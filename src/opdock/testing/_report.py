@@ -14,11 +14,13 @@ _MAX_LISTED = 12
 class Result:
     """The outcome for one part of a plugin."""
 
-    #: "loading", "import", "device", "allocator", "kernel", "body" or "suite".
+    #: The kind of part: "loading", "import", "device", "allocator", "kernel", "body" or "suite".
     kind: str
+    #: The name of the part that was checked.
     subject: str
-    #: "passed", "not compared", "not exercised" or "failed".
+    #: The outcome: "passed", "not compared", "not exercised" or "failed".
     status: str
+    #: What was tried or found, in words.
     detail: str
     #: For a failure, one word for what is wrong, such as "value" or "overlap".
     fault: str | None = None
@@ -38,7 +40,9 @@ class Fault(Exception):
 class Report:
     """All that `check` found. `str()` gives what `opdock check` prints."""
 
+    #: The plugin that was checked.
     plugin: str
+    #: The outcome for each of its parts.
     results: tuple[Result, ...]
 
     @property
@@ -48,6 +52,7 @@ class Report:
         return FAILED if FAILED in statuses else "incomplete" if UNEXERCISED in statuses else PASSED
 
     def as_json(self) -> dict[str, Any]:
+        """Return the report as the plain data that `opdock check --json` prints."""
         results = [attrs.asdict(result) for result in self.results]
         return {"plugin": self.plugin, "verdict": self.verdict, "results": results}
 

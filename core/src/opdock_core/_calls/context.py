@@ -23,6 +23,7 @@ class Context:
 
     @property
     def device(self) -> DeviceOption:
+        """The device that the kernel runs on."""
         return self.target.device
 
     @property

@@ -22,9 +22,9 @@ class Decision:
     target: Target
     #: The call as the winner sees it, which may be the newest form of an older one.
     call: Call
-    kernel: Kernel | None = None
-    body: Body | None = None
-    #: The body only rewrites an old form of the operator.
+    kernel: Kernel | None = None  #: The kernel that won, if one did.
+    body: Body | None = None  #: The body that runs, if no kernel won.
+    #: Whether the body only rewrites an old form of the operator.
     adapts: bool = False
 
     def error(self, of_body: NoKernelError | None = None) -> NoKernelError:

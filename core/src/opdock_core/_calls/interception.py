@@ -23,7 +23,7 @@ class Interceptor(abc.ABC):
     """Takes the `Functional` calls that a function makes while `run` is running it."""
 
     def __init__(self, target: Target) -> None:
-        self.target = target
+        self.target = target  #: The target whose operators the calls name.
 
     def adopt(self, value: Any) -> Any:
         """Convert a value that only this interceptor understands."""
@@ -46,6 +46,7 @@ class Interceptor(abc.ABC):
         """Return a placeholder for each output. Inputs are placeholders or arrays."""
 
     def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Call a function, and send each `Functional` call that it makes to `call`."""
         token = INTERCEPTOR.set(self)
         try:
             return function(*args, **kwargs)

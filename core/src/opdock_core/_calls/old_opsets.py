@@ -20,6 +20,7 @@ _HINTS = ("consumed_inputs", "output_sequence")
 
 @functools.lru_cache(maxsize=1024)
 def adapter_for(schema: Schema) -> Body | None:
+    """Return the body that rewrites an old form as the newest, or None if it needs none."""
     for (before, since), function in sorted(ADAPTERS.get(schema.name, {}).items()):
         if since <= schema.version < before:
             return Body(schema.name, "opdock-core", function)

@@ -18,7 +18,7 @@ from opdock_core._schemas.schema import Schema
 from opdock_core._schemas.spec import Placeholder, Spec, spec_of
 from opdock_core._state.kernel import Body, Call, Kernel
 
-#: Takes the inputs, and gives a value for each output.
+#: A body that is ready to run: it takes the inputs, and gives a value for each output.
 BodyPlan: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]
 #: Prepares a body for one call's dtypes and shapes, given the operators being expanded.
 BodyRunner: TypeAlias = Callable[[Target, Body, Call, Set[Schema]], BodyPlan]
@@ -61,6 +61,7 @@ class Operation:
         self._runs: dict[Hashable, _Run] = {}
 
     def __call__(self, inputs: Sequence[Any], ctx: Context | None = None) -> Sequence[Any]:
+        """Run the operator, and return a value for each flag of `wanted`."""
         return self.runner(inputs)(inputs, ctx)
 
     def runner(self, inputs: Sequence[Any]) -> _Run:
@@ -73,6 +74,7 @@ class Operation:
         return run
 
     def decide(self, inputs: Sequence[Any]) -> Decision:
+        """Return what would run the operator on these inputs."""
         specs = tuple(map(spec_of, inputs))
         self.schema.bind_types(specs)
         call = Call(self.schema, specs, self.attributes, self.wanted, self.target.device)

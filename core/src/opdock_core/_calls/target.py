@@ -39,11 +39,12 @@ class Target:
     """Where calls run. Making one probes nothing, so it can describe hardware that is absent."""
 
     snapshot: Snapshot
-    device: DeviceOption
+    device: DeviceOption  #: The device that calls run on.
+    #: The engines to try, in order. "DEFAULT" stands for all, by priority.
     engines: tuple[str, ...] = attrs.field(default=None, converter=engine_names)
     #: How many threads a kernel may use; None leaves that to its engine.
     threads: int | None = None
-    engine_options: Mapping[str, Mapping[str, Any]] = attrs.Factory(dict)
+    engine_options: Mapping[str, Mapping[str, Any]] = attrs.Factory(dict)  #: Options, by engine.
 
     @functools.cached_property
     def driver(self) -> Device:

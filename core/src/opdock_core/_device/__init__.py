@@ -17,9 +17,9 @@ from opdock_core._schemas.dtypes import DType
 if TYPE_CHECKING:
     from opdock_core._device.allocator import Buffer
 
-CPU: Final = "cpu"
-CUDA: Final = "cuda"
-HIP: Final = "hip"
+CPU: Final = "cpu"  #: The device type of the host.
+CUDA: Final = "cuda"  #: The device type of NVIDIA's GPUs.
+HIP: Final = "hip"  #: The device type of AMD's GPUs.
 
 
 def device_type_name(name: Any) -> str:
@@ -38,8 +38,9 @@ def _device_id(index: Any) -> int:
 class DeviceOption:
     """One device: its type and its index among those of that type."""
 
+    #: The type's name, in lower case.
     device_type: str = attrs.field(default=CPU, converter=device_type_name)
-    device_id: int = attrs.field(default=0, converter=_device_id)
+    device_id: int = attrs.field(default=0, converter=_device_id)  #: The index, from 0.
 
     @classmethod
     def parse(cls, device: "DeviceOption | str") -> "DeviceOption":
@@ -63,7 +64,7 @@ HOST: Final = DeviceOption(CPU)
 class Device(abc.ABC):
     """A type of device. Making one must touch no driver: that waits for `probe`."""
 
-    name: str
+    name: str  #: The name by which callers ask for this type, as "cpu" is.
 
     @abc.abstractmethod
     def probe(self) -> int:
@@ -109,8 +110,8 @@ class Device(abc.ABC):
 class DeviceType:
     """A registered type of device. Reading `available`, `reason` or `count` probes it, once."""
 
-    name: str
-    plugin: str
+    name: str  #: The type's name, such as "cuda".
+    plugin: str  #: The plugin that registered it.
     device: Device = attrs.field(repr=False)
 
     @functools.cached_property
@@ -125,6 +126,7 @@ class DeviceType:
 
     @property
     def count(self) -> int:
+        """How many devices of this type there are."""
         return self._probed[0]
 
     @property
@@ -134,6 +136,7 @@ class DeviceType:
 
     @property
     def available(self) -> bool:
+        """Whether there is a device of this type that can be used."""
         return self.reason is None
 
     def require(self, index: int) -> Device:

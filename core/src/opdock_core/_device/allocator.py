@@ -54,10 +54,10 @@ class Wrapper:
 
 @attrs.frozen
 class MemoryStats:
-    """Bytes that opdock has asked of a device's allocators: those held now, and the most ever."""
+    """How much memory opdock has asked of a device's allocators."""
 
-    in_use: int = 0
-    peak: int = 0
+    in_use: int = 0  #: The bytes held now.
+    peak: int = 0  #: The most bytes ever held at once.
 
 
 class _Ledger:
@@ -78,6 +78,7 @@ _LEDGERS: dict[DeviceOption, _Ledger] = {}
 
 
 def stats_of(device: DeviceOption) -> MemoryStats:
+    """Return how much memory opdock holds on a device, without loading any plugin."""
     ledger = _LEDGERS.get(device) or _Ledger()
     return MemoryStats(ledger.in_use, ledger.peak)
 
@@ -88,10 +89,10 @@ class Buffer:
     __slots__ = ("__weakref__", "_ledger", "allocator", "device", "handle", "nbytes")
 
     def __init__(self, allocator: Allocator, nbytes: int, device: DeviceOption) -> None:
-        self.allocator = allocator
-        self.nbytes = nbytes
-        self.device = device
-        self.handle: Any = self._allocate()
+        self.allocator = allocator  #: The allocator that gave the memory.
+        self.nbytes = nbytes  #: The size that was asked for.
+        self.device = device  #: The device that holds it.
+        self.handle: Any = self._allocate()  #: What `allocator.allocate` returned.
         self._ledger = _LEDGERS.get(device) or _LEDGERS.setdefault(device, _Ledger())
         self._ledger.add(nbytes)
 

@@ -42,6 +42,7 @@ class Operators(StandardOperators):
         return self._opsets.setdefault(version, Operators(self._store, version))
 
     def __getitem__(self, name: str) -> Callable[..., Any]:
+        """Return an operator by its full name, such as "acme.Swish"."""
         if not isinstance(name, str):
             raise ArgumentError(
                 f"An operator is named by text, such as 'acme.Swish', not {name!r}."

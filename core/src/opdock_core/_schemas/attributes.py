@@ -12,11 +12,11 @@ import numpy as np
 class Attribute:
     """A keyword of an operator."""
 
-    name: str
+    name: str  #: The keyword.
     #: "int", "float", "bool", "str", "list[...]" of those, "tensor", "graph" or "type".
     type: str
-    required: bool = False
-    default: Any = None
+    required: bool = False  #: Whether a call must give it.
+    default: Any = None  #: Its value where a call gives none.
 
     def convert(self, value: Any) -> Any:
         """Return `value` as the declared type, or raise TypeError."""

@@ -17,16 +17,16 @@ from opdock_core._schemas.spec import Spec
 class Parameter:
     """An input or an output of an operator."""
 
-    name: str
-    #: Parameters with the same type variable have the same dtype.
+    name: str  #: Its name in the operator's signature.
+    #: Its type variable. Parameters with the same one have the same dtype.
     type: str
-    optional: bool = False
-    variadic: bool = False
-    #: The values of this variadic parameter may differ in type.
+    optional: bool = False  #: Whether it may be left out.
+    variadic: bool = False  #: Whether it takes any number of values.
+    #: Whether the values of this variadic parameter may differ in type.
     mixed: bool = False
-    #: It may be an ONNX optional, so None is a value.
+    #: Whether it may be an ONNX optional, so that None is a value.
     nullable: bool = False
-    #: It steers the kernel, as a shape does, and arrives as a NumPy array on every device.
+    #: Whether it steers the kernel, as a shape does, and arrives as a NumPy array on every device.
     host: bool = False
 
 
@@ -34,20 +34,21 @@ class Parameter:
 class Schema:
     """One version of an operator: what it takes and what it gives."""
 
-    name: str
-    version: int
-    inputs: tuple[Parameter, ...]
-    outputs: tuple[Parameter, ...]
-    attributes: Mapping[str, Attribute]
+    name: str  #: The operator's name, with its domain: "Add", "acme.Swish".
+    version: int  #: The opset at which this form of the operator begins.
+    inputs: tuple[Parameter, ...]  #: The inputs, in order.
+    outputs: tuple[Parameter, ...]  #: The outputs, in order.
+    attributes: Mapping[str, Attribute]  #: The attributes, by name.
     #: The dtype names that each type variable allows. One that is absent allows all.
     types: Mapping[str, frozenset[str]]
-    doc: str = ""
-    plugin: str = "opdock-core"
-    side_effects: bool = False
-    infer: Callable[..., Any] | None = None
+    doc: str = ""  #: The operator's description.
+    plugin: str = "opdock-core"  #: The plugin that declared it.
+    side_effects: bool = False  #: Whether a model must neither fold it nor drop it.
+    infer: Callable[..., Any] | None = None  #: The shape rule given to `Registry.declare`.
 
     @property
     def domain(self) -> str:
+        """The part of the name before its last dot; "" for ONNX's default domain."""
         return self.name.rpartition(".")[0]
 
     def input(self, position: int) -> Parameter:

@@ -12,13 +12,14 @@ from opdock_core._schemas.dtypes import DType, dtype_name
 class Spec:
     """A value's dtype and shape. In a graph either may be None, and so may a single size."""
 
-    dtype: DType | None = None
-    shape: tuple[Any, ...] | None = None
+    dtype: DType | None = None  #: The NumPy dtype, or None if it is unknown.
+    shape: tuple[Any, ...] | None = None  #: The sizes, or None if the rank is unknown.
     #: "tensor", "sequence" or "map". A sequence's dtype is that of its elements.
     kind: str = "tensor"
 
     @property
     def ndim(self) -> int | None:
+        """The rank, or None if it is unknown."""
         return None if self.shape is None else len(self.shape)
 
     @property
@@ -39,18 +40,21 @@ class Placeholder:
     """An argument of a body: it has a dtype and a shape, but no data."""
 
     def __init__(self, spec: Spec) -> None:
-        self.spec = spec
+        self.spec = spec  #: All that is known of the value.
 
     @property
     def dtype(self) -> DType | None:
+        """The NumPy dtype, or None if it is unknown."""
         return self.spec.dtype
 
     @property
     def ndim(self) -> int | None:
+        """The rank, or None if it is unknown."""
         return self.spec.ndim
 
     @property
     def shape(self) -> tuple[Any, ...] | None:
+        """The sizes, or None if the rank is unknown."""
         return self.spec.shape
 
     def _refuse(self, *args: object, **kwargs: object) -> NoReturn:

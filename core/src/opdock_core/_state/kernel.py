@@ -21,20 +21,21 @@ from opdock_core._schemas.spec import Spec
 class Call:
     """All that `accepts` may know of a call: dtypes, shapes and attributes, but no data."""
 
-    schema: Schema
-    #: One for each input; None where an input is absent.
+    schema: Schema  #: The version of the operator that is called.
+    #: The dtype and shape of each input; None where an input is absent.
     inputs: tuple[Spec | None, ...]
-    attributes: Mapping[str, Any]
+    attributes: Mapping[str, Any]  #: Every attribute, with defaults filled in.
     #: A flag for each output asked for.
     wanted: tuple[bool, ...]
-    device: DeviceOption
+    device: DeviceOption  #: The device that it is to run on.
     #: "call" if it runs alone; "body" or "graph" if a compiler may fuse it with its neighbours.
     origin: str = "call"
-    #: The caller asked for this kernel's engine by name.
+    #: Whether the caller asked for this kernel's engine by name.
     by_name: bool = False
 
     @property
     def op(self) -> str:
+        """The operator's name."""
         return self.schema.name
 
     def __str__(self) -> str:
@@ -44,9 +45,9 @@ class Call:
 
 @attrs.frozen(eq=False, slots=False)
 class _Implementation:
-    op: str
-    plugin: str
-    function: Callable[..., Any] = attrs.field(repr=False)
+    op: str  #: The name of the operator that it computes.
+    plugin: str  #: The plugin that registered it.
+    function: Callable[..., Any] = attrs.field(repr=False)  #: The function that was registered.
 
     @functools.cached_property
     def _signature(self) -> inspect.Signature:
@@ -77,14 +78,15 @@ class _Implementation:
 class Kernel(_Implementation):
     """A function that computes one operator on one type of device."""
 
-    device_type: str
-    engine: str
-    priority: int
-    dtypes: frozenset[str] | None
-    opsets: frozenset[int] | None
+    device_type: str  #: The type of device that it runs on.
+    engine: str  #: The name of its engine, in upper case.
+    priority: int  #: Its rank in dispatch: the highest that accepts a call wins.
+    dtypes: frozenset[str] | None  #: The dtype names that the first input may have; None for any.
+    opsets: frozenset[int] | None  #: The opsets whose forms it computes; None for the newest.
+    #: The test that returns None for a call, or the reason to decline it.
     accepts: Callable[[Call], str | None] | None = attrs.field(repr=False)
-    contiguous: bool = attrs.field(repr=False)
-    reads_shapes: bool = attrs.field(default=True, repr=False)
+    contiguous: bool = attrs.field(repr=False)  #: Whether strided inputs are made contiguous first.
+    reads_shapes: bool = attrs.field(default=True, repr=False)  #: Whether `accepts` needs shapes.
 
     @functools.cached_property
     def max_inputs(self) -> int | None:

@@ -18,8 +18,8 @@ from opdock_core._state.snapshot import PluginInfo, Snapshot
 if TYPE_CHECKING:
     from opdock_core._registry import Registry
 
-OPDOCK_API = 1
-hookimpl = pluggy.HookimplMarker("opdock")
+OPDOCK_API = 1  #: The version of the interface that plugins are written for.
+hookimpl = pluggy.HookimplMarker("opdock")  #: The decorator that marks a plugin's hooks.
 _hookspec = pluggy.HookspecMarker("opdock")
 # A plugin that calls sys.exit has failed; it has not ended the program.
 _FAILURES = (Exception, SystemExit)

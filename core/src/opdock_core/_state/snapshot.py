@@ -26,8 +26,8 @@ _Item = TypeVar("_Item")
 class PluginInfo:
     """An installed plugin, named after its distribution."""
 
-    name: str
-    version: str
+    name: str  #: The distribution's name.
+    version: str  #: The distribution's version.
     #: Why it did not load, or None if it did.
     error: str | None = None
 

@@ -20,15 +20,19 @@ _CUPY_DISTRIBUTION = re.compile(r"(amd-)?cupy(-cuda\w+|-rocm-[\d-]+)?")
 class Vendor:
     """What the shared device must know of a vendor. Each remedy is one or more sentences."""
 
+    #: The name of the device type, such as "cuda".
     device_type: str
     #: The platform that CuPy must be built for, such as "CUDA".
     platform: str
     #: The maker of the cards.
     maker: str
+    #: How to install the right build of CuPy.
     cupy_remedy: str
+    #: What to do if the driver is missing, too old or broken.
     driver_remedy: str
+    #: What to do if the driver sees no card.
     card_remedy: str
-    #: The driver makes one of these, where the runtime cannot tell no driver from no card.
+    #: Files that show the driver, where the runtime cannot tell no driver from no card.
     driver_files: tuple[str, ...] = ()
 
 

@@ -38,6 +38,7 @@ class _Prepared:
 
 
 def supports_device(device: str) -> bool:
+    """Return whether a device, such as "CUDA:0", is present and can be used."""
     try:
         option = DeviceOption.parse(device)
         registry.target(option).snapshot.device(option)
@@ -47,17 +48,21 @@ def supports_device(device: str) -> bool:
 
 
 def is_compatible(model: Any, device: str = "CPU", **kwargs: Any) -> bool:
-    """Always true: `prepare` says what a model lacks, where a false answer here would hide it."""
+    """Return True, always: `prepare` says what a model lacks, where False would hide it."""
     return True
 
 
 def prepare(model: Any, device: str = "CPU", **kwargs: Any) -> _Prepared:
-    """Keywords that `Session` has go to it. ONNX's runner adds others, which are for itself."""
+    """Plan a model, and return an object whose `run(inputs)` gives its outputs.
+
+    Keywords that `Session` has go to it. ONNX's runner adds others, which are for itself.
+    """
     known = ("threads", "engine", "fallback", "engine_options", "registry")
     return _Prepared(Session(model, device, **{k: v for k, v in kwargs.items() if k in known}))
 
 
 def run_model(model: Any, inputs: Any, device: str = "CPU", **kwargs: Any) -> tuple[Any, ...]:
+    """Plan a model and run it once, on inputs by name or in order."""
     return prepare(model, device, **kwargs).run(inputs)
 
 

@@ -53,9 +53,11 @@ class Api:
         return self._functions[name](*arguments)
 
     def call(self, name: str, *arguments: Any) -> None:
+        """Call a function, and `check` the status that it returns."""
         self.check(name, self._functions[name](*arguments))
 
     def check(self, name: str, status: int) -> None:
+        """Raise `RuntimeError`, with the library's own words, unless a function's status is 0."""
         if status:
             words = self._explain(self, status)
             raise RuntimeError(f"{self._prefix}{name} returned {status}: {words}")
@@ -69,6 +71,7 @@ class Api:
 
     @staticmethod
     def array(item_type: Any, values: Sequence[Any]) -> Any:
+        """Return the values as a ctypes array of `item_type`."""
         return (item_type * len(values))(*values)
 
     @staticmethod
@@ -83,7 +86,7 @@ class Plan:
 
     #: Queues the work, given the addresses of the problem's tensors and then of the workspace.
     run: Callable[..., None]
-    #: In bytes.
+    #: The bytes of workspace that it needs.
     workspace: int = 0
 
 
@@ -91,10 +94,11 @@ class Plan:
 class Library:
     """A vendor's DNN library. It must have the functions Create, Destroy and SetStream."""
 
+    #: The name of the engine, such as "CUDNN".
     engine: str
     #: Other names that a caller may use for the engine.
     aliases: tuple[str, ...] = ()
-    #: Raises `OSError`, with the remedy, if the library is missing or too old.
+    #: Loads the library, or raises `OSError`, with the remedy, if it is missing or too old.
     load: Callable[[], Api]
     #: For each type of problem, `planner(api, handle, problem, owner)`. The exit stack `owner` is
     #: closed when the plan is dropped.
@@ -108,5 +112,5 @@ class Library:
     #: Says how its result can differ from the other engines', or None. Such a problem runs here
     #: only if the caller names the engine.
     deviation: Callable[[Problem], str | None] = lambda problem: None
-    #: Its max pooling skips NaN, and starts from the lowest finite value.
+    #: Whether its max pooling skips NaN, and starts from the lowest finite value.
     pools_finite_values: bool = False

@@ -13,13 +13,17 @@ Shape: TypeAlias = tuple[int, ...]
 
 @attrs.frozen
 class Activation:
-    """Its plan takes (x, y), or for a gradient (y, dy, dx)."""
+    """An activation or its gradient. Its plan takes (x, y), or for a gradient (y, dy, dx)."""
 
+    #: The name of the tensors' dtype.
     dtype: str
+    #: The shape of every tensor.
     x: Shape
-    #: "Relu", "Elu", "Tanh" or "Sigmoid".
+    #: The operator: "Relu", "Elu", "Tanh" or "Sigmoid".
     function: str
+    #: Elu's coefficient.
     alpha: float
+    #: Whether the gradient is wanted, in place of the function.
     gradient: bool
 
 
@@ -27,49 +31,76 @@ class Activation:
 class Convolution:
     """A cross-correlation over two or three spatial axes. Its plan takes (x, w, y)."""
 
+    #: The name of the tensors' dtype.
     dtype: str
+    #: The shape of the input, channels first.
     x: Shape
+    #: The shape of the weights.
     w: Shape
+    #: The shape of the output.
     y: Shape
+    #: The number of groups that the channels are split into.
     group: int
+    #: The padding at the start of each spatial axis.
     before: Shape
+    #: The padding at the end of each spatial axis.
     after: Shape
+    #: The stride along each spatial axis.
     strides: Shape
+    #: The dilation along each spatial axis.
     dilations: Shape
     #: A power of two that divides every address.
     alignment: int = 16
+    #: Whether float32 operands may be rounded to TF32.
     tf32: bool = False
 
 
 @attrs.frozen
 class Pooling:
-    """Over two or three spatial axes, with the same padding at both ends. Its plan takes (x, y)."""
+    """A pooling over two or three spatial axes. Its plan takes (x, y)."""
 
+    #: The name of the tensors' dtype.
     dtype: str
+    #: The shape of the input, channels first.
     x: Shape
+    #: The shape of the output.
     y: Shape
+    #: What is taken of each window. Only "average with padding" counts the padding.
     mode: Literal["max", "average", "average with padding"]
+    #: The size of the window along each spatial axis.
     window: Shape
+    #: The padding of each spatial axis, the same at both ends.
     pads: Shape
+    #: The stride along each spatial axis.
     strides: Shape
 
 
 @attrs.frozen
 class Softmax:
-    """Along the second of four axes. Its plan takes (x, y)."""
+    """A softmax along the second of four axes. Its plan takes (x, y)."""
 
+    #: The name of the tensors' dtype.
     dtype: str
+    #: The shape of the input and of the output.
     x: Shape
+    #: Whether it is a LogSoftmax.
     log: bool
 
 
 @attrs.frozen
 class BatchNorm:
-    """Inference, on four axes. Its plan takes (x, scale, bias, mean, variance, y)."""
+    """A batch normalization for inference, on four axes.
 
+    Its plan takes (x, scale, bias, mean, variance, y).
+    """
+
+    #: The name of the dtype of x and y.
     dtype: str
+    #: The shape of x and y, channels first.
     x: Shape
+    #: The name of the dtype of the other four tensors.
     parameter_dtype: str
+    #: What is added to the variance.
     epsilon: float
 
 

@@ -18,10 +18,11 @@ def _read_only(mapping: Mapping[str, Any]) -> Mapping[str, Any]:
 class Value:
     """An input or an output of a graph."""
 
+    #: The name by which nodes, and a run's feeds, refer to it.
     name: str
-    #: None where it is not stated. For a sequence, that of its elements.
+    #: The NumPy dtype, or None where it is not stated. For a sequence, that of its elements.
     dtype: np.dtype[Any] | None = None
-    #: Each size is an integer, a name or None. The whole is None where the rank is not stated.
+    #: The sizes: each an integer, a name or None. The whole is None where the rank is not stated.
     shape: tuple[int | str | None, ...] | None = None
     #: The type as ONNX spells it, where it is not a plain tensor: "seq(tensor(float))".
     container: str | None = None
@@ -33,10 +34,15 @@ class Value:
 class Node:
     """One use of an operator. An absent input, or an unwanted output, has the name ""."""
 
+    #: The operator's name, with its domain: "Add", "acme.Swish".
     op: str
+    #: The names of the values that it reads.
     inputs: tuple[str, ...] = attrs.field(converter=tuple[str, ...])
+    #: The names of the values that it makes.
     outputs: tuple[str, ...] = attrs.field(converter=tuple[str, ...])
+    #: The attributes that it sets, by name. A subgraph is a `Graph`.
     attributes: Mapping[str, Any] = attrs.field(factory=dict, converter=_read_only)
+    #: The node's own name, which may be "".
     name: str = ""
     #: The opset of the operator's domain; None means the operator as `Functional` has it.
     opset: int | None = None
@@ -49,6 +55,7 @@ class Node:
         return self.name or next((name for name in self.outputs if name), self.op)
 
     def subgraphs(self) -> Iterator["Graph"]:
+        """Yield the graphs among its attributes, such as the branches of an If."""
         return (value for value in self.attributes.values() if isinstance(value, Graph))
 
     def reads(self) -> list[str]:
@@ -61,14 +68,19 @@ class Node:
 class Header:
     """What a file says of the model as a whole."""
 
+    #: The tool that wrote the file.
     producer_name: str = ""
+    #: That tool's version.
     producer_version: str = ""
+    #: The model's namespace, such as "com.acme".
     domain: str = ""
+    #: The model's own version.
     model_version: int = 0
+    #: The model's description.
     doc_string: str = ""
-    #: 0 for a graph that comes from no file.
+    #: The version of ONNX's file format; 0 for a graph that comes from no file.
     ir_version: int = 0
-    #: By domain, with "" for the default one.
+    #: The opset of each domain, with "" for the default one.
     opsets: Mapping[str, int] = attrs.field(factory=dict, converter=_read_only, hash=False)
 
 
@@ -76,14 +88,21 @@ class Header:
 class Graph:
     """Nodes in an order in which they can run, with ordered inputs and outputs."""
 
+    #: The nodes, each after those whose outputs it reads.
     nodes: tuple[Node, ...] = attrs.field(converter=tuple[Node, ...])
+    #: The values that a run must be given.
     inputs: tuple[Value, ...] = attrs.field(converter=tuple[Value, ...])
+    #: The values that a run returns.
     outputs: tuple[Value, ...] = attrs.field(converter=tuple[Value, ...])
-    #: Read-only NumPy arrays, by name.
+    #: The weights and other constants, as read-only NumPy arrays, by name.
     constants: Mapping[str, Any] = attrs.field(factory=dict, converter=_read_only)
+    #: The model's key-value pairs: `metadata_props` in its file.
     metadata: Mapping[str, str] = attrs.field(factory=dict, converter=_read_only)
+    #: The graph's name.
     name: str = "graph"
+    #: The graph's description.
     doc_string: str = attrs.field(default="", kw_only=True)
+    #: The producer, versions and opsets that its file states.
     header: Header = attrs.field(default=Header(), kw_only=True)
     #: The constants that double as inputs, for which a run may give other values.
     overridable: tuple[Value, ...] = attrs.field(
@@ -189,9 +208,11 @@ class EmptyList(list[Any]):
 class Function:
     """An operator that is defined by a graph, whose nodes carry their own opsets."""
 
+    #: The operator's name, with its domain.
     op: str
+    #: The graph that computes it.
     graph: Graph
-    #: Each with its default, or None.
+    #: Its attributes by name, each with its default, or None.
     attributes: Mapping[str, Any] = attrs.field(factory=dict, converter=_read_only)
-    #: Tells apart functions that have the same name.
+    #: The name that tells apart functions that have the same `op`.
     overload: str = ""

@@ -32,13 +32,17 @@ _MAX_VARIANTS = 64
 
 @attrs.frozen(eq=False)
 class CompileOptions(Mapping[str, Any]):
-    """As a mapping, what the caller passed for this engine in `engine_options`."""
+    """What a compiler is told beside its region: the device, the threads and its options.
+
+    As a mapping, it holds what the caller passed for this engine in `engine_options`.
+    """
 
     _target: Target
     _engine: str
 
     @property
     def device(self) -> DeviceOption:
+        """The device that the region runs on."""
         return self._target.device
 
     @property

@@ -13,10 +13,13 @@ from opdock_graph._ir.graph import Node
 class Step:
     """What runs where: one operator, or several that a compiler took together."""
 
+    #: The names of its operators, in order.
     ops: tuple[str, ...]
+    #: The device that it runs on.
     device: DeviceOption
-    #: None where the choice waits for dtypes or shapes that only a run gives.
+    #: The engine, or None where the choice waits for dtypes or shapes that only a run gives.
     engine: str | None
+    #: The plugin whose kernel or compiler runs it, where that is known.
     plugin: str | None
 
 

@@ -25,8 +25,11 @@ from opdock_graph._session.timing import time_run
 class Argument:
     """An input or an output of a model, spelled as ONNX Runtime spells it."""
 
+    #: The value's name.
     name: str
+    #: The sizes: each an integer, a name or None.
     shape: list[int | str | None]
+    #: The type, such as "tensor(float)".
     type: str
 
 
@@ -133,9 +136,11 @@ class Session:
         return time_run(plan, lambda: self.run(None, input_feed))
 
     def get_inputs(self) -> list[Argument]:
+        """Return the inputs that `run` must be fed, in order."""
         return [_argument(value) for value in self._inputs]
 
     def get_outputs(self) -> list[Argument]:
+        """Return the model's outputs, in order."""
         return [_argument(value) for value in self._outputs]
 
     def get_overridable_initializers(self) -> list[Argument]:

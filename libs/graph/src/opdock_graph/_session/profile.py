@@ -28,26 +28,32 @@ class Span(NamedTuple):
 class StepTime:
     """The time in one step, less that in the steps of its subgraphs."""
 
+    #: The step, as `Session.placement` lists it.
     step: Step
     #: The name of its node, or of the first of its nodes.
     node: str
+    #: The time of all its calls together.
     seconds: float
-    #: In a subgraph, a step may run many times, or never.
+    #: How many times it ran. In a subgraph, a step may run many times, or never.
     calls: int
 
 
 @attrs.frozen(repr=False)
 class Profile:
-    """The times in `steps`, with `copies`, `shapes` and `overhead`, add up to `seconds`."""
+    """Where the time of one run went.
 
+    The times in `steps`, with `copies`, `shapes` and `overhead`, add up to `seconds`.
+    """
+
+    #: The time of the whole run.
     seconds: float
-    #: One for each step of `placement()`, in its order.
+    #: The time of each step of `placement()`, in its order.
     steps: tuple[StepTime, ...]
-    #: Moving values between devices, and handing out the results.
+    #: The seconds spent moving values between devices, and handing out the results.
     copies: float
-    #: Arithmetic on shapes.
+    #: The seconds spent in arithmetic on shapes.
     shapes: float
-    #: Checking the inputs, going from step to step, and the timing itself.
+    #: The seconds spent checking the inputs, going from step to step, and in the timing itself.
     overhead: float
     _spans: Sequence[Span]
 

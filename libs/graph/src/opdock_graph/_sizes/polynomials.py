@@ -9,6 +9,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 import attrs
 
+#: A size: an integer, or an expression in the sizes that only a run gives.
 Dim: TypeAlias = "int | Size"
 _Monomial: TypeAlias = "frozenset[tuple[Symbol | Applied, int]]"
 _Operation = TypeVar("_Operation", bound=Callable[..., Any])
