@@ -256,3 +256,10 @@ def test_without_llvm_a_model_runs_on_numpy_with_one_warning(tmp_path):
     """
     printed = run_python(script, OPDOCK_CACHE_DIR=str(tmp_path))
     assert printed.startswith("1 {'NUMPY'}\n[2.] Engine JIT cannot work here")
+
+
+def test_an_array_whose_data_pointer_is_elsewhere_stops_the_engine(monkeypatch):
+    pool.check()
+    monkeypatch.setattr(pool, "data_address", id)
+    with pytest.raises(RuntimeError, match="data pointer"):
+        pool.check()

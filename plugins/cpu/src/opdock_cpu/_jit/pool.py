@@ -29,8 +29,22 @@ def _entry(generate: Callable[[str], str], arity: int) -> Callable[..., int]:
     return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * arity)(function.address)
 
 
+def data_address(array: Any) -> int:
+    """Return an array's data pointer, far faster than `.ctypes.data` does.
+
+    NumPy's C interface fixes it as the first field, and CPython's `id` is the object's address.
+    """
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
+
+
 def check() -> None:
-    """Run a program of no steps, to learn whether generated code can run here."""
+    """Raise unless generated code can run here, and can be told where arrays are."""
+    view = np.empty(2)[1:]
+    if data_address(view) != view.ctypes.data:
+        raise RuntimeError(
+            f"NumPy {np.__version__} on this Python does not keep an array's data pointer as its "
+            "first field. Use CPython with NumPy 2."
+        )
     _entry(work_stealing.run_steps, 4)(ctypes.addressof(_NEVER), None, None, None)
 
 

@@ -1,6 +1,5 @@
 """A region's loops as a table that native code runs, filled in afresh for each set of sizes."""
 
-import ctypes
 import functools
 import struct
 from collections.abc import Callable, Sequence
@@ -107,12 +106,12 @@ class _Program:
         table[self._open] = np.array(values[:-2], np.int64)[self._choice]
         runner = pool.run_interruptibly if work > _LONG_RUN else pool.run
         threads = self._threads if work > _SHORT_RUN else 1
-        run = functools.partial(runner, _address(table), threads)
+        run = functools.partial(runner, pool.data_address(table), threads)
         return functools.partial(self._launch, table, scratch, run)
 
     def _launch(self, table: Any, nbytes: int, run: Callable[[Any], int], given: list[Any]) -> None:
         arrays = [None, self._empty([nbytes], np.uint8) if nbytes else None, *given]
-        addresses = [0 if array is None else _address(array) for array in arrays]
+        addresses = [0 if array is None else pool.data_address(array) for array in arrays]
         if status := run(struct.pack(f"{len(arrays)}P", *addresses)):
             lookup, size = self._lookups[status], table[status - 2]
             least = -size if lookup.op == "Gather" else 0
@@ -126,10 +125,5 @@ def _base_and_offset(address: Address) -> list[Dim]:
     if address.passed is not None:
         return [OWN, address.offset]
     if address.position is None:
-        return [0, _address(address.constant) + address.offset]
+        return [0, pool.data_address(address.constant) + address.offset]
     return [address.position + 2, address.offset]
-
-
-def _address(array: Any) -> int:
-    """NumPy's C interface fixes the data pointer as the first field. `.ctypes` is far slower."""
-    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
