@@ -13,6 +13,7 @@ from standins.strict_namespace import DTYPES
 
 MATRIX = f32([[1, -2], [3, 4]])
 PARTS = [MATRIX, -MATRIX]
+GATES = np.arange(-8, 8, dtype=np.int8).reshape(1, 2, 8)
 STUMP = {
     "n_targets": 1,
     "nodes_treeids": [0, 0, 0],
@@ -63,6 +64,10 @@ OUR_CASES = {
     ),
     "ai.onnx.ml.Scaler": ([MATRIX], {"offset": [1.0, 2.0], "scale": [3.0, 4.0]}),
     "ai.onnx.ml.TreeEnsembleRegressor": ([MATRIX], STUMP),
+    "com.microsoft.DynamicQuantizeLSTM": (
+        [MATRIX[None], GATES, GATES, *[None] * 5, *[f32([0.1]), np.int8([0])] * 2],
+        {"hidden_size": 2},
+    ),
 }
 
 

@@ -2,33 +2,20 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import attrs
 
 from opdock_array._bounds import checked_indices
 from opdock_array._numeric import widen
-from opdock_array._special import sigmoid
+from opdock_array._recurrence import (
+    DIRECTIONS,
+    Activation,
+    bind_activations,
+    check_shapes,
+    lstm_gates,
+)
 from opdock_array._table import Array, Namespace, kernel
-
-_Activation: TypeAlias = Callable[[Array], Array]
-
-# Each function, and the defaults of the parameters that it takes: none, alpha, or alpha and beta.
-_ACTIVATIONS: dict[str, tuple[Callable[..., Array], tuple[float, ...]]] = {
-    "relu": (lambda xp, x: xp.maximum(x, 0), ()),
-    "tanh": (lambda xp, x: xp.tanh(x), ()),
-    "sigmoid": (sigmoid, ()),
-    "affine": (lambda xp, x, alpha, beta: alpha * x + beta, (1.0, 0.0)),
-    "leakyrelu": (lambda xp, x, alpha: xp.where(x < 0, alpha * x, x), (0.01,)),
-    "thresholdedrelu": (lambda xp, x, alpha: xp.where(x < alpha, 0, x), (1.0,)),
-    "scaledtanh": (lambda xp, x, alpha, beta: alpha * xp.tanh(beta * x), (1.0, 1.0)),
-    "hardsigmoid": (lambda xp, x, alpha, beta: xp.clip(alpha * x + beta, 0, 1), (0.2, 0.5)),
-    "elu": (lambda xp, x, alpha: xp.where(x < 0, alpha * xp.expm1(x), x), (1.0,)),
-    "softsign": (lambda xp, x: x / (1 + xp.abs(x)), ()),
-    "softplus": (lambda xp, x: xp.logaddexp(x, 0), ()),
-}
-# For each direction that a layer has, whether it runs backwards.
-_DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 
 @attrs.frozen
@@ -38,7 +25,7 @@ class _Weights:
     recurrence: Array
     bias: Array
     peepholes: Array | None
-    activations: Sequence[_Activation]
+    activations: Sequence[Activation]
 
 
 @attrs.frozen
@@ -47,46 +34,10 @@ class _Layer:
     #: From the weights, a step's projected input and the states, the new states: H first.
     cell: Callable[..., tuple[Array, ...]]
     gates: int
-    activations: list[list[_Activation]]
+    activations: list[list[Activation]]
     direction: str
     hidden_size: int | None
     layout: int
-
-
-def _activations(
-    xp: Namespace,
-    names: list[str] | None,
-    defaults: list[str],
-    alphas: list[float] | None,
-    betas: list[float] | None,
-    clip: float | None,
-    direction: str,
-) -> list[list[_Activation]]:
-    """The functions of each direction. Only those that take an alpha or a beta consume one."""
-    if direction not in _DIRECTIONS:
-        raise ValueError(f"direction is {direction!r}; use forward, reverse or bidirectional")
-    each, count = len(defaults), len(_DIRECTIONS[direction])
-    names = names or defaults * count
-    if len(names) not in (each * count, each * 2):
-        raise ValueError(f"activations is {names}; a {direction} layer needs {each * count} names")
-    supplies = (iter(alphas or ()), iter(betas or ()))
-
-    def bind(name: str) -> _Activation:
-        if name.lower() not in _ACTIVATIONS:
-            raise ValueError(f"activation {name!r} is unknown; use {', '.join(_ACTIVATIONS)}")
-        function, fallbacks = _ACTIVATIONS[name.lower()]
-        values = [next(*pair) for pair in zip(supplies, fallbacks, strict=False)]
-        if clip is None:
-            return lambda x: function(xp, x, *values)
-        return lambda x: function(xp, xp.clip(x, -clip, clip), *values)
-
-    return [[bind(name) for name in names[at * each : (at + 1) * each]] for at in range(count)]
-
-
-def _check_shapes(expected: dict[str, tuple[Array | None, tuple[int, ...]]]) -> None:
-    for name, (given, shape) in expected.items():
-        if given is not None and given.shape != shape:
-            raise ValueError(f"{name} has shape {given.shape}; it must be {shape}")
 
 
 def _scan(
@@ -132,7 +83,7 @@ def _run(
     count, hidden = len(activations), hidden_size or r.shape[2]
     width = gates * hidden
     state_shape = (batch, count, hidden) if layout else (count, batch, hidden)
-    _check_shapes(
+    check_shapes(
         {
             "W": (w, (count, width, features)),
             "R": (r, (count, width, hidden)),
@@ -153,7 +104,7 @@ def _run(
     ]
     y = xp.empty((length, count, batch, hidden), dtype=x.dtype) if wants_y else None
     rows, finals = wide.reshape(length * batch, features), []
-    for at, backwards in enumerate(_DIRECTIONS[direction]):
+    for at, backwards in enumerate(DIRECTIONS[direction]):
         projected = xp.matmul(rows, widen(w[at]).T).reshape(length, batch, width)
         projected += bias[at, :width]
         holes = None if peepholes is None else widen(peepholes[at]).reshape(3, hidden)
@@ -191,17 +142,8 @@ def _gru_cell(weights: _Weights, x: Array, h: Array, *, linear_before_reset: int
 def _lstm_cell(
     weights: _Weights, x: Array, h: Array, c: Array, *, input_forget: int
 ) -> tuple[Array, Array]:
-    f, g, squash = weights.activations
-    peepholes = weights.peepholes
-    # The gates are in the order input, output, forget, cell.
-    sums = (x + h @ weights.recurrence + weights.bias).reshape(h.shape[0], 4, h.shape[1])
-    if peepholes is not None:
-        sums[:, ::2] += peepholes[::2] * c[:, None]
-    gates = f(sums[:, :3])
-    forget = 1 - gates[:, 0] if input_forget else gates[:, 2]
-    c = forget * c + gates[:, 0] * g(sums[:, 3])
-    output = gates[:, 1] if peepholes is None else f(sums[:, 1] + peepholes[1] * c)
-    return output * squash(c), c
+    sums = x + h @ weights.recurrence + weights.bias
+    return lstm_gates(sums, c, weights.activations, weights.peepholes, input_forget)
 
 
 @kernel("RNN")
@@ -223,7 +165,7 @@ def rnn(
     layout: int,
     ctx: Any,
 ) -> tuple[Array | None, ...]:
-    functions = _activations(
+    functions = bind_activations(
         xp, activations, ["Tanh"], activation_alpha, activation_beta, clip, direction
     )
     layer = _Layer("RNN", _simple_cell, 1, functions, direction, hidden_size, layout)
@@ -250,7 +192,7 @@ def gru(
     linear_before_reset: int,
     ctx: Any,
 ) -> tuple[Array | None, ...]:
-    functions = _activations(
+    functions = bind_activations(
         xp, activations, ["Sigmoid", "Tanh"], activation_alpha, activation_beta, clip, direction
     )
     cell = functools.partial(_gru_cell, linear_before_reset=linear_before_reset)
@@ -281,7 +223,7 @@ def lstm(
     ctx: Any,
 ) -> tuple[Array | None, ...]:
     defaults = ["Sigmoid", "Tanh", "Tanh"]
-    functions = _activations(
+    functions = bind_activations(
         xp, activations, defaults, activation_alpha, activation_beta, clip, direction
     )
     cell = functools.partial(_lstm_cell, input_forget=input_forget)

@@ -1,4 +1,4 @@
-"""ONNX Runtime's own operators, which optimised and quantised models hold, as composites."""
+"""ONNX Runtime's own operators, which optimised and quantised models hold."""
 
 from opdock_core import Registry
 from opdock_graph._bodies.microsoft import (
@@ -7,13 +7,13 @@ from opdock_graph._bodies.microsoft import (
     grouped_attention,
     normalization,
     quantized,
+    without_bodies,
 )
 
-_FAMILIES = (attention, fused, grouped_attention, normalization, quantized)
+_FAMILIES = (attention, fused, grouped_attention, normalization, quantized, without_bodies)
 
 
 def register(registry: Registry) -> None:
-    """Declare each operator, with its body."""
+    """Declare each operator, with its body if it has one."""
     for family in _FAMILIES:
-        for name, (body, outputs) in family.OPERATORS.items():
-            registry.op(name, outputs=outputs)(body)
+        family.OPERATORS.register(registry)

@@ -1,23 +1,50 @@
 """What the families of composite operators share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeAlias, TypeVar
 
-from opdock_core import Functional
+import attrs
+
+from opdock_core import Functional, Registry
 
 #: An argument of a body, or the result of a `Functional` call in one.
 Value: TypeAlias = Any
 
 _Body = TypeVar("_Body", bound=Callable[..., Any])
+_Types: TypeAlias = Mapping[str, str | Collection[str]] | Collection[str] | None
 
 
-class Family(dict[str, tuple[Callable[..., Any], tuple[str, ...]]]):
-    """The body and the outputs of some operators, by qualified name."""
+@attrs.frozen
+class _Operator:
+    name: str
+    function: Callable[..., Any]
+    outputs: tuple[str, ...]
+    types: _Types
+    has_body: bool
 
-    def add(self, name: str, *outputs: str) -> Callable[[_Body], _Body]:
-        def record(body: _Body) -> _Body:
-            self[name] = body, outputs or ("Y",)
-            return body
+
+class Family(list[_Operator]):
+    """Some operators, each declared by the signature of a function."""
+
+    def add(self, name: str, *outputs: str, types: _Types = None) -> Callable[[_Body], _Body]:
+        """Add an operator whose body is the function."""
+        return self._recorder(name, outputs, types, has_body=True)
+
+    def declare(self, name: str, *outputs: str, types: _Types) -> Callable[[_Body], _Body]:
+        """Add an operator that no body can compute. The array library has its kernel."""
+        return self._recorder(name, outputs, types, has_body=False)
+
+    def register(self, registry: Registry) -> None:
+        for op in self:
+            add = registry.op if op.has_body else registry.declare
+            add(op.name, outputs=op.outputs, types=op.types)(op.function)
+
+    def _recorder(
+        self, name: str, outputs: tuple[str, ...], types: _Types, *, has_body: bool
+    ) -> Callable[[_Body], _Body]:
+        def record(function: _Body) -> _Body:
+            self.append(_Operator(name, function, outputs or ("Y",), types, has_body))
+            return function
 
         return record
 
