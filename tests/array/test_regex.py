@@ -15,6 +15,7 @@ TEXTS = strings(
 @pytest.mark.parametrize(
     "pattern",
     [
+        *(r"\p{Han}+", r"\P{Latin}"),
         *("", "a", "a$", r"\d+", r"\w+", r"\W", r"\s", r"[^\s]+", r"[\D]", "(?i)é|ab", r"a\b.*"),
         *("[[:alpha:]]+", "[[:punct:][:digit:]]+", r"\p{Lu}+", r"[\pL_]+", r"\x{65e5}.", r"ab\z"),
         *(r"\Qa.b\E", r"\Qa+b", "(?P<first>a)b", "[][]", "[&&a]", r"\\d", r"[a\-z]", "[^]a]"),
@@ -40,13 +41,32 @@ def test_syntax_that_only_python_has_means_what_it_means_there(pattern):
 
 
 @pytest.mark.parametrize(
+    "pattern",
+    [
+        *(r"\d+", r"\w+", r"\W", r"\s", r"[^\s]+", r"[\D]", r"a\b.*", r"ab\z", r"\Qa.b\E", "[][]"),
+        *("[[:alpha:]]+", "[[:^lower:]]", r"\p{Lu}+", r"[\PL_]+", r"\pC", r"\x{65e5}.", r"\12"),
+        *("(?<first>a)b", "[&&a]", r"[\w-.]+"),
+    ],
+)
+def test_escapes_and_classes_keep_their_meaning_beside_syntax_that_only_python_has(pattern):
+    ahead = run("RegexFullMatch", TEXTS, pattern=f"(?=){pattern}")
+    assert_same(ahead, run("RegexFullMatch", TEXTS, pattern=pattern))
+
+
+@pytest.mark.parametrize(
     ("pattern", "message"),
     [
         *((pattern, "cannot use") for pattern in ("(", "a)", "[a", "[b-a]", "*", "a{2,1}", "\\")),
-        (r"\p{Greek}", "ranges"),
+        (r"(?=a)\p{Greek}", "RE2 says: invalid perl operator.*ranges"),
         (r"\P{Lz}", "ranges"),
+        ("a{99999999999}(?=b)", "too large"),
     ],
 )
-def test_unusable_patterns_are_named(pattern, message):
+def test_unusable_patterns_are_named_and_nothing_is_logged(pattern, message, capfd):
     with pytest.raises(OpdockError, match=message):
         run("RegexFullMatch", TEXTS, pattern=pattern)
+    assert capfd.readouterr().err == ""
+
+
+def test_half_of_a_surrogate_pair_is_one_character():
+    assert_same(run("RegexFullMatch", strings(["a\udc80", "a"]), pattern="a."), [True, False])

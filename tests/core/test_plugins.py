@@ -103,7 +103,7 @@ def test_importing_loads_no_plugin_and_listing_loads_no_library_or_driver(instal
         registry.list_ops(device="cpu"), registry.list_plugins(), registry.kernels("Relu")
         registry.explain("Relu", [1.0], device_option="absent"), repr(registry.list_devices())
         assert plugin.probes == []
-        assert not {"onnx", "llvmlite", "cupy"} & set(sys.modules)
+        assert not {"onnx", "llvmlite", "cupy", "re2"} & set(sys.modules)
     """)
 
 

@@ -1,7 +1,7 @@
-"""RegexFullMatch.
+"""RegexFullMatch, by RE2 as ONNX asks.
 
-Syntax that only Python has, such as a look-ahead or a back-reference, is beyond an automaton.
-A pattern that uses it is matched by Python's `re`, and so has no bound on its time.
+A pattern that RE2 refuses, such as one with a look-ahead or a back-reference, is matched by
+Python's `re`, and so has no bound on its time.
 """
 
 import functools
@@ -10,31 +10,35 @@ from collections.abc import Callable
 
 import numpy as np
 
-from opdock_array._re2.automaton import matches
-from opdock_array._re2.characters import CLASS, ESCAPE, respell
-from opdock_array._re2.syntax import QUOTATION, ForeignSyntaxError, parse
+from opdock_array._python_regex import compile_for_python
 from opdock_array._table import Array, Namespace, kernel
 
-_IN_PYTHON = {r"\b": r"(?a:\b)", r"\B": r"(?a:\B)", r"\z": r"\Z", "(?<": "(?P<"}
-_SPELLED_OTHERWISE = re.compile(rf"{QUOTATION}|{ESCAPE}|{CLASS}|\(\?<(?![=!])", re.DOTALL)
+
+def _utf8(text: str) -> bytes:
+    """Encode for RE2. A Python string may hold half of a surrogate pair."""
+    return text.encode(errors="surrogatepass")
 
 
-def _in_python(match: re.Match[str]) -> str:
-    token = match[0]
-    if token.startswith(r"\Q"):
-        return re.escape(token[2:].removesuffix(r"\E"))
-    return _IN_PYTHON.get(token) or respell(token)
-
-
-@functools.lru_cache(maxsize=256)
+# RE2 may hold 8 MiB for each pattern, and keeps as many itself.
+@functools.lru_cache(maxsize=128)
 def _matcher(pattern: str) -> Callable[[str], object]:
+    import re2
+
+    options = re2.Options()
+    options.log_errors, options.never_capture = False, True
     try:
-        try:
-            return functools.partial(matches, parse(pattern))
-        except ForeignSyntaxError:
-            return re.compile(_SPELLED_OTHERWISE.sub(_in_python, pattern)).fullmatch
-    except re.error as error:
-        raise ValueError(f"cannot use the pattern {pattern!r}: {error.msg}") from None
+        compiled = re2.compile(_utf8(pattern), options)
+    except re2.error as refusal:
+        reason = refusal.args[0].decode(errors="replace")
+    else:
+        return lambda text: compiled.fullmatch(_utf8(text))
+    try:
+        return compile_for_python(pattern).fullmatch
+    except (re.error, ValueError, OverflowError) as error:
+        detail = error.msg if isinstance(error, re.error) else error
+        raise ValueError(
+            f"cannot use the pattern {pattern!r}. RE2 says: {reason}. Python's re says: {detail}"
+        ) from None
 
 
 @kernel("RegexFullMatch", host_only=True)

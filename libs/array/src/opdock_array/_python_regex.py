@@ -1,4 +1,4 @@
-"""RE2's escapes and character classes, spelled for Python's `re`."""
+"""Patterns that RE2 refuses, for Python's `re`. Escapes and classes keep RE2's meaning."""
 
 import functools
 import re
@@ -27,11 +27,13 @@ _POSIX_CLASSES = {
 # RE2's shorthands cover ASCII alone, where Python's cover all of Unicode.
 _SHORTHANDS = {"d": "0-9", "s": r"\t\n\f\r ", "w": "0-9A-Za-z_"}
 _POSIX_CLASS = r"\[:\^?[a-z]+:\]"
-ESCAPE = r"\\(?:[NpPx]\{[^}]*\}|[pP].|x[0-9A-Fa-f]{2}|0[0-7]{0,2}|[1-7][0-7]{1,2}|.)"
-CLASS = rf"\[\^?+\]?+(?:{_POSIX_CLASS}|\\.|[^\]\\])*+\]"
+_ESCAPE = r"\\(?:[NpPx]\{[^}]*\}|[pP].|x[0-9A-Fa-f]{2}|0[0-7]{0,2}|[1-7][0-7]{1,2}|.)"
+_CLASS = rf"\[\^?+\]?+(?:{_POSIX_CLASS}|\\.|[^\]\\])*+\]"
 _MEMBER = re.compile(
-    rf"({_POSIX_CLASS}|(?=\\[DPSWdpsw]){ESCAPE})|({ESCAPE}|.)(?:-({ESCAPE}|.))?", re.DOTALL
+    rf"({_POSIX_CLASS}|(?=\\[DPSWdpsw]){_ESCAPE})|({_ESCAPE}|.)(?:-({_ESCAPE}|.))?", re.DOTALL
 )
+_SPELLED_OTHERWISE = re.compile(rf"\\Q.*?(?:\\E|\Z)|{_ESCAPE}|{_CLASS}|\(\?<(?![=!])", re.DOTALL)
+_IN_PYTHON = {r"\b": r"(?a:\b)", r"\B": r"(?a:\B)", r"\z": r"\Z", "(?<": "(?P<"}
 
 
 def _characters() -> str:
@@ -56,12 +58,11 @@ def _category(name: str) -> str:
 
 
 @functools.lru_cache(maxsize=128)
-def _all_but(inside: str, ignore_case: bool) -> str:
-    """Other cases are left out too, or ignoring case would bring the excluded letters back."""
-    return _ranges(re.finditer(f"[^{inside}]+", _characters(), re.IGNORECASE if ignore_case else 0))
+def _all_but(inside: str) -> str:
+    return _ranges(re.finditer(f"[^{inside}]+", _characters()))
 
 
-def _named_class(item: str, ignore_case: bool) -> str | None:
+def _named_class(item: str) -> str | None:
     """The inside of the character class that `item` names, or None if it names none."""
     inside: str | None
     if item[:2] in (r"\p", r"\P"):
@@ -73,7 +74,7 @@ def _named_class(item: str, ignore_case: bool) -> str | None:
             raise ValueError(f"{item} is no character class: see RE2's syntax")
     else:
         inside, negated = _SHORTHANDS.get(item[1:].lower()), item.isupper()
-    return _all_but(inside, ignore_case) if inside and negated else inside
+    return _all_but(inside) if inside and negated else inside
 
 
 def _literal(item: str) -> str:
@@ -84,19 +85,29 @@ def _literal(item: str) -> str:
     return re.escape(item) if len(item) == 1 else item
 
 
-def _member(match: re.Match[str], ignore_case: bool) -> str:
+def _member(match: re.Match[str]) -> str:
     name, *ends = match.groups()
-    inside = name and _named_class(name, ignore_case)
+    inside = name and _named_class(name)
     return inside or "-".join(map(_literal, filter(None, ends)))
 
 
-def respell(token: str, *, ignore_case: bool = False) -> str:
-    """A character, an `ESCAPE` or a `CLASS`, as a pattern that takes the same characters."""
-    if token.startswith("[") and len(token) > 1:
+def _respell(match: re.Match[str]) -> str:
+    """Spell a quotation, an escape, a class or a group's opening as Python does."""
+    token = match[0]
+    if token in _IN_PYTHON:
+        return _IN_PYTHON[token]
+    if token.startswith(r"\Q"):
+        return re.escape(token[2:].removesuffix(r"\E"))
+    if token.startswith("["):
         opening = "[^" if token[1] == "^" else "["
         members = _MEMBER.finditer(token[len(opening) : -1])
-        return opening + "".join(_member(match, ignore_case) for match in members) + "]"
+        return opening + "".join(map(_member, members)) + "]"
     if token in (r"\D", r"\S", r"\W"):
         return f"[^{_SHORTHANDS[token[1].lower()]}]"
-    inside = _named_class(token, ignore_case)
+    inside = _named_class(token)
     return f"[{inside}]" if inside else _literal(token)
+
+
+def compile_for_python(pattern: str) -> re.Pattern[str]:
+    """Compile a pattern, or raise `re.error` or `ValueError`."""
+    return re.compile(_SPELLED_OTHERWISE.sub(_respell, pattern))
