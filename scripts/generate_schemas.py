@@ -92,6 +92,8 @@ def default_of(attribute: Any) -> Any:
     if not attribute.default_value.name:
         return None
     value = helper.get_attribute_value(attribute.default_value)
+    if value == b"foward":  # So ONNX spells the default direction of GRU's first version.
+        return "forward"
 
     def plain(item: Any) -> Any:
         if isinstance(item, float):

@@ -18,9 +18,10 @@ from opdock_core._host import max_bytes as max_bytes
 from opdock_core._schemas.attributes import attributes_key
 from opdock_core._schemas.spec import Placeholder, spec_of
 from opdock_core._schemas.standard import newest_opset
+from opdock_core._schemas.standard import standard_versions as standard_versions
 from opdock_core._state.kernel import Body
 
-# `ForkSafeLock`, `limit` and `max_bytes` serve opdock's own libraries, and are not stable.
+# What is imported above but not listed here serves opdock's own libraries, and is not stable.
 __all__ = [
     "Body",
     "BodyPlan",

@@ -133,7 +133,7 @@ def average_pool(
     return (sums / counts).astype(x.dtype, copy=False)
 
 
-def _powers(xp: Namespace, x: Array, p: int) -> Array:
+def _powers(xp: Namespace, x: Array, p: float) -> Array:
     if p <= 0:
         raise ValueError(f"p is {p}; it must be positive")
     return xp.abs(widen(x)) ** p
@@ -148,7 +148,7 @@ def lp_pool(
     ceil_mode: int,
     dilations: list[int] | None,
     kernel_shape: list[int],
-    p: int,
+    p: float,
     pads: list[int] | None,
     strides: list[int] | None,
 ) -> Array:
@@ -186,7 +186,7 @@ def global_max_pool(xp: Namespace, x: Array) -> Array:
 
 
 @kernel("GlobalLpPool")
-def global_lp_pool(xp: Namespace, x: Array, *, p: int) -> Array:
+def global_lp_pool(xp: Namespace, x: Array, *, p: float) -> Array:
     sums = summed(xp, _powers(xp, x, p), _image_axes(x))
     return (sums ** (1 / p)).astype(x.dtype, copy=False)
 

@@ -56,7 +56,7 @@ def fold(
         expanding=builder.expanding,
     )
     try:
-        check_result_size(call, node.label, inputs)
+        check_result_size(host, call, node.label, inputs)
         results = operation(inputs)
     except (NoKernelError, OutOfMemoryError):
         return None

@@ -48,7 +48,7 @@ def dispatching(
         runner = operation.runner(inputs)
         if runner is not last:
             _check_present(call, label, inputs)
-            check_result_size(call, label, inputs)
+            check_result_size(operation.target, call, label, inputs)
         results = runner(inputs, None)
         if runner is not last:
             kernel = getattr(runner, "kernel", None)

@@ -10,20 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from opdock_core import Call
-from opdock_core.planning import check_bytes, max_bytes
+from opdock_core import Call, OpdockError
+from opdock_core.planning import Target, check_bytes, max_bytes
 from opdock_graph._shapes.facts import Fact
-from opdock_graph._shapes.inference import infer
 from opdock_graph._shapes.rules import SHAPES
-from opdock_graph._sizes.reasoner import Reasoner
+from opdock_graph._tracing.builder import infer_call
 
 #: No smaller result is worth a shape rule's time.
 _HARMLESS_BYTES = 1 << 30
 #: But many results as large as such an input add up.
 _LARGE_BYTES = 16 << 20
+#: No limit is lower than this.
+_MIN_LIMIT = 1 << 20
 
 
-def check_result_size(call: Call, label: str, inputs: Sequence[Any]) -> None:
+def check_result_size(target: Target, call: Call, label: str, inputs: Sequence[Any]) -> None:
     arrays = [x for x in inputs if type(x) is np.ndarray]
     most = 8
     for x in arrays:
@@ -32,7 +33,7 @@ def check_result_size(call: Call, label: str, inputs: Sequence[Any]) -> None:
             count = math.prod(filter(None, x.shape))
             check_bytes(count, f"In node {label!r}, a row of an input of shape {list(x.shape)}")
         most *= count + 1
-    if most <= 1 << 20:
+    if most <= _MIN_LIMIT:
         return
     largest = max(x.nbytes for x in arrays)
     if largest < _LARGE_BYTES and most <= min(_HARMLESS_BYTES, max_bytes()):
@@ -41,8 +42,8 @@ def check_result_size(call: Call, label: str, inputs: Sequence[Any]) -> None:
         return
     facts = [None if x is None else Fact(x.dtype, x.shape) for x in inputs]
     try:
-        results = infer(Reasoner(), call.schema, facts, call.attributes, len(call.wanted))
-    except ValueError:
+        results = infer_call(target, call, facts)
+    except (ValueError, OpdockError):
         return  # The kernel says what is wrong.
     for fact in results:
         if fact.count and fact.dtype is not None:

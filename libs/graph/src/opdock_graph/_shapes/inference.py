@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opdock_core import Schema, Spec, as_dtype
-from opdock_core.planning import kernel_error
+from opdock_core.planning import kernel_error, standard_versions
 from opdock_graph._errors import UnknownError
 from opdock_graph._shapes.facts import MAX_ELEMENTS, Fact
 from opdock_graph._shapes.rules import CONTENTS, DTYPES, SHAPES, Several
@@ -27,12 +27,16 @@ def infer(
     attributes: Mapping[str, Any],
     count: int,
 ) -> list[Fact]:
-    """Infer `count` outputs of the newest form of an operator. ValueError means it cannot run."""
+    """Infer `count` outputs of an operator. ValueError means it cannot run.
+
+    The rules are for the newest form, so an old one gets only what its types say. `Builder.infer`
+    rewrites it first.
+    """
     facts = typed_outputs(schema, inputs, count)
     if schema.infer is not None:
         return _by_author(r, schema, inputs, attributes, facts)
     kinds = {fact.kind for fact in facts}
-    if kinds not in ({"tensor"}, {"sequence"}):
+    if kinds not in ({"tensor"}, {"sequence"}) or _is_old_form(schema):
         return facts
 
     def ask(table: Mapping[str, Callable[..., Any]], **more: Any) -> list[Any]:
@@ -58,6 +62,10 @@ def infer(
     if all(x is None or x.constant is not None for x in inputs) and schema.name != "Shape":
         return facts
     return list(map(_with_content, facts, ask(CONTENTS, shape=shapes[0])))
+
+
+def _is_old_form(schema: Schema) -> bool:
+    return schema.plugin == "opdock-core" and schema is not standard_versions(schema.name)[-1]
 
 
 def typed_outputs(schema: Schema, inputs: Sequence[Fact | None], count: int) -> list[Fact]:

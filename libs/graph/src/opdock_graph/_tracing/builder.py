@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from opdock_core import Call, DeviceOption, Schema, Spec, dtype_code
+from opdock_core import ArgumentError, Call, DeviceOption, Schema, Spec, dtype_code
 from opdock_core.planning import Body, Interceptor, Placeholder, Target, decide
 from opdock_graph._errors import UnknownError
 from opdock_graph._ir.graph import Node, Value
@@ -191,8 +191,13 @@ class Builder(Interceptor):
     def infer(self, call: Call, names: Sequence[str]) -> list[Fact]:
         """Infer by the operator's rule, or else by following its body."""
         inputs = [self.facts[name] if name else None for name in padded(names, call)]
-        form = decide(self._bare, call, self.expanding)
-        count, schema = len(call.wanted), form.call.schema
+        count = len(call.wanted)
+        try:
+            form = decide(self._bare, call, self.expanding)
+        except ArgumentError:
+            # An old form that cannot be rewritten may still have a kernel of its own.
+            return infer(self.reasoner, call.schema, inputs, call.attributes, count)
+        schema = form.call.schema
         if form.body is None or (has_rule(schema) and not form.adapts):
             inputs += [None] * (len(form.call.inputs) - len(inputs))
             return infer(self.reasoner, schema, inputs, form.call.attributes, count)
@@ -227,6 +232,13 @@ class Builder(Interceptor):
         elements = None if fact.symbolic is None else spelled(fact.symbolic.flat)
         container = {"sequence": "seq(tensor(undefined))", "map": "map"}.get(fact.kind)
         return Value(name, fact.dtype, shape, container, elements)
+
+
+def infer_call(target: Target, call: Call, inputs: Sequence[Fact | None]) -> list[Fact]:
+    """Infer the outputs of a lone call, which may be of an old form."""
+    builder = Builder(target)
+    names = ["" if x is None else builder.define(builder.new_name("x"), x) for x in inputs]
+    return builder.infer(call, names)
 
 
 def _items(value: Any) -> Sequence[Any]:
