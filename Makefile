@@ -7,10 +7,10 @@ SEEDS ?= 0:100000
 DEVICE ?= cpu
 
 # pip cannot mix -e with the folder URIs that a setup.py names, so those come without their
-# dependencies, and the one that nothing else brings is named here.
+# dependencies, and those that nothing else brings are named here.
 STATIC := core libs/array libs/graph libs/gpu
 DYNAMIC := plugins/cpu plugins/cuda plugins/rocm .
-DYNAMIC_NEEDS := "llvmlite>=0.50"
+DYNAMIC_NEEDS := "cuda-pathfinder>=1.7" "llvmlite>=0.50"
 
 # Real CuPy, NVRTC and cuDNN get a venv of their own, which also sees the packages of $(VENV).
 TOOLCHAINS ?= .toolchains

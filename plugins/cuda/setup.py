@@ -15,4 +15,6 @@ def sibling(folder: str) -> str:
 
 
 SIBLINGS = ["core", "libs/array", "libs/gpu", "libs/graph"]
-setup(install_requires=[*map(sibling, SIBLINGS), "attrs>=23.2", "numpy>=2.0"])
+setup(
+    install_requires=[*map(sibling, SIBLINGS), "attrs>=23.2", "cuda-pathfinder>=1.7", "numpy>=2.0"]
+)

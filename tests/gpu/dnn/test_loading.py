@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 
@@ -14,47 +15,55 @@ IMAGE, FILTERS = normal(1, 2, 6, 6), normal(3, 2, 3, 3)
 LOADERS = {"cuda": cudnn, "hip": miopen}
 
 
-def place(library, folder):
-    folder.mkdir(parents=True)
-    (folder / library.path.name).symlink_to(library.path)
+@pytest.fixture
+def finder(monkeypatch):
+    """A stand-in for `cuda.pathfinder`. test_real_cudnn.py has the real one."""
+    module = mock.Mock(spec=["load_nvidia_dynamic_lib"])
+    monkeypatch.setitem(sys.modules, "cuda.pathfinder", module)
+    return module.load_nvidia_dynamic_lib
 
 
 @pytest.mark.parametrize("stand_in_gpu", ["cuda"], indirect=True)
-def test_cudnn_is_found_where_pip_puts_it(stand_in_gpu, tmp_path, monkeypatch):
+def test_the_finder_loads_no_second_cudnn_beside_that_under_cudnn_path(stand_in_gpu, finder):
+    check(stand_in_gpu, "Relu", IMAGE)
+    finder.assert_not_called()
+
+
+@pytest.mark.parametrize("stand_in_gpu", ["cuda"], indirect=True)
+@pytest.mark.parametrize("finds", [True, False])
+def test_without_cudnn_path_it_is_the_finders_or_the_environments(stand_in_gpu, finder, finds):
     library = stand_in_gpu.stand_ins["dnn"]
-    place(library, tmp_path / "nvidia" / "cudnn" / "lib")
-    with monkeypatch.context() as patch:
+    finder.return_value.abs_path = str(library.path)
+    with pytest.MonkeyPatch.context() as patch:
         patch.delenv("CUDNN_PATH")
-        patch.syspath_prepend(tmp_path)
+        if not finds:
+            finder.side_effect = RuntimeError("none")
+            patch.setattr(sys, "prefix", str(library.path.parents[1]))
         check(stand_in_gpu, "Relu", IMAGE)
+    finder.assert_called_once_with("cudnn")
     assert library.calls["cudnnActivationForward"] == 1
 
 
-@pytest.mark.parametrize("stand_in_gpu", ["hip"], indirect=True)
-def test_miopen_is_found_in_the_newest_of_the_usual_folders(stand_in_gpu, tmp_path, monkeypatch):
-    library = stand_in_gpu.stand_ins["dnn"]
-    for version in ("7.2.0", "7.10.0"):
-        place(library, tmp_path / f"rocm-{version}" / "lib")
-    with monkeypatch.context() as patch:
-        patch.delenv("ROCM_PATH")
-        patch.setattr(miopen, "_USUAL_ROOT", str(tmp_path / "rocm"))
-        usual = [path.split("/")[-3] for path in miopen._paths() if path.startswith(str(tmp_path))]
-        assert usual == ["rocm", "rocm-7.10.0", "rocm-7.2.0"]
-        check(stand_in_gpu, "Relu", IMAGE)
-    assert library.calls["miopenActivationForward"] == 1
+def test_the_error_says_why_each_cudnn_did_not_load(finder, tmp_path, monkeypatch):
+    (tmp_path / "libcudnn.so.9").write_text("not a library")
+    monkeypatch.setenv("CUDNN_PATH", str(tmp_path))
+    monkeypatch.setattr(sys, "prefix", str(tmp_path))
+    finder.side_effect = RuntimeError("no cublasLt")
+    with pytest.raises(OSError, match=r"libcudnn\.so\.9: .*no cublasLt.*pip install"):
+        cudnn.load()
 
 
 def test_a_file_that_does_not_load_is_passed_over(stand_in_gpu, tmp_path, monkeypatch):
     library = stand_in_gpu.stand_ins["dnn"]
     (tmp_path / "broken.so").write_text("not a library")
     paths = [str(tmp_path / "broken.so"), "libm.so.6", str(library.path)]
-    monkeypatch.setattr(LOADERS[stand_in_gpu.device_type], "_paths", lambda: paths)
+    monkeypatch.setattr(LOADERS[stand_in_gpu.device_type], "_paths", lambda *_: paths)
     check(stand_in_gpu, "Relu", IMAGE)
     assert library.calls[f"{library.prefix}ActivationForward"] == 1
 
 
 def test_without_the_library_other_engines_serve_and_naming_it_gives_the_remedy(gpu, monkeypatch):
-    monkeypatch.setattr(LOADERS[gpu.device_type], "_paths", lambda: ["libabsent.so.1"])
+    monkeypatch.setattr(LOADERS[gpu.device_type], "_paths", lambda *_: ["libabsent.so.1"])
     y = gpu.functional.Conv(IMAGE, FILTERS, device_option=gpu.option)
     assert_close(gpu.to_numpy(y), on_cpu("Conv", IMAGE, FILTERS), "float32")
     message = {

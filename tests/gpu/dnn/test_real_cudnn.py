@@ -6,8 +6,11 @@ The device profile is approximate. It was not dumped from a card.
 import contextlib
 import ctypes
 import importlib.metadata
+import os
 import re
+import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import attrs
@@ -195,3 +198,18 @@ def test_it_refuses_a_wrong_output_shape(api, card, owner):
 def test_it_accepts_our_variant_pack(api, owner, workspace):
     pack = convolution.variant_pack(api, owner, (256, 512, 768), workspace)
     assert pack.value
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_one_cudnn_is_loaded_from_cudnn_path_or_else_from_pips_package(named, tmp_path):
+    wheel = importlib.metadata.distribution("nvidia-cudnn-cu13")
+    file = Path(wheel.locate_file("nvidia/cudnn/lib/libcudnn.so.9")).resolve()
+    shutil.copy(file, tmp_path)
+    program = "from opdock_cuda._cudnn import LIBRARY; LIBRARY.load(); "
+    maps = subprocess.check_output(
+        [sys.executable, "-c", program + "print(open('/proc/self/maps').read())"],
+        env={**os.environ, "CUDNN_PATH": str(tmp_path) if named else ""},
+        text=True,
+    )
+    loaded = set(re.findall(r"/\S*/libcudnn\.so\.9", maps))
+    assert loaded == {str(tmp_path / file.name if named else file)}

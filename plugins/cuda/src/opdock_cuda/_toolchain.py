@@ -34,7 +34,7 @@ _LAUNCH_TABLE = {
 
 
 def _find_nvrtc() -> str:
-    """The finder, which CuPy brings, looks in pip's packages, in conda's and in the toolkit."""
+    """The finder looks in pip's packages, in conda's and in the toolkit."""
     pathfinder = importlib.import_module("cuda.pathfinder")
     return str(pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path)
 

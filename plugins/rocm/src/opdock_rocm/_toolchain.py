@@ -1,12 +1,11 @@
 """hiprtc, the prelude and the launch table for AMD's cards."""
 
 import ctypes.util
-import os
-from pathlib import Path
 
 import attrs
 
 from opdock_gpu.kernels import LaunchSettings, Toolchain
+from opdock_rocm._installation import HIPRTC, USUAL_ROOT, find_library
 
 _PRELUDE = """
 __device__ __forceinline__ float shuffle_xor(float x, int distance) {
@@ -32,14 +31,9 @@ _LAUNCH_TABLE = {"": _USUAL, "gfx942": attrs.evolve(_USUAL, items={1: 16, 2: 16,
 
 
 def _find_hiprtc() -> str:
-    named = (os.environ.get(name) for name in ("ROCM_PATH", "ROCM_HOME", "CONDA_PREFIX"))
-    roots = [*filter(None, named), "/opt/rocm"]
-    for root in roots:
-        if found := sorted(Path(root).glob("lib*/libhiprtc.so*")):
-            return str(found[0])
-    if name := ctypes.util.find_library("hiprtc"):
+    if name := find_library(HIPRTC) or ctypes.util.find_library("hiprtc"):
         return name
-    raise OSError(f"libhiprtc.so is not under {' or '.join(roots)}, nor among the system's.")
+    raise OSError(f"libhiprtc.so is not under ROCM_PATH or {USUAL_ROOT}, nor among the system's.")
 
 
 TOOLCHAIN = Toolchain(

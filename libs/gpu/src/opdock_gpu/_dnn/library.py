@@ -34,7 +34,7 @@ class Api:
         `signatures` gives the result and argument types of each function, named without `prefix`.
         """
         failures = []
-        for path in dict.fromkeys(paths):
+        for path in paths:
             if os.path.dirname(path) and not os.path.exists(path):
                 continue
             try:
@@ -46,7 +46,7 @@ class Api:
             for name, function in functions.items():
                 function.restype, function.argtypes = signatures[name]
             return cls(prefix, functions, explain)
-        raise OSError("; ".join(failures) or "no such file")
+        raise OSError("; ".join(dict.fromkeys(failures)) or "no such file")
 
     def unchecked(self, name: str, *arguments: Any) -> Any:
         """Call a function, and return its result for the caller to judge."""

@@ -1,6 +1,7 @@
 """Find cuDNN 9, and bind the functions that we call."""
 
 import ctypes
+import importlib
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -46,13 +47,16 @@ SIGNATURES: dict[str, tuple[Any, Sequence[Any]]] = {
 }
 
 
-def _paths() -> Iterator[str]:
+def _paths(complaints: list[str]) -> Iterator[str]:
+    """Yield the files to try. The finder loads what it finds, so it runs only in its turn."""
     if root := os.environ.get("CUDNN_PATH"):
         yield from (os.path.join(root, folder, _FILE) for folder in ("lib", "lib64", ""))
-    # The loader does not look where pip puts it. That copy finds its own dependencies.
-    yield from (os.path.join(entry, "nvidia", "cudnn", "lib", _FILE) for entry in sys.path if entry)
+    try:
+        yield importlib.import_module("cuda.pathfinder").load_nvidia_dynamic_lib("cudnn").abs_path
+    except (ImportError, OSError, RuntimeError) as error:
+        complaints.append(f"; cuda.pathfinder: {str(error).partition(chr(10))[0]}")
+    # The finder sees a conda environment only once it is activated.
     yield os.path.join(sys.prefix, "lib", _FILE)
-    yield _FILE
 
 
 def _explain(api: Api, status: int) -> str:
@@ -63,7 +67,9 @@ def _explain(api: Api, status: int) -> str:
 
 
 def load() -> Api:
+    complaints: list[str] = []
     try:
-        return Api.load(_paths(), "cudnn", SIGNATURES, _explain)
+        return Api.load(_paths(complaints), "cudnn", SIGNATURES, _explain)
     except OSError as error:
-        raise OSError(f"needs cuDNN 9, which did not load ({error}). {_REMEDY}") from None
+        causes = str(error) + "".join(complaints)
+        raise OSError(f"needs cuDNN 9, which did not load ({causes}). {_REMEDY}") from None

@@ -1,20 +1,15 @@
-"""Find MIOpen, and bind the functions that we call. Signatures follow miopen.h of MIOpen 3.3."""
+"""Load MIOpen, and bind the functions that we call. Signatures follow miopen.h of MIOpen 3.3."""
 
-import glob
-import os
-import re
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from ctypes import c_bool, c_char_p, c_double, c_int, c_size_t, c_uint64, c_void_p
 from typing import Any
 
 from opdock_gpu.dnn import Api
+from opdock_rocm._installation import MIOPEN, USUAL_ROOT, find_library
 
-_FILE = "libMIOpen.so.1"
-_USUAL_ROOT = "/opt/rocm"
 _REMEDY = (
     "Install ROCm's package miopen-hip, and set ROCM_PATH to ROCm's folder "
-    f"if that is not {_USUAL_ROOT}."
+    f"if that is not {USUAL_ROOT}."
 )
 
 _STATUS_FUNCTIONS: dict[str, Sequence[Any]] = {
@@ -49,17 +44,8 @@ _SIGNATURES: dict[str, tuple[Any, Sequence[Any]]] = {
 }
 
 
-def _paths() -> Iterator[str]:
-    roots = [os.environ.get("ROCM_PATH"), os.environ.get("ROCM_HOME"), sys.prefix]
-    yield from (os.path.join(r, lib, _FILE) for r in roots if r for lib in ("lib", "lib64"))
-    # The loader's own choice goes with the HIP runtime that it gave to CuPy.
-    yield _FILE
-    versioned = sorted(glob.glob(f"{_USUAL_ROOT}-*"), key=_version, reverse=True)
-    yield from (os.path.join(root, "lib", _FILE) for root in (_USUAL_ROOT, *versioned))
-
-
-def _version(folder: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", folder)]
+def _paths() -> list[str]:
+    return [find_library(MIOPEN) or MIOPEN]
 
 
 def _explain(api: Api, status: int) -> str:
