@@ -18,6 +18,7 @@ from opdock_graph._fusion.loop_ir import (
 )
 from opdock_graph._fusion.ops import DECODER_OPS, OPS, PRODUCT_OPS, QUANTIZED_OPS, declines
 from opdock_graph._fusion.region import FusedRegion
+from opdock_graph._shapes.rules.nn import fixed_windows as fixed_windows  # Not stable.
 from opdock_graph._sizes import Dim
 from opdock_graph._sizes.reasoner import Reasoner as _Reasoner
 

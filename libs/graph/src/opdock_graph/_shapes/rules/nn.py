@@ -1,6 +1,6 @@
 """Products, convolution, pooling and norms."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -126,6 +126,14 @@ def windows_of(r: Reasoner, sizes: Shape, taps: Shape, attributes: dict[str, Any
         r.require(count, 0, "the kernel is larger than the padded input.")
         found.append(attrs.evolve(window, count=count))
     return found
+
+
+def fixed_windows(
+    sizes: Sequence[int], taps: Sequence[int], attributes: Mapping[str, Any]
+) -> list[Any]:
+    """Return `windows_of` sizes that are known, so that every field is an integer."""
+    unset = dict.fromkeys(["kernel_shape", "strides", "dilations", "pads"])
+    return windows_of(Reasoner(), sizes, taps, {"auto_pad": "NOTSET", **unset, **attributes})
 
 
 def transposed_windows(
