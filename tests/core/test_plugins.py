@@ -159,6 +159,20 @@ def test_a_duplicate_schema_fails_one_plugin_and_names_the_other(install, fresh)
     assert "acme-one already has" in errors(fresh)["acme-two"]
 
 
+@pytest.mark.parametrize("name", ["acme-early", "zeta-late"])
+def test_a_plugins_body_takes_the_place_of_a_default_one(install, fresh, name):
+    hook = """
+        @hookimpl
+        def opdock_register_ops(registry):
+            registry.body("ReluGradient")(lambda y, dy: dy)
+    """
+    install(name, hook)
+    assert not any(errors(fresh).values())
+    assert fresh.target("cpu").snapshot.bodies["ReluGradient", 1].plugin == name
+    with pytest.raises(opdock.RegistrationError, match=f"{name} already has"):
+        fresh.body("ReluGradient")(lambda y, dy: y)
+
+
 def test_a_kernel_may_be_for_a_later_plugins_schema_or_for_none(install, fresh):
     install("acme-a", KERNEL.format(op="acme.Double"))
     install("acme-b", KERNEL.format(op="acme.Uninstalled"))

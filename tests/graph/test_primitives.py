@@ -15,7 +15,7 @@ import opdock_array
 from one_node import assert_same, codes, model_of, normal
 from onnx_suite import data_of, floats, node_cases
 from opdock import PRIMITIVES, Functional
-from opdock_graph._bodies.standard import BODIES
+from opdock_graph._bodies.standard import BODIES, gradients
 from standins.primitive_device import (
     assert_only_primitives_ran,
     primitive_registry,
@@ -78,7 +78,7 @@ def cases_of(op):
                 yield case, feeds
 
 
-@pytest.mark.parametrize("op", sorted(BODIES))
+@pytest.mark.parametrize("op", sorted(BODIES.keys() - gradients.BODIES.keys()))
 def test_a_body_gives_what_the_kernel_gives_on_onnxs_cases(op):
     cases = [pair for pair in cases_of(op) if not UNCOVERED.search(pair[0].name)]
     assert cases
@@ -114,6 +114,14 @@ def test_a_body_gives_what_the_kernel_gives_on_onnxs_cases(op):
 def test_special_floats_give_what_the_kernel_gives(op, dtype):
     with np.errstate(over="ignore"):
         assert_like_the_kernel(op, np.array(SPECIAL).astype(dtype))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("op", gradients.BODIES)
+def test_a_gradient_gives_what_the_kernel_gives(op, dtype):
+    y = np.array([-0.999, -0.25, 0, 0.5, 0.999, 1, np.inf, np.nan], dtype)
+    attributes = {"alpha": 0.5} if op == "EluGradient" else {}
+    assert_like_the_kernel(op, y, np.array([[64], [-0.5]], dtype), **attributes)
 
 
 @pytest.mark.parametrize("op", ["Abs", "Ceil", "Neg", "Round"])

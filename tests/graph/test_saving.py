@@ -11,6 +11,7 @@ from one_node import session_of
 from onnx_suite import assert_all_same, floats, node_cases, parse
 from opdock import ArgumentError, Graph, ModelError, Node, Session, Value
 from opdock import Functional as F
+from opdock_graph._export.bodies_as_functions import is_standard
 from opdock_graph._ir.graph import Header
 
 X = floats([1, -2], [3, 4])
@@ -238,6 +239,12 @@ def test_what_the_stamped_opset_lacks_is_saved_as_a_function(saved, function):
     proto = saved(opdock.trace(function, x=MATRIX))
     assert {each.domain for each in proto.functions} == {"opdock"}
     assert_runs(proto, {"x": X}, [function(X)])
+
+
+def test_only_what_onnx_has_is_saved_as_onnxs(registry):
+    for op in registry.list_ops():
+        domain, _, bare = op.rpartition(".")
+        assert is_standard(registry.schema(op)) == onnx.defs.has(bare, domain), op
 
 
 @pytest.fixture

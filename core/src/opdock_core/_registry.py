@@ -95,18 +95,18 @@ class Registry:
         return add
 
     def body(
-        self, op: str, *, uses: Collection[str] | None = None
+        self, op: str, *, uses: Collection[str] | None = None, default: bool = False
     ) -> Callable[[_Function], _Function]:
         """Give a body to the newest version of an operator that has none.
 
-        `uses` names the operators that it calls, where its code does not show them.
+        `uses` names the operators that it calls, where its code does not show them. A `default`
+        body gives way to another, whichever is added first.
         """
 
         def add(function: _Function) -> _Function:
             key = op, self._knowing(op).schema(op).version
-            body = Body(
-                op, self._owner(function), function, None if uses is None else frozenset(uses)
-            )
+            called = None if uses is None else frozenset(uses)
+            body = Body(op, self._owner(function), function, called, default)
             self._insert("bodies", key, body, f"a body for {op}")
             return function
 
@@ -272,11 +272,11 @@ class Registry:
 
     def _insert(self, table: str, key: Any, item: Any, what: str) -> None:
         def update(old: Any) -> Any:
-            if old is not None:
-                raise RegistrationError(
-                    f"{item.plugin} cannot add {what}: {old.plugin} already has."
-                )
-            return item
+            if old is None or (isinstance(old, Body) and old.default):
+                return item
+            if isinstance(item, Body) and item.default:
+                return old
+            raise RegistrationError(f"{item.plugin} cannot add {what}: {old.plugin} already has.")
 
         self._edit(table, key, update)
 

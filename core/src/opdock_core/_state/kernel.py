@@ -151,6 +151,8 @@ class Body(_Implementation):
 
     #: The operators that it calls, where they cannot be read from its code.
     uses: frozenset[str] | None = None
+    #: It gives way to any other body.
+    default: bool = False
 
     @functools.cached_property
     def mentions(self) -> frozenset[str]:

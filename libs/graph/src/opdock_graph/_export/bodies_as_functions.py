@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import attrs
 
-from opdock_core import ArgumentError, Call, Functional, Schema, Spec, UnknownOperatorError
+from opdock_core import ArgumentError, Call, Schema, Spec, UnknownOperatorError
 from opdock_core.planning import Body, Target, adapter_for, attributes_key, newest_opset
 from opdock_graph._errors import ModelError, UnknownError
 from opdock_graph._ir.graph import Function, Graph, Node, Value, nodes_in
@@ -24,16 +24,6 @@ from opdock_graph._tracing.trace import Recorder
 Calls: TypeAlias = dict[Node, tuple[Call, list[Spec]]]
 #: The domain of functions whose operators have none, or one where ONNX Runtime has its own.
 _OWN_DOMAIN = "opdock"
-_F = Functional
-# Every device has kernels for these, so the registry holds no bodies.
-_GRADIENTS: dict[str, Any] = {
-    "EluGradient": lambda y, g, *, alpha: _F.Where(
-        _F.Greater(y, 0), g, _F.Mul(g, _F.Add(y, alpha))
-    ),
-    "ReluGradient": lambda y, g: _F.Where(_F.Greater(y, 0), g, 0),
-    "SigmoidGradient": lambda y, g: _F.Mul(_F.Mul(g, y), _F.Sub(1, y)),
-    "TanhGradient": lambda y, g: _F.Mul(g, _F.Sub(1, _F.Mul(y, y))),
-}
 
 
 def define_composites(graph: Graph, target: Target, *, adapt: bool = False) -> tuple[Graph, Calls]:
@@ -109,13 +99,12 @@ class _Definer:
 
     def _body(self, node: Node, call: Call) -> Body | None:
         schema = call.schema
-        if node.op in _GRADIENTS:
-            return Body(node.op, schema.plugin, _GRADIENTS[node.op])
         if is_standard(schema):
             # An operator whose newest form has an adapter is one that ONNX has withdrawn.
             withdrawn = adapter_for(self._target.snapshot.versions(node.op)[-1]) is not None
             return adapter_for(schema) if self._adapt or withdrawn else None
-        if self.is_as_read(node):
+        # Core's own operators lie in ONNX's domain, whose opset every file states.
+        if schema.plugin != "opdock-core" and self.is_as_read(node):
             return None
         return self._target.snapshot.bodies.get((node.op, schema.version))
 
@@ -140,7 +129,9 @@ class _Definer:
 
 
 def is_standard(schema: Schema) -> bool:
-    return schema.plugin == "opdock-core"
+    """Whether it is ONNX's. Core also declares gradients of its own, under bare names."""
+    domain, bare = split_op(schema.name)
+    return schema.plugin == "opdock-core" and bool(domain or not bare.endswith("Gradient"))
 
 
 def _traced(body: Body, call: Call, target: Target) -> Graph:

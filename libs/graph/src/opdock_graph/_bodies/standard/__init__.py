@@ -7,6 +7,7 @@ from opdock_core import Registry
 from opdock_graph._bodies.standard import (
     arithmetic,
     convolution,
+    gradients,
     indexing,
     layout,
     logic,
@@ -26,9 +27,10 @@ PRIMITIVES = frozenset(
     ]
 )
 _FAMILIES = arithmetic, convolution, indexing, layout, logic, normalization, pooling, reductions
-BODIES = {op: body for family in _FAMILIES for op, body in family.BODIES.items()}
+BODIES = {op: body for family in (*_FAMILIES, gradients) for op, body in family.BODIES.items()}
 
 
 def register(registry: Registry) -> None:
     for op, body in BODIES.items():
-        registry.body(op)(body)
+        # The first release left these to plugins, which may still bring their own.
+        registry.body(op, default=op in gradients.BODIES)(body)
