@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).parents[2]
-_PATTERNS = ["README.md", "docs/*.md", "core/README.md", "examples/README.md"]
+_PATTERNS = ["README.md", "docs/**/*.md", "core/README.md", "examples/README.md"]
 _PATTERNS += ["libs/*/README.md", "plugins/*/README.md"]
 PAGES = sorted(path for pattern in _PATTERNS for path in ROOT.glob(pattern))
 RUNNABLE = ("python", "pycon", "console")

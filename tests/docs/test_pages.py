@@ -52,7 +52,7 @@ def test_blocks_are_run_or_quoted_or_plain_text(page):
     for block in blocks(page):
         if block.file is not None:
             assert block.text in (ROOT / block.file).read_text("utf-8")
-        else:
+        elif page.parent.name != "api":
             assert block.language in (*RUNNABLE, "sh", "text"), f"line {block.line}"
 
 

@@ -29,9 +29,9 @@ class MissingExtraError(OpdockError, ImportError):
 
 @attrs.define
 class Report:
-    #: How many inputs this call answered.
     """What `run_each` did with the files of a folder."""
 
+    #: How many inputs this call answered.
     done: int = 0
     #: How many had their result already.
     skipped: int = 0
