@@ -2,7 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
-PYTEST := $(BIN)/python -m pytest -q $(ARGS)
+PYTEST := $(BIN)/python -m pytest -q
+# A process for each core. Stealing keeps a file's tests together, so they share compiled code.
+PARALLEL := -n auto --maxprocesses 8 --dist worksteal
 SEEDS ?= 0:100000
 DEVICE ?= cpu
 
@@ -17,13 +19,16 @@ TOOLCHAINS ?= .toolchains
 TOOLCHAIN_PYTHON := $(TOOLCHAINS)/venv/bin/python
 CONDA ?= micromamba
 
+# qemu, and a Python for aarch64 that sees this checkout.
+ARM ?= .arm
+
 export HF_HUB_DISABLE_TELEMETRY := 1
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: help demo dev test test-slow test-installs test-downloads test-gpu-toolchains mutate lint format generate clean
+.PHONY: help demo dev test test-slow test-installs test-downloads test-gpu-toolchains test-arm mutate lint format generate docs clean
 
 help: ## List these targets
-	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "%-16s%s\n", $$1, $$2}'
+	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "%-21s%s\n", $$1, $$2}'
 
 demo: $(VENV)/.installed ## Call an operator, add one, and classify a digit
 	@$(BIN)/python examples/demo.py
@@ -31,19 +36,22 @@ demo: $(VENV)/.installed ## Call an operator, add one, and classify a digit
 dev: $(VENV)/.dev ## Set up the venv, with everything editable and the tools
 
 test: dev ## Run the tests; ARGS="-k conv" passes options to pytest
-	$(PYTEST)
+	$(PYTEST) $(PARALLEL) $(ARGS)
 
 test-slow: dev ## Run the tests that are too slow for `make test`
-	$(PYTEST) -m "slow and not (installs or downloads or toolchains or gpu)"
+	$(PYTEST) $(PARALLEL) -m "slow and not (installs or downloads or toolchains or gpu)" $(ARGS)
 
 test-installs: dev ## Install into new venvs, in each way that the docs give
-	$(PYTEST) -m installs
+	$(PYTEST) -m installs $(ARGS)
 
 test-downloads: dev ## Run real models from the Hugging Face hub
-	$(PYTEST) -m "downloads and not installs"
+	$(PYTEST) -m "downloads and not installs" $(ARGS)
 
 test-gpu-toolchains: dev $(TOOLCHAINS)/.nvidia $(TOOLCHAINS)/.amd ## Check the GPU code against the vendors' compilers and libraries
 	ROCM_PATH=$(abspath $(TOOLCHAINS)/rocm) $(TOOLCHAIN_PYTHON) -m pytest -q -m "toolchains and not gpu" tests/gpu $(ARGS)
+
+test-arm: dev $(ARM)/.installed ## Run a cut of the JIT's tests on aarch64, under qemu
+	$(ARM)/python -m pytest -q -p arm.cut tests/jit $(ARGS)
 
 mutate: dev ## Run damaged models, to find crashes, hangs and wrong answers; SEEDS=START:STOP DEVICE=cuda
 	PYTHONPATH=tests $(BIN)/python -m mutation.campaign $(SEEDS) $(DEVICE)
@@ -58,10 +66,14 @@ format: dev ## Sort imports and format the code
 	$(BIN)/ruff check --select I --fix .
 	$(BIN)/ruff format .
 
-generate: dev ## Write the tables of schemas, function bodies and operators again
+generate: dev ## Write the tables of schemas, function bodies and operators, and the API reference
 	$(BIN)/python scripts/generate_schemas.py
 	$(BIN)/python scripts/generate_function_table.py
 	$(BIN)/python scripts/generate_operator_table.py
+	$(BIN)/python scripts/generate_api_reference.py
+
+docs: dev ## Build the documentation's site in build/site
+	$(BIN)/python -m mkdocs build --strict
 
 clean: ## Remove what builds and tools leave behind, but not the venv
 	rm -rf $(foreach folder,$(STATIC) $(DYNAMIC),$(folder)/build $(folder)/dist)
@@ -81,6 +93,10 @@ $(VENV)/.installed: $(addsuffix /pyproject.toml,$(STATIC) $(DYNAMIC)) $(addsuffi
 $(VENV)/.dev: requirements-dev.txt $(VENV)/.installed
 	$(PIP) install -r requirements-dev.txt
 	$(BIN)/python -m pip check
+	@touch $@
+
+$(ARM)/.installed: scripts/make_arm_python.py $(VENV)/.dev
+	$(BIN)/python scripts/make_arm_python.py $(ARM)
 	@touch $@
 
 $(TOOLCHAINS)/.nvidia: requirements-gpu-toolchains.txt | $(VENV)/.dev

@@ -7,6 +7,7 @@ import textwrap
 import pytest
 
 import opdock
+from opdock_core.planning import usable_cores
 from standins import zeta as zeta_device
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -15,8 +16,15 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """xdist's own count ignores the affinity mask and a container's quota."""
+    return usable_cores()
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache_folder(tmp_path_factory):
+    """Each process of xdist has its own, since each has its own temporary folder."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("OPDOCK_CACHE_DIR", str(tmp_path_factory.mktemp("opdock-cache")))
         yield
