@@ -4,28 +4,11 @@ import numpy as np
 import pytest
 
 import opdock
-from one_node import assert_same, codes, model_of, normal, onnx_runtime, run, session_of
+from contrib import MS, check
+from one_node import assert_same, codes, normal, onnx_runtime, run
 from opdock import OpdockError
 
-MS = "com.microsoft."
 f32, i32 = np.float32, np.int32
-
-
-def check(op, *inputs, tolerance=2e-5, **keywords):
-    """As a call, as a model, and as a model whose inputs have no declared sizes."""
-    op = op.removeprefix(".") if op.startswith(".") else MS + op
-    model, feeds = model_of(op, *inputs, **keywords)
-    expected = session_of(model).run(None, feeds)
-    eager = opdock.Functional[op](*inputs, **keywords)
-    attempts = [eager if isinstance(eager, tuple) else [eager]]
-    attempts.append(opdock.Session(model, engine="NUMPY").run(None, feeds))
-    for declared in model.graph.input:
-        for dimension in declared.type.tensor_type.shape.dim:
-            dimension.Clear()
-    attempts.append(opdock.Session(model, engine="NUMPY").run(None, feeds))
-    for results in attempts:
-        for pair in zip(results, expected, strict=True):
-            assert_same(*pair, tolerance)
 
 
 @pytest.mark.parametrize(
@@ -98,7 +81,7 @@ def test_half_precision_stays_half_precision():
 
 @pytest.mark.parametrize("segments", [False, True])
 @pytest.mark.parametrize(
-    ("mask", "positions"), [(None, None), (i32([[1, 1, 0], [1, 0, 0]]), i32([[4, 0, 2]]))]
+    ("mask", "positions"), [(None, None), (i32([[1, 1, 0], [1, 2, 0]]), i32([[4, 0, 2]]))]
 )
 def test_embed_layer_normalization(segments, mask, positions):
     ids, words, places = i32([[1, 6, 2], [0, 0, 3]]), normal(7, 8), normal(5, 8)
@@ -188,6 +171,8 @@ def angles(width):
         ((2, 3, 16), 4, {}),
         ((2, 2, 3, 8), 4, {"interleaved": 1}),
         ((2, 3, 16), 2, {"num_heads": 2, "rotary_embedding_dim": 4}),
+        ((2, 3, 16), 4, {"num_heads": 2, "rotary_embedding_dim": 4}),
+        ((2, 2, 3, 8), 4, {"num_heads": 2, "rotary_embedding_dim": 6, "is_packed_batching": 1}),
     ],
 )
 def test_rotary_embedding(positions, shape, width, attributes):

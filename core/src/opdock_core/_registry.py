@@ -20,7 +20,7 @@ from opdock_core._eager.functional import Operators
 from opdock_core._errors import RegistrationError
 from opdock_core._schemas.from_signature import Types, dtype_names, schema_from_function
 from opdock_core._schemas.schema import Schema
-from opdock_core._schemas.standard import standard_names
+from opdock_core._schemas.standard import is_experimental, standard_names
 from opdock_core._state.kernel import Body, Call, Kernel
 from opdock_core._state.plugins import Store
 from opdock_core._state.snapshot import PluginInfo, Setting, Snapshot
@@ -294,11 +294,13 @@ def _engine_name(engine: str) -> str:
 def _with_schema(state: Snapshot, schema: Schema, body: Body | None) -> Snapshot:
     name = schema.name
     for other in state.versions(name):
-        if other.version == schema.version or name in standard_names():
+        if other.version == schema.version or (
+            name in standard_names() and not is_experimental(schema)
+        ):
             raise RegistrationError(
                 f"{schema.plugin} cannot declare {name}: {other.plugin} already has. "
                 "Use a domain of your own or a new version=, or add a kernel with registry.kernel."
             )
-    versions = tuple(sorted([*state.versions(name), schema], key=lambda other: other.version))
+    versions = tuple(sorted([*state.declared.get(name, ()), schema], key=lambda s: s.version))
     bodies = state.bodies if body is None else {**state.bodies, (name, schema.version): body}
     return attrs.evolve(state, declared={**state.declared, name: versions}, bodies=bodies)

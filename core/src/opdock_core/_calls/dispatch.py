@@ -8,6 +8,7 @@ from opdock_core._calls.old_opsets import adapter_for, newest_form
 from opdock_core._calls.target import DEFAULT, Target
 from opdock_core._errors import AmbiguousKernelError, NoKernelError, kernel_error
 from opdock_core._schemas.schema import Schema
+from opdock_core._schemas.standard import is_experimental
 from opdock_core._state.kernel import Body, Call, Kernel
 from opdock_core._state.snapshot import Snapshot
 
@@ -104,11 +105,12 @@ def decide(
         return Decision(target, call, winner[1])
     if call.schema in expanding:
         return Decision(target, call)
-    if adapter := adapter_for(call.schema):
+    body = target.snapshot.bodies.get((call.op, call.schema.version))
+    if adapter := body if is_experimental(call.schema) else adapter_for(call.schema):
         return Decision(target, call, body=adapter, adapts=True)
     if newer := newest_form(call):
         return decide(target, newer, expanding, can_ask)
-    return Decision(target, call, body=target.snapshot.bodies.get((call.op, call.schema.version)))
+    return Decision(target, call, body=body)
 
 
 def candidates(target: Target, schema: Schema) -> list[tuple[_Rank, Kernel]]:

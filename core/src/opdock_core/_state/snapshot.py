@@ -77,7 +77,8 @@ class Snapshot:
 
     def versions(self, name: str) -> tuple[Schema, ...]:
         """Return every version of an operator, oldest first; none if it is unknown."""
-        return standard_versions(name) if name in standard_names() else self.declared.get(name, ())
+        standard = standard_versions(name) if name in standard_names() else ()
+        return self.declared.get(name, ()) + standard
 
     def schema(self, name: str, opset: int | None = None) -> Schema:
         """Return the operator as it is at `opset` of its domain; by default, as in `Functional`."""

@@ -1,4 +1,4 @@
-"""Matrix products and determinants."""
+"""Matrix products, determinants and inverses."""
 
 import math
 
@@ -117,9 +117,26 @@ def einsum(xp: Namespace, *xs: Array, equation: str) -> Array:
     return y.astype(xs[0].dtype, copy=False)
 
 
+def _check_square(name: str, x: Array) -> None:
+    if x.ndim < 2 or x.shape[-1] != x.shape[-2]:
+        raise ValueError(f"{name} has shape {x.shape}: its last two sizes must be equal")
+
+
 @kernel("Det")
 @widening
 def determinant(xp: Namespace, x: Array) -> Array:
-    if x.ndim < 2 or x.shape[-1] != x.shape[-2]:
-        raise ValueError(f"the input has shape {x.shape}: its last two sizes must be equal")
+    _check_square("the input", x)
     return xp.linalg.det(x)
+
+
+@kernel("com.microsoft.Inverse", host_only=True)
+@widening
+def inverse(xp: Namespace, x: Array) -> Array:
+    _check_square("the input", x)
+    return np.linalg.inv(x)
+
+
+@kernel("com.microsoft.Solve", host_only=True)
+def solve(xp: Namespace, a: Array, y: Array, *, lower: int, transposed: int) -> Array:
+    _check_square("A", a)
+    return np.linalg.solve(a.swapaxes(-1, -2) if transposed else a, y)

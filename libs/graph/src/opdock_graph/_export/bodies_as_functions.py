@@ -15,7 +15,7 @@ from opdock_core import ArgumentError, Call, Schema, Spec, UnknownOperatorError
 from opdock_core.planning import Body, Target, adapter_for, attributes_key, newest_opset
 from opdock_graph._errors import ModelError, UnknownError
 from opdock_graph._ir.graph import Function, Graph, Node, Value, nodes_in
-from opdock_graph._ir.op_names import opset_meant, split_op
+from opdock_graph._ir.op_names import split_op
 from opdock_graph._shapes.facts import Fact
 from opdock_graph._tracing.builder import Builder, Traced, fact_of, padded
 from opdock_graph._tracing.trace import Recorder
@@ -44,7 +44,7 @@ class _Definer:
         domain = split_op(node.op)[0]
         if node.function or domain not in self._stated:
             return bool(node.function or (self._stated and domain and not self._is_known(node)))
-        return node.opset == opset_meant(node.op, self._stated[domain])
+        return node.opset == self._stated[domain]
 
     def _is_known(self, node: Node) -> bool:
         return bool(self._target.snapshot.versions(node.op))

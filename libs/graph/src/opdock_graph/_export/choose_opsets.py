@@ -15,7 +15,7 @@ from opdock_core.planning import Target, adapter_for, newest_opset
 from opdock_graph._errors import ModelError
 from opdock_graph._export.bodies_as_functions import Calls, is_standard
 from opdock_graph._ir.graph import Function, Graph, Node, nodes_in
-from opdock_graph._ir.op_names import opset_meant, split_op
+from opdock_graph._ir.op_names import split_op
 from opdock_graph._passes.shadowing import remove_shadowing
 
 # Older opsets differ in ways that no signature shows, such as whether an axis may be negative.
@@ -99,7 +99,7 @@ def _as_constant_nodes(scope: Graph, calls: Calls, target: Target) -> list[Node]
 def _fits(node: Node, opset: int, calls: Calls, target: Target) -> bool:
     """Whether the node means the same at this opset."""
     snapshot = target.snapshot
-    if node.opset == opset_meant(node.op, opset) and (opset == node.opset or not calls):
+    if node.opset == opset:
         return True
     if node.function is not None or not snapshot.versions(node.op):
         return node.function is not None or node.opset is None
@@ -107,7 +107,7 @@ def _fits(node: Node, opset: int, calls: Calls, target: Target) -> bool:
         own, other = snapshot.schema(node.op, node.opset), snapshot.schema(node.op, opset)
     except UnknownOperatorError:
         return False
-    if own is other or not is_standard(own):
+    if own is other or not (is_standard(own) and is_standard(other)):
         return own is other
     if (node.op, own.version) == ("Scan", 8):  # It has a batch axis, and no adapter.
         return False

@@ -1,8 +1,13 @@
 """Models whose names and opsets do not fit core's table."""
 
+from collections.abc import Container, Mapping
+from typing import Any
+
 from opdock_core import UnknownOperatorError
 from opdock_core.planning import newest_opset
 from opdock_graph._ir.graph import Node
+
+_ALLOW_UNKNOWN_ATTRIBUTES = ("LayerNormalization", "SimplifiedLayerNormalization")
 
 
 class _DottedName(str):
@@ -25,9 +30,11 @@ def split_op(op: str) -> tuple[str, str]:
     return op.parts if isinstance(op, _DottedName) else op.rpartition(".")[::2]
 
 
-def opset_meant(op: str, stated: int | None) -> int | None:
-    """ONNX Runtime's optimiser writes LayerNormalization at opsets that do not have it yet."""
-    return max(stated, 17) if op == "LayerNormalization" and stated else stated
+def attributes_meant(node: Node, known: Container[str]) -> Mapping[str, Any]:
+    """Leave out the unknown attributes of an operator whose schema lets them pass."""
+    if node.op not in _ALLOW_UNKNOWN_ATTRIBUTES:
+        return node.attributes
+    return {name: value for name, value in node.attributes.items() if name in known}
 
 
 def check_known(node: Node) -> None:

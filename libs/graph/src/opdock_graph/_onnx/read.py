@@ -22,7 +22,7 @@ from opdock_graph._ir.graph import (
     Value,
 )
 from opdock_graph._ir.limits import check_extent, explain_exhaustion, inside
-from opdock_graph._ir.op_names import join_op, opset_meant
+from opdock_graph._ir.op_names import join_op
 from opdock_graph._ir.type_names import tensor_type_name
 from opdock_graph._onnx.external_data import ModelFiles, Stamps
 from opdock_graph._onnx.tensor_proto import read_sparse, read_tensor
@@ -219,8 +219,7 @@ def read_node(proto: Any, opsets: Mapping[str, int], library: _Library | None = 
         raise ModelError(f"The model uses {op} but states no opset. Add one to its opset_import.")
     attributes = {each.name: _read_attribute(each, opsets, library) for each in proto.attribute}
     _check_text(*attributes)
-    opset = opset_meant(op, opsets.get(domain))
-    return Node(op, inputs, outputs, attributes, proto.name, opset, function)
+    return Node(op, inputs, outputs, attributes, proto.name, opsets.get(domain), function)
 
 
 def _read_attribute(proto: Any, opsets: Mapping[str, int], library: _Library | None) -> Any:

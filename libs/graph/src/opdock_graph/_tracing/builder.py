@@ -12,6 +12,7 @@ from opdock_core import ArgumentError, Call, DeviceOption, Schema, Spec, dtype_c
 from opdock_core.planning import Body, Interceptor, Placeholder, Target, decide
 from opdock_graph._errors import UnknownError
 from opdock_graph._ir.graph import Node, Value
+from opdock_graph._ir.op_names import attributes_meant
 from opdock_graph._shapes.facts import Fact
 from opdock_graph._shapes.inference import has_rule, infer, typed_outputs
 from opdock_graph._sizes import Dim, Size, Symbol, size_of, symbols_in
@@ -185,7 +186,7 @@ class Builder(Interceptor):
         while len(wanted) > 1 and not wanted[-1] and not schema.outputs[-1].variadic:
             wanted.pop()
         schema.check_output_count(len(wanted))
-        attributes = schema.bind_attributes(node.attributes)
+        attributes = schema.bind_attributes(attributes_meant(node, schema.attributes))
         return Call(schema, tuple(specs), attributes, tuple(wanted), self.target.device, origin)
 
     def infer(self, call: Call, names: Sequence[str]) -> list[Fact]:

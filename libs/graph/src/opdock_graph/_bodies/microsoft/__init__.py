@@ -1,16 +1,24 @@
-"""ONNX Runtime's own operators, which optimised and quantised models hold."""
+"""The operators that ONNX Runtime has beyond ONNX's, which its tools and old models hold."""
 
 from opdock_core import Registry
 from opdock_graph._bodies.microsoft import (
     attention,
+    channels_last,
+    embeddings,
+    experimental,
     fused,
     grouped_attention,
+    near_standard,
     normalization,
+    qlinear,
     quantized,
     without_bodies,
 )
 
-_FAMILIES = (attention, fused, grouped_attention, normalization, quantized, without_bodies)
+_FAMILIES = (
+    *(attention, channels_last, embeddings, experimental, fused, grouped_attention),
+    *(near_standard, normalization, qlinear, quantized, without_bodies),
+)
 
 
 def register(registry: Registry) -> None:

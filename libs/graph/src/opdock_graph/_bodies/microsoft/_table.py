@@ -9,6 +9,9 @@ from opdock_core import Functional, Registry
 
 #: An argument of a body, or the result of a `Functional` call in one.
 Value: TypeAlias = Any
+FLOATS = ("bfloat16", "float16", "float32", "float64")
+#: As the end of a Slice, it means the end of the axis.
+END = 2**63 - 1
 
 _Body = TypeVar("_Body", bound=Callable[..., Any])
 _Types: TypeAlias = Mapping[str, str | Collection[str]] | Collection[str] | None
@@ -74,6 +77,21 @@ def add_optional(x: Value, addend: Value | None) -> Value:
 def size_of(x: Value, axis: int) -> Value:
     """The size of one axis, as a vector of one element."""
     return Functional.Shape(x, start=axis, end=axis + 1 or None)
+
+
+def scaled(x: Value, factor: float) -> Value:
+    return x if factor == 1 else Functional.Mul(x, factor)
+
+
+def channels_first(x: Value) -> Value:
+    return Functional.Transpose(x, perm=[0, x.ndim - 1, *range(1, x.ndim - 1)])
+
+
+def in_layout(compute: Callable[[Value], Value], x: Value, channels_last: int) -> Value:
+    """Apply a function of [batch, channels, ...] to a tensor that may have its channels last."""
+    if not channels_last:
+        return compute(x)
+    return Functional.Transpose(compute(channels_first(x)), perm=[0, *range(2, x.ndim), 1])
 
 
 def count_to(size: Value) -> Value:

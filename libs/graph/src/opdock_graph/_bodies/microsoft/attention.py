@@ -6,6 +6,7 @@ import numpy as np
 
 from opdock_core import Functional, dtype_code
 from opdock_graph._bodies.microsoft._table import (
+    END,
     Family,
     Value,
     add_optional,
@@ -229,7 +230,7 @@ def multi_head_attention(
         query = Functional.Add(query, Functional.Slice(bias, [0], width))
         if not cached:
             key = Functional.Add(key, Functional.Slice(bias, width, twice))
-            value = Functional.Add(value, Functional.Slice(bias, twice, [np.iinfo(np.int64).max]))
+            value = Functional.Add(value, Functional.Slice(bias, twice, [END]))
     if unidirectional and _lengths_may_differ(query, key):
         attention_bias = add_optional(_causal_bias(query, key, past_key), attention_bias)
         unidirectional = 0

@@ -3,17 +3,20 @@
 from collections.abc import Sequence
 
 from opdock_core import Functional
-from opdock_graph._bodies.microsoft._table import Family, Value, add_optional
+from opdock_graph._bodies.microsoft._table import Family, Value, add_optional, scaled
 
 OPERATORS = Family()
 
 #: The attributes that each activation's parameters stand for, in order.
 _ACTIVATIONS = {
+    "Celu": ("alpha",),
     "Elu": ("alpha",),
     "HardSigmoid": ("alpha", "beta"),
     "HardSwish": (),
     "LeakyRelu": ("alpha",),
+    "ParametricSoftplus": ("alpha", "beta"),
     "Relu": (),
+    "ScaledTanh": ("alpha", "beta"),
     "Selu": ("alpha", "gamma"),
     "Sigmoid": (),
     "Softplus": (),
@@ -54,7 +57,20 @@ def fast_gelu(X: Value, bias: Value = None) -> Value:
 @OPERATORS.add("com.microsoft.QuickGelu")
 def quick_gelu(X: Value, *, alpha: float = 1.702) -> Value:
     """X * Sigmoid(alpha * X)."""
-    return Functional.Mul(X, Functional.Sigmoid(X if alpha == 1 else Functional.Mul(X, alpha)))
+    return Functional.Mul(X, Functional.Sigmoid(scaled(X, alpha)))
+
+
+@OPERATORS.add("com.microsoft.BiasAdd")
+def bias_add(X: Value, bias: Value, skip: Value) -> Value:
+    """X + bias + skip."""
+    return Functional.Add(Functional.Add(X, bias), skip)
+
+
+@OPERATORS.add("com.microsoft.BiasSplitGelu")
+def bias_split_gelu(X: Value, bias: Value) -> Value:
+    """The first half of X + bias along the last axis, times Gelu of the second half."""
+    left, right = Functional.Split(Functional.Add(X, bias), axis=-1, num_outputs=2)
+    return Functional.Mul(left, Functional.Gelu(right))
 
 
 def _transposed(x: Value, matrix: int, batch: int) -> Value:
@@ -78,7 +94,21 @@ def fused_matmul(
 ) -> Value:
     """alpha * A @ B. `transBatch` moves the first axis behind the batch, before `trans` applies."""
     y = Functional.MatMul(_transposed(A, transA, transBatchA), _transposed(B, transB, transBatchB))
-    return y if alpha == 1 else Functional.Mul(y, alpha)
+    return scaled(y, alpha)
+
+
+@OPERATORS.add("com.microsoft.TransposeMatMul")
+def transpose_matmul(
+    A: Value, B: Value, *, alpha: float = 1.0, transA: int = 0, transB: int = 0
+) -> Value:
+    """FusedMatMul, under its first name."""
+    return fused_matmul(A, B, alpha=alpha, transA=transA, transB=transB)
+
+
+@OPERATORS.add("com.microsoft.GemmFastGelu")
+def gemm_fast_gelu(X: Value, W: Value, bias: Value = None) -> Value:
+    """FastGelu of X @ W + bias."""
+    return fast_gelu(Functional.MatMul(X, W), bias)
 
 
 @OPERATORS.add("com.microsoft.FusedGemm")

@@ -27,6 +27,15 @@ def _positions(position_ids: Value, x: Value) -> Value:
     return Functional.Expand(position_ids, shape)
 
 
+def _rows(cache: Value, width: int) -> Value:
+    if cache.ndim != 2 or int(cache.shape[1]) <= width:
+        return cache
+    count = Functional.Mul(size_of(cache, 0), width)
+    return Functional.Reshape(
+        Functional.Slice(Functional.Reshape(cache, [-1]), [0], count), [-1, width]
+    )
+
+
 @OPERATORS.add("com.microsoft.RotaryEmbedding", "output")
 def rotary_embedding(
     input: Value,
@@ -42,9 +51,11 @@ def rotary_embedding(
 ) -> Value:
     """ONNX's RotaryEmbedding, except that the caches can stand in for `num_heads`.
 
-    `scale` has no effect, as in ONNX Runtime.
+    As in ONNX Runtime, `scale` and `is_packed_batching` have no effect, and a cache that is wider
+    than `rotary_embedding_dim / 2` is read in order as rows of that width.
     """
-    refuse(is_packed_batching=is_packed_batching)
+    if rotary_embedding_dim > 1:
+        cos_cache, sin_cache = (_rows(x, rotary_embedding_dim // 2) for x in (cos_cache, sin_cache))
     if input.ndim == 3 and not num_heads:
         num_heads = int(input.shape[2]) // (2 * int(cos_cache.shape[1]))
     return Functional.RotaryEmbedding(

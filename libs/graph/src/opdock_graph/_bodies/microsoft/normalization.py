@@ -1,28 +1,67 @@
-"""Layer normalisation, with the sums that come before it in a transformer."""
+"""Layer and group normalisation, with the sums that come before them."""
 
 from typing import Any
 
+import numpy as np
+
 from opdock_core import Functional, dtype_code
 from opdock_graph._bodies.microsoft._table import (
+    FLOATS,
     Family,
     Value,
     add_optional,
-    count_to,
-    require,
-    size_of,
+    in_layout,
     wants,
 )
 
 OPERATORS = Family()
 
+_FLOAT32, _FLOAT64 = dtype_code("float32"), dtype_code("float64")
 _SKIP_OUTPUTS = ("output", "mean?", "inv_std_var?", "input_skip_bias_sum?")
+
+
+def _axes_from(axis: int, x: Value) -> list[int]:
+    return list(range(axis, 0 if axis < 0 else x.ndim))
 
 
 def _inverse_rms(x: Value, axis: int, epsilon: float, stash_type: int) -> Value:
     x = Functional.Cast(x, to=stash_type)
-    axes = list(range(axis, 0 if axis < 0 else x.ndim))
-    mean_square = Functional.ReduceMean(Functional.Mul(x, x), axes)
+    mean_square = Functional.ReduceMean(Functional.Mul(x, x), _axes_from(axis, x))
     return Functional.Reciprocal(Functional.Sqrt(Functional.Add(mean_square, epsilon)))
+
+
+def _stash(stash_type: int) -> int:
+    """ONNX Runtime keeps statistics in float32 unless it is asked for float64."""
+    return stash_type if stash_type == _FLOAT64 else _FLOAT32
+
+
+@OPERATORS.add(
+    "LayerNormalization",
+    *("Y", "Mean?", "InvStdDev?"),
+    types={"X": FLOATS, "Scale": FLOATS, "B": "Scale", "Y": "Scale"},
+)
+def layer_normalization(
+    X: Value,
+    Scale: Value,
+    B: Value = None,
+    *,
+    ctx: Any,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> tuple[Value, ...]:
+    """ONNX Runtime's form from before opset 17. The result has the dtype of Scale, not of X."""
+    inputs, is_mixed = [X, Scale, B], X.dtype != Scale.dtype
+    if is_mixed:
+        wide = _FLOAT64 if np.float64 in (X.dtype, Scale.dtype) else _FLOAT32
+        inputs = [None if x is None else Functional.Cast(x, to=wide) for x in inputs]
+    y = Functional.LayerNormalization(*inputs, axis=axis, epsilon=epsilon)
+    y = Functional.CastLike(y, Scale) if is_mixed else y
+    if not wants(ctx, 1, 2):
+        return (y,)
+    x = Functional.Cast(X, to=_stash(stash_type))
+    mean = Functional.ReduceMean(x, _axes_from(axis, x))
+    return y, mean, _inverse_rms(Functional.Sub(x, mean), axis, epsilon, _stash(stash_type))
 
 
 # ONNX Runtime writes this one in the default domain.
@@ -32,6 +71,7 @@ def simplified_layer_normalization(
     X: Value, scale: Value, *, ctx: Any, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> tuple[Value, ...]:
     """RMSNormalization, under its name from before ONNX had it."""
+    stash_type = _stash(stash_type)
     y = Functional.RMSNormalization(X, scale, axis=axis, epsilon=epsilon, stash_type=stash_type)
     return y, _inverse_rms(X, axis, epsilon, stash_type) if wants(ctx, 1) else None
 
@@ -64,37 +104,51 @@ def skip_simplified_layer_normalization(
     y = Functional.RMSNormalization(total, gamma, epsilon=epsilon)
     if not wants(ctx, 1, 2):
         return y, None, None, total
-    inverse = _inverse_rms(total, -1, epsilon, dtype_code("float32"))
+    inverse = _inverse_rms(total, -1, epsilon, _FLOAT32)
     return y, Functional.ConstantOfShape(Functional.Shape(inverse)), inverse, total
 
 
-@OPERATORS.add("com.microsoft.EmbedLayerNormalization", "output", "mask_index?", "embedding_sum?")
-def embed_layer_normalization(
-    input_ids: Value,
-    segment_ids: Value = None,
-    word_embedding: Value = None,
-    position_embedding: Value = None,
-    segment_embedding: Value = None,
-    gamma: Value = None,
-    beta: Value = None,
-    mask: Value = None,
-    position_ids: Value = None,
+@OPERATORS.add("com.microsoft.GroupNorm")
+def group_norm(
+    X: Value,
+    gamma: Value,
+    beta: Value,
     *,
-    ctx: Any,
-    epsilon: float = 1e-12,
-    mask_index_type: int | None = None,
-) -> tuple[Value, ...]:
-    """BERT's embedding layer. `mask_index` counts the tokens that `mask` keeps in each row."""
-    require(word_embedding=word_embedding, position_embedding=position_embedding, gamma=gamma)
-    positions = count_to(size_of(input_ids, 1)) if position_ids is None else position_ids
-    total = Functional.Add(
-        Functional.Gather(word_embedding, input_ids),
-        Functional.Gather(position_embedding, positions),
-    )
-    if segment_ids is not None:
-        total = Functional.Add(total, Functional.Gather(segment_embedding, segment_ids))
-    lengths = None
-    if wants(ctx, 1):
-        kept = Functional.Mul(input_ids, 0) if mask is None else mask
-        lengths = Functional.ReduceSum(kept, [1], keepdims=0)
-    return Functional.LayerNormalization(total, gamma, beta, epsilon=epsilon), lengths, total
+    activation: int,
+    groups: int,
+    channels_last: int = 1,
+    epsilon: float = 1e-5,
+) -> Value:
+    """GroupNormalization, then SiLU if `activation` is 1. The weights may have another dtype."""
+    if activation not in (0, 1):
+        raise ValueError(f"activation is {activation}: use 0 for none, or 1 for SiLU")
+    weights = [Functional.CastLike(weight, X) for weight in (gamma, beta)]
+
+    def normalize(x: Value) -> Value:
+        return Functional.GroupNormalization(x, *weights, epsilon=epsilon, num_groups=groups)
+
+    y = in_layout(normalize, X, channels_last)
+    return Functional.Mul(y, Functional.Sigmoid(y)) if activation else y
+
+
+@OPERATORS.add("com.microsoft.SkipGroupNorm", "Y", "S?")
+def skip_group_norm(
+    X: Value,
+    gamma: Value,
+    beta: Value,
+    skip: Value,
+    bias: Value = None,
+    *,
+    activation: int,
+    groups: int,
+    channels_last: int = 1,
+    epsilon: float = 1e-5,
+) -> tuple[Value, Value]:
+    """GroupNorm of X + skip + bias, and that sum. `skip` may be [batch, channels]."""
+    if skip.ndim == 2:
+        skip = Functional.Unsqueeze(skip, [1, 2] if channels_last else [2, 3])
+    if bias is not None and not channels_last:
+        bias = Functional.Unsqueeze(bias, [1, 2])
+    total = add_optional(Functional.Add(X, skip), bias)
+    how: dict[str, Any] = {"channels_last": channels_last, "epsilon": epsilon}
+    return group_norm(total, gamma, beta, activation=activation, groups=groups, **how), total

@@ -1,6 +1,4 @@
-"""Products with quantised weights, and the operators of statically quantised models."""
-
-from collections.abc import Callable
+"""Products with quantised weights."""
 
 import numpy as np
 
@@ -10,11 +8,21 @@ from opdock_graph._bodies.microsoft._table import (
     Value,
     add_optional,
     refuse,
-    require,
     size_of,
 )
 
 OPERATORS = Family()
+
+_FP4 = np.array([0, 1 / 16, 8, 12, 4, 6, 2, 3]) / 12
+#: What the 16 codes of bitsandbytes stand for, by `quant_type`: FP4, then NF4.
+_CODEBOOKS: dict[int, list[float]] = {
+    0: [*_FP4, *-_FP4],
+    1: [
+        *(-1.0, -0.6961928, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.091050036),
+        *(0.0, 0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684),
+        1.0,
+    ],
+}
 
 
 @OPERATORS.add("com.microsoft.MatMulIntegerToFloat")
@@ -91,54 +99,38 @@ def matmul_n_bits(
     return add_optional(Functional.MatMul(A, Functional.Transpose(columns)), bias)
 
 
-@OPERATORS.add("com.microsoft.GatherBlockQuantized", "output")
-def gather_block_quantized(
-    data: Value,
-    indices: Value,
-    scales: Value,
-    zero_points: Value = None,
+@OPERATORS.add("com.microsoft.MatMulBnb4")
+def matmul_bnb4(
+    A: Value,
+    B: Value,
+    absmax: Value,
     *,
-    bits: int = 4,
-    block_size: int = 128,
-    gather_axis: int = 0,
-    quantize_axis: int = 1,
+    K: int,
+    N: int,
+    block_size: int,
+    quant_type: int,
+    training_mode: int = 0,
+    transB: int = 1,
 ) -> Value:
-    """Gather from a table that is quantised in blocks. uint8 packs codes along the last axis."""
-    axis, along = quantize_axis % data.ndim, gather_axis % data.ndim
-    block_size = block_size or int(data.shape[axis])
-    if axis != along:
-        # Only the rows that are asked for get dequantised.
-        axis -= data.ndim * (axis > along)
-        data, scales, zero_points = (
-            None if x is None else Functional.Gather(x, indices, axis=along)
-            for x in (data, scales, zero_points)
-        )
-    if data.dtype == np.uint8:
-        length = Functional.Mul(Functional.Squeeze(size_of(data, -1)), 8 // bits)
-        data = Functional.Unpack(data, length, bits=bits)
-        if zero_points is None:
-            zero_points = Functional.Expand(np.uint8(2 ** (bits - 1)), Functional.Shape(scales))
-        else:
-            blocks = Functional.Squeeze(size_of(scales, -1))
-            zero_points = Functional.Unpack(zero_points, blocks, bits=bits)
-    y = Functional.DequantizeLinear(data, scales, zero_points, axis=axis, block_size=block_size)
-    return Functional.Gather(y, indices, axis=along) if axis == along else y
-
-
-@OPERATORS.add("com.microsoft.QuantizeLinear", "y")
-def quantize_linear(
-    x: Value, y_scale: Value, y_zero_point: Value = None, *, axis: int = 1
-) -> Value:
-    """ONNX's QuantizeLinear, from before that had 4- and 16-bit types."""
-    return Functional.QuantizeLinear(x, y_scale, y_zero_point, axis=axis)
-
-
-@OPERATORS.add("com.microsoft.DequantizeLinear", "y")
-def dequantize_linear(
-    x: Value, x_scale: Value, x_zero_point: Value = None, *, axis: int = 1
-) -> Value:
-    """ONNX's DequantizeLinear, from before that had 4- and 16-bit types."""
-    return Functional.DequantizeLinear(x, x_scale, x_zero_point, axis=axis)
+    """A times the transpose of an [N, K] matrix of bitsandbytes' codes, the high half first."""
+    if quant_type not in _CODEBOOKS:
+        raise ValueError(f"quant_type is {quant_type}: use 0 for FP4, or 1 for NF4")
+    if min(K, N, block_size) < 1:
+        raise ValueError("K, N and block_size must be positive")
+    book = np.array(_CODEBOOKS[quant_type], np.float32)
+    pairs = Functional.CastLike(np.stack([book.repeat(16), np.tile(book, 16)], axis=1), absmax)
+    count, blocks = N * K, -(-N * K // block_size)
+    octets = Functional.Cast(Functional.Reshape(B, [(count + 1) // 2]), to=dtype_code("int32"))
+    values = Functional.Reshape(Functional.Gather(pairs, octets), [-1])
+    # Blocks run on from one row to the next, so only the last can be short.
+    if count % block_size:
+        values = Functional.Pad(Functional.Slice(values, [0], [count]), [0, -count % block_size])
+    values = Functional.Mul(
+        Functional.Reshape(values, [blocks, block_size]), Functional.Reshape(absmax, [blocks, 1])
+    )
+    rows = Functional.Slice(Functional.Reshape(values, [-1]), [0], [count])
+    rows = Functional.Reshape(rows, [N, K])
+    return Functional.MatMul(A, Functional.Transpose(rows) if transB else rows)
 
 
 @OPERATORS.add("com.microsoft.QGemm")
@@ -157,103 +149,31 @@ def quantized_gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
-    """Gemm of 8-bit integers. The result is float32, unless `y_scale` is given."""
+    """Gemm of 8-bit integers. The result is float32, unless `y_zero_point` is given.
+
+    `y_scale` divides it in either case, as in ONNX Runtime.
+    """
     a, b = (Functional.Transpose(x) if flip else x for x, flip in ((A, transA), (B, transB)))
     sums = add_optional(Functional.MatMulInteger(a, b, a_zero_point, b_zero_point), C)
     scale = Functional.Mul(Functional.Mul(a_scale, alpha), b_scale)
     y = Functional.Mul(Functional.CastLike(sums, scale), scale)
-    return y if y_scale is None else Functional.QuantizeLinear(y, y_scale, y_zero_point)
+    if y_zero_point is None:
+        return y if y_scale is None else Functional.Div(y, y_scale)
+    return Functional.QuantizeLinear(y, 1.0 if y_scale is None else y_scale, y_zero_point)
 
 
-def _in_real_numbers(
-    compute: Callable[..., Value], scale: Value, zero_point: Value, *inputs: Value
-) -> Value:
-    """Dequantise `inputs`, which come in threes, then compute, and quantise to their type."""
-    require(scale=scale)
-    triples = (inputs[start : start + 3] for start in range(0, len(inputs), 3))
-    y = compute(*(Functional.DequantizeLinear(*triple) for triple in triples))
-    if zero_point is None:
-        zero_point = Functional.CastLike(0, inputs[0])
-    return Functional.QuantizeLinear(y, scale, zero_point)
-
-
-def _add_binary(op: str) -> None:
-    def body(
-        A: Value,
-        A_scale: Value,
-        A_zero_point: Value = None,
-        B: Value = None,
-        B_scale: Value = None,
-        B_zero_point: Value = None,
-        C_scale: Value = None,
-        C_zero_point: Value = None,
-    ) -> Value:
-        operands = A, A_scale, A_zero_point, B, B_scale, B_zero_point
-        return _in_real_numbers(Functional[op], C_scale, C_zero_point, *operands)
-
-    body.__doc__ = f"{op} of quantised tensors."
-    OPERATORS.add(f"com.microsoft.QLinear{op}", "C")(body)
-
-
-_add_binary("Add")
-_add_binary("Mul")
-
-
-@OPERATORS.add("com.microsoft.QLinearSigmoid")
-def qlinear_sigmoid(
-    X: Value,
-    X_scale: Value,
-    X_zero_point: Value = None,
-    Y_scale: Value = None,
-    Y_zero_point: Value = None,
-) -> Value:
-    """Sigmoid of a quantised tensor."""
-    return _in_real_numbers(Functional.Sigmoid, Y_scale, Y_zero_point, X, X_scale, X_zero_point)
-
-
-@OPERATORS.add("com.microsoft.QLinearLeakyRelu")
-def qlinear_leaky_relu(
-    X: Value,
-    X_scale: Value,
-    X_zero_point: Value = None,
-    Y_scale: Value = None,
-    Y_zero_point: Value = None,
-    *,
-    alpha: float = 0.01,
-) -> Value:
-    """LeakyRelu of a quantised tensor."""
-
-    def activate(x: Value) -> Value:
-        return Functional.LeakyRelu(x, alpha=alpha)
-
-    return _in_real_numbers(activate, Y_scale, Y_zero_point, X, X_scale, X_zero_point)
-
-
-@OPERATORS.add("com.microsoft.QLinearConcat")
-def qlinear_concat(Y_scale: Value, Y_zero_point: Value, *inputs: Value, axis: int) -> Value:
-    """Concat of quantised tensors, each followed by its scale and zero point."""
-
-    def join(*xs: Value) -> Value:
-        return Functional.Concat(*xs, axis=axis)
-
-    return _in_real_numbers(join, Y_scale, Y_zero_point, *inputs)
-
-
-@OPERATORS.add("com.microsoft.QLinearGlobalAveragePool")
-def qlinear_global_average_pool(
-    X: Value,
-    x_scale: Value,
-    x_zero_point: Value,
+@OPERATORS.add("com.microsoft.QLinearMatMul", "y")
+def qlinear_matmul(
+    a: Value,
+    a_scale: Value,
+    a_zero_point: Value,
+    b: Value,
+    b_scale: Value,
+    b_zero_point: Value,
     y_scale: Value,
     y_zero_point: Value,
-    *,
-    channels_last: int = 0,
 ) -> Value:
-    """GlobalAveragePool of a quantised tensor."""
-
-    def pool(x: Value) -> Value:
-        if channels_last:
-            return Functional.ReduceMean(x, list(range(1, x.ndim - 1)))
-        return Functional.GlobalAveragePool(x)
-
-    return _in_real_numbers(pool, y_scale, y_zero_point, X, x_scale, x_zero_point)
+    """ONNX's QLinearMatMul, as the quantiser names it where the weights are float8."""
+    return Functional.QLinearMatMul(
+        a, a_scale, a_zero_point, b, b_scale, b_zero_point, y_scale, y_zero_point
+    )

@@ -1,6 +1,6 @@
-"""Operators that loop over time or over text, and so have kernels in place of bodies."""
+"""Operators that no body can express. The array library has their kernels."""
 
-from opdock_graph._bodies.microsoft._table import Family, Value
+from opdock_graph._bodies.microsoft._table import FLOATS, Family, Value
 
 OPERATORS = Family()
 
@@ -41,3 +41,37 @@ def dynamic_quantize_lstm(
     input_forget: int = 0,
 ) -> None:
     """LSTM with transposed 8-bit weights. X, and H at each step, are rounded to 8 bits too."""
+
+
+@OPERATORS.declare("com.microsoft.Tokenizer", types=["string"])
+def tokenizer(
+    X: Value,
+    *,
+    mark: int,
+    mincharnum: int,
+    pad_value: str,
+    separators: list[str] | None = None,
+    tokenexp: str | None = None,
+) -> None:
+    """Cut strings into tokens along a new last axis, by the longest matches of RE2 patterns."""
+
+
+@OPERATORS.declare(
+    "com.microsoft.MurmurHash3",
+    types={
+        "X": ["float32", "float64", "int32", "int64", "string", "uint32", "uint64"],
+        "Y": ["int32", "uint32"],
+    },
+)
+def murmur_hash_3(X: Value, *, positive: int = 1, seed: int = 0) -> None:
+    """The 32-bit MurmurHash3 of each element's bytes: uint32 if `positive` is 1, else int32."""
+
+
+@OPERATORS.declare("com.microsoft.Inverse", types=FLOATS)
+def inverse(X: Value) -> None:
+    """The inverse of each matrix."""
+
+
+@OPERATORS.declare("com.microsoft.Solve", "X", types=["float32", "float64"])
+def solve(A: Value, Y: Value, *, lower: int = 0, transposed: int = 0) -> None:
+    """The X for which A @ X is Y, as skl2onnx writes it. `lower` has no effect on a general A."""
