@@ -1,13 +1,22 @@
 """Every error that opdock raises. Each also subclasses the built-in that a caller would expect."""
 
+import contextlib
 import difflib
 import functools
+import signal
+import sys
+import traceback
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 
 class OpdockError(Exception):
     """The base of all of opdock's errors."""
+
+    def __init__(self, *args: Any, **fields: Any) -> None:
+        if (error := signal_error()) is not None:
+            raise error  # No error of ours takes its place, whichever `except` has caught it.
+        super().__init__(*args, **fields)
 
 
 class UnknownOperatorError(OpdockError, AttributeError, LookupError):
@@ -90,6 +99,33 @@ def kernel_error(culprit: str, cause: Exception) -> KernelError:
     builtin = next((kind for kind in _KEPT_BUILTINS if isinstance(cause, kind)), RuntimeError)
     builtin = OutOfMemoryError if builtin is MemoryError else builtin
     return _rebuild(builtin, f"{culprit} failed: {type(cause).__name__}: {cause}")
+
+
+def signal_error() -> BaseException | None:
+    """In an `except` block of opdock's, return what a signal's handler raised to get there."""
+    error = sys.exception()
+    while error is not None:
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        if not frames or not frames[0].f_globals.get("__name__", "").startswith("opdock"):
+            break
+        if any(map(_is_handler, frames[1:], frames)):
+            return error
+        error = error.__context__
+    return None
+
+
+def _is_handler(frame: Any, caller: Any) -> bool:
+    """A handler is passed its caller's frame. One that deletes that is known by its code."""
+    given = (x for v in frame.f_locals.values() for x in (v if type(v) is tuple else [v]))
+    codes = (getattr(signal.getsignal(n), "__code__", None) for n in signal.valid_signals())
+    return any(x is caller for x in given) or frame.f_code in codes
+
+
+class suppress(contextlib.suppress):
+    """As in `contextlib`, but what a signal's handler raises passes: TimeoutError is an OSError."""
+
+    def __exit__(self, *details: Any) -> bool:
+        return super().__exit__(*details) and signal_error() is None
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

@@ -1,13 +1,14 @@
 """The host: its memory, its cores, locks across `fork`, and the environment's limits."""
 
-import contextlib
 import math
 import os
 import re
 import threading
 import weakref
+from pathlib import Path
+from typing import Any
 
-from opdock_core._errors import ArgumentError, OutOfMemoryError
+from opdock_core._errors import ArgumentError, OutOfMemoryError, suppress
 
 _UNITS = {"": 0, "K": 10, "M": 20, "G": 30, "T": 40}
 # Asking the system costs far less than touching this many bytes.
@@ -32,12 +33,12 @@ class ForkSafeLock:
     def __init__(self) -> None:
         lock = threading.RLock()
         self.__enter__, self.__exit__ = lock.__enter__, lock.__exit__
-        _LOCKS.add(self)
+        _LOCKS.add(weakref.ref(self, _LOCKS.discard))
 
 
-_LOCKS: weakref.WeakSet[ForkSafeLock] = weakref.WeakSet()
+_LOCKS: set[weakref.ref[Any]] = set()  # A WeakSet's callback could swallow a signal.
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: [*map(ForkSafeLock.__init__, list(_LOCKS))])
+    os.register_at_fork(after_in_child=lambda: [x.__init__() for r in [*_LOCKS] if (x := r())])
 
 
 def limit(name: str, default: float, least: int = 0, most: float = math.inf) -> float:
@@ -84,12 +85,12 @@ def check_bytes(nbytes: int, what: str, held: int = 0) -> None:
 def free_bytes() -> int:
     """Return what the machine, and the container, can give. Cached files count as free."""
     free = 1 << 47
-    with contextlib.suppress(OSError, ValueError, KeyError):
+    with suppress(OSError, ValueError, KeyError):
         system = _fields("/proc/meminfo")
         free = (system["MemAvailable:"] + system["SwapFree:"]) << 10
     for folder, most, used, prefix in _CGROUPS:
-        with contextlib.suppress(OSError, ValueError, KeyError):
-            room = int(_text(f"{folder}/{most}")) - int(_text(f"{folder}/{used}"))
+        with suppress(OSError, ValueError, KeyError):
+            room = int(Path(folder, most).read_text()) - int(Path(folder, used).read_text())
             stats = _fields(f"{folder}/memory.stat")
             free = min(free, room + stats[f"{prefix}active_file"] + stats[f"{prefix}inactive_file"])
     return free
@@ -99,17 +100,12 @@ def usable_cores() -> int:
     """Count the cores that the affinity mask and a container's quota allow."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     for names in _QUOTAS:
-        with contextlib.suppress(OSError, ValueError, ZeroDivisionError):
-            allowed, period = map(int, " ".join(_text(f"{_CGROUP}/{x}") for x in names).split())
+        with suppress(OSError, ValueError, ZeroDivisionError):
+            allowed, period = (int(n) for x in names for n in Path(_CGROUP, x).read_text().split())
             if allowed > 0:
                 return min(cores or 1, -(-allowed // period))
     return cores or 1
 
 
-def _text(path: str) -> str:
-    with open(path) as file:
-        return file.read()
-
-
 def _fields(path: str) -> dict[str, int]:
-    return {row[0]: int(row[1]) for row in map(str.split, _text(path).splitlines())}
+    return {row[0]: int(row[1]) for row in map(str.split, Path(path).read_text().splitlines())}

@@ -10,7 +10,10 @@ from opdock_core._calls.old_opsets import adapter_for
 from opdock_core._calls.operation import BodyPlan, Operation, run_quietly, run_stepwise
 from opdock_core._calls.target import Target
 from opdock_core._device.allocator import stats_of
+from opdock_core._device.finalizer import finalizer as finalizer
 from opdock_core._errors import did_you_mean, kernel_error
+from opdock_core._errors import signal_error as signal_error
+from opdock_core._errors import suppress as suppress
 from opdock_core._host import ForkSafeLock as ForkSafeLock
 from opdock_core._host import check_bytes, usable_cores
 from opdock_core._host import limit as limit

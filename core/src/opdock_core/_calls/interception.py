@@ -2,21 +2,15 @@
 
 import abc
 import contextvars
+import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
-
-import attrs
 
 from opdock_core._calls.arguments import as_array, as_inputs
 from opdock_core._calls.target import Target
 from opdock_core._errors import KernelError, OpdockError, kernel_error
 from opdock_core._schemas.schema import Schema
 from opdock_core._state.kernel import Body, Call
-
-
-@attrs.frozen
-class _BodyContext:
-    wanted: tuple[bool, ...]
 
 
 class Interceptor(abc.ABC):
@@ -47,17 +41,15 @@ class Interceptor(abc.ABC):
 
     def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call a function, and send each `Functional` call that it makes to `call`."""
-        token = INTERCEPTOR.set(self)
-        try:
-            return function(*args, **kwargs)
-        finally:
-            INTERCEPTOR.reset(token)
+        context = contextvars.copy_context()  # So that an interrupt cannot leave it set.
+        context.run(INTERCEPTOR.set, self)
+        return context.run(function, *args, **kwargs)
 
     def run_body(self, body: Body, call: Call, inputs: Sequence[Any]) -> list[Any]:
         """Run a body on placeholders, and return a value for each output asked for."""
         keywords = body.keywords(call.attributes)
         if body.takes_context:
-            keywords["ctx"] = _BodyContext(call.wanted)
+            keywords["ctx"] = types.SimpleNamespace(wanted=call.wanted)
         culprit = f"The body of {call} from {body.plugin}"
         try:
             returned = self.run(body.function, *inputs, **keywords)

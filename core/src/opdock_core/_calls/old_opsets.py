@@ -5,10 +5,13 @@ an adapter: a body that calls the newest form.
 """
 
 import functools
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import attrs
 
-from opdock_core._calls.adapter_table import ADAPTERS
 from opdock_core._errors import ArgumentError
 from opdock_core._schemas.schema import Schema
 from opdock_core._schemas.standard import standard_names, standard_versions
@@ -16,6 +19,23 @@ from opdock_core._state.kernel import Body, Call
 
 # Hints to the runtimes of the time, which change no result.
 _HINTS = ("consumed_inputs", "output_sequence")
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+#: By operator, and then by the versions that it serves: the first after them, and their first.
+ADAPTERS: dict[str, dict[tuple[float, int], Callable[..., Any]]] = defaultdict(dict)
+
+
+def adapts(
+    ops: str, *, since: int = 1, before: float = math.inf
+) -> Callable[[_Function], _Function]:
+    """An adapter of several operators gets the operator's name as its first argument."""
+
+    def add(function: _Function) -> _Function:
+        for op in ops.split():
+            adapter = functools.partial(function, op) if " " in ops else function
+            ADAPTERS[op][before, since] = adapter
+        return function
+
+    return add
 
 
 @functools.lru_cache(maxsize=1024)

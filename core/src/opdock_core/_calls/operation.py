@@ -189,8 +189,8 @@ class _Held(Placeholder):
         self._value = value
 
 
-def _hold(value: Any) -> Any:
-    return None if value is None else _Held(value)
+def _hold(values: Sequence[Any]) -> list[Any]:
+    return [None if x is None else _Held(x) for x in values]
 
 
 def _release(value: Any) -> Any:
@@ -212,19 +212,13 @@ class _Stepwise(Interceptor):
         wanted: tuple[bool, ...],
     ) -> Sequence[Any]:
         operation = Operation(self.target, schema, attributes, wanted, expanding=self._expanding)
-        placed = place_inputs(self.target, schema, [_release(x) for x in inputs])
-        return [_hold(x) for x in operation(placed)]
+        return _hold(operation(place_inputs(self.target, schema, _release(list(inputs)))))
 
 
 def run_stepwise(target: Target, body: Body, call: Call, expanding: Set[Schema]) -> BodyPlan:
     """Run a body call by call."""
     interceptor = _Stepwise(target, expanding)
-
-    def run(inputs: Sequence[Any]) -> Sequence[Any]:
-        results = interceptor.run_body(body, call, [_hold(x) for x in inputs])
-        return [target.place(_release(x)) for x in results]
-
-    return run
+    return lambda inputs: target.place(_release(interceptor.run_body(body, call, _hold(inputs))))
 
 
 def place_inputs(target: Target, schema: Schema, inputs: Sequence[Any]) -> list[Any]:

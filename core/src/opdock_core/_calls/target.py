@@ -14,7 +14,7 @@ import numpy as np
 
 from opdock_core._device import CPU, HOST, Device, DeviceOption
 from opdock_core._device.allocator import Allocator, Buffer
-from opdock_core._errors import ArgumentError, OutOfMemoryError
+from opdock_core._errors import ArgumentError, OutOfMemoryError, suppress
 from opdock_core._host import check_bytes
 from opdock_core._schemas.dtypes import DType
 from opdock_core._state.snapshot import Snapshot
@@ -82,7 +82,7 @@ class Target:
             return HOST
         for name, entry in self.snapshot.devices.items():
             # A device that trips on another's array must not keep its owner from claiming it.
-            with contextlib.suppress(Exception):
+            with suppress(Exception):
                 if name != CPU and (index := entry.device.locate(value)) is not None:
                     return DeviceOption(name, index)
         return None

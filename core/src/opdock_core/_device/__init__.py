@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Final
 
 import attrs
 
-from opdock_core._errors import ArgumentError, DeviceUnavailableError
+from opdock_core._errors import ArgumentError, DeviceUnavailableError, signal_error
 from opdock_core._schemas.dtypes import DType
 
 if TYPE_CHECKING:
@@ -121,6 +121,8 @@ class DeviceType:
         except DeviceUnavailableError as error:
             return 0, str(error)
         except Exception as error:
+            if signal_error():
+                raise
             return 0, f"the probe of {self.plugin} raised {type(error).__name__}: {error}"
         return count, None if count > 0 else f"{self.plugin} found no such hardware."
 

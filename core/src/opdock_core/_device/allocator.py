@@ -7,6 +7,7 @@ from typing import Any
 import attrs
 
 from opdock_core._device import DeviceOption
+from opdock_core._device.finalizer import finalizer
 from opdock_core._errors import OutOfMemoryError
 from opdock_core._host import ForkSafeLock
 
@@ -46,7 +47,7 @@ class Wrapper:
     _made: dict[int, tuple[Allocator, Allocator]] = attrs.field(factory=dict, init=False)
 
     def around(self, inner: Allocator) -> Allocator:
-        with _Ledger.lock:
+        with _LOCK:
             if id(inner) not in self._made:
                 self._made[id(inner)] = inner, self.wrap(inner)
             return self._made[id(inner)][1]
@@ -60,41 +61,39 @@ class MemoryStats:
     peak: int = 0  #: The most bytes ever held at once.
 
 
-class _Ledger:
-    # Re-entrant, since the garbage collector can free a buffer while the lock is held.
-    lock = ForkSafeLock()
-
-    def __init__(self) -> None:
-        self.in_use = self.peak = 0
-
-    def add(self, nbytes: int) -> None:
-        with self.lock:
-            self.in_use += nbytes
-            if self.in_use > self.peak:
-                self.peak = self.in_use
-
-
-_LEDGERS: dict[DeviceOption, _Ledger] = {}
+_LOCK = ForkSafeLock()
+#: For each device, the bytes in use and their peak.
+_LEDGERS: dict[DeviceOption, list[int]] = {}
 
 
 def stats_of(device: DeviceOption) -> MemoryStats:
     """Return how much memory opdock holds on a device, without loading any plugin."""
-    ledger = _LEDGERS.get(device) or _Ledger()
-    return MemoryStats(ledger.in_use, ledger.peak)
+    return MemoryStats(*_LEDGERS.get(device, ()))
 
 
 class Buffer:
     """Memory from an allocator. When the last array on it dies, that same allocator frees it."""
 
-    __slots__ = ("__weakref__", "_ledger", "allocator", "device", "handle", "nbytes")
+    __slots__ = ("__weakref__", "_finalizer", "allocator", "device", "handle", "nbytes")
 
     def __init__(self, allocator: Allocator, nbytes: int, device: DeviceOption) -> None:
         self.allocator = allocator  #: The allocator that gave the memory.
         self.nbytes = nbytes  #: The size that was asked for.
         self.device = device  #: The device that holds it.
+        ledger, index = _LEDGERS.setdefault(device, [0, 0]), device.device_id
+        held: list[Any] = []
+
+        # Handlers of signals, and other threads, run only at calls: none parts these steps.
+        def release() -> None:
+            if held:
+                handle, held[:], ledger[0] = held[0], (), ledger[0] - nbytes
+                allocator.free(handle, index)
+
+        self._finalizer = finalizer(release)
+        next(self._finalizer)
         self.handle: Any = self._allocate()  #: What `allocator.allocate` returned.
-        self._ledger = _LEDGERS.get(device) or _LEDGERS.setdefault(device, _Ledger())
-        self._ledger.add(nbytes)
+        held[:], ledger[0] = [self.handle], ledger[0] + nbytes
+        ledger[1] = ledger[0] if ledger[0] > ledger[1] else ledger[1]
 
     @property
     def index(self) -> int:
@@ -103,20 +102,15 @@ class Buffer:
 
     def _allocate(self) -> Any:
         # An empty array still has a device, so it still gets a handle.
-        request = self.nbytes or 1, self.device.device_id
+        nbytes, index = self.nbytes or 1, self.device.device_id
         try:
-            return self.allocator.allocate(*request)
+            return self.allocator.allocate(nbytes, index)
         except MemoryError:
             getattr(self.allocator, "empty_cache", lambda: None)()
         try:
-            return self.allocator.allocate(*request)
+            return self.allocator.allocate(nbytes, index)
         except MemoryError as error:
             raise OutOfMemoryError(
                 f"{self.device} cannot supply {self.nbytes:,} bytes, with "
                 f"{stats_of(self.device).in_use:,} in use. Free some arrays, or use smaller inputs."
             ) from error
-
-    def __del__(self) -> None:
-        if hasattr(self, "_ledger"):
-            self._ledger.add(-self.nbytes)
-            self.allocator.free(self.handle, self.index)

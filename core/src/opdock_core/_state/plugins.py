@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import attrs
 import pluggy
 
-from opdock_core._errors import RegistrationError
+from opdock_core._errors import RegistrationError, signal_error
 from opdock_core._host import ForkSafeLock
 from opdock_core._state.snapshot import PluginInfo, Snapshot
 
@@ -132,6 +132,8 @@ class Store:
             manager.check_pending()
             _check_marked(module, manager)
         except _FAILURES as error:
+            if signal_error():
+                raise
             info = attrs.evolve(info, error=f"{type(error).__name__}: {error}")
         return info, manager
 
@@ -143,6 +145,8 @@ class Store:
                     getattr(manager.hook, hook)(registry=self._registry, **arguments)
                     state = self.current()
             except _FAILURES as error:
+                if signal_error():
+                    raise
                 where = f"{hook}({', '.join(map(repr, arguments.values()))})"
                 text = f"{type(error).__name__} in {where}: {error}"
                 plugins = tuple(

@@ -52,6 +52,8 @@ class PoolAllocator(Allocator):
         self._lock = threading.Lock()
         #: The oldest comes first, and none is empty.
         self._buckets: dict[_Bucket, list[_Block]] = {}
+        #: Blocks on their way to the driver, with their cards. An interrupt leaves the rest here.
+        self._surplus: list[tuple[int, _Block]] = []
         # `free` runs in finalisers, where nothing can be imported and globals may be gone.
         self._cuda: Any = None
         self._is_exiting = sys.is_finalizing
@@ -96,12 +98,16 @@ class PoolAllocator(Allocator):
         with self._lock:
             self._sort_returned()
             oldest = list(itertools.islice(self._buckets, max(len(self._buckets) - count, 0)))
-            surplus = [
-                (bucket[0], block) for bucket in oldest for block in self._buckets.pop(bucket)
-            ]
-        for index, block in surplus:
-            with self._cuda.Device(index):
-                self._cuda.runtime.free(block.address)
+            for bucket in oldest:
+                self._surplus += [(bucket[0], block) for block in self._buckets[bucket]]
+                del self._buckets[bucket]
+        while (surplus := self._next_surplus()) is not None:
+            with self._cuda.Device(surplus[0]):
+                self._cuda.runtime.free(surplus[1].address)
+
+    def _next_surplus(self) -> tuple[int, _Block] | None:
+        with self._lock:
+            return self._surplus.pop() if self._surplus else None
 
     def _current(self, index: int) -> tuple[Any, Hashable]:
         stream = self._cuda.get_current_stream(index)

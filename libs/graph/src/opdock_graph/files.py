@@ -6,7 +6,7 @@ from typing import Any
 from opdock_core import ArgumentError
 from opdock_graph._ir.graph import Graph
 from opdock_graph._onnx.atomic_write import DRAFTS, whole_file
-from opdock_graph._onnx.read import ORIGINS
+from opdock_graph._onnx.read import origin_of
 from opdock_graph._onnx.tensor_proto import read_tensor
 
 __all__ = ["DRAFTS", "files_of", "parse_tensor", "whole_file"]
@@ -14,7 +14,9 @@ __all__ = ["DRAFTS", "files_of", "parse_tensor", "whole_file"]
 
 def files_of(graph: Graph) -> list[Path]:
     """Return the file that a graph was loaded from, and then its weight files."""
-    path, stamps = ORIGINS[graph]
+    if (origin := origin_of(graph)) is None:
+        return []
+    path, stamps = origin
     return [path, *sorted(stamps.keys() - {path})]
 
 

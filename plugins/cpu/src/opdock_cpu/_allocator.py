@@ -1,6 +1,5 @@
 """A caching allocator of aligned host memory."""
 
-import contextlib
 import functools
 import mmap
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opdock_core import Allocator
-from opdock_core.planning import ForkSafeLock
+from opdock_core.planning import ForkSafeLock, signal_error, suppress
 
 ALIGNMENT = 64
 HUGE_PAGE = 2 << 20
@@ -30,16 +29,21 @@ def _new_block(size: int) -> tuple[int, Any]:
         try:
             mapping = mmap.mmap(-1, size + HUGE_PAGE, flags=mmap.MAP_PRIVATE)
         except (OSError, OverflowError) as error:
+            if signal_error():
+                raise
             raise MemoryError(error) from error
         # Huge pages are only a gain in speed, and some kernels are built without them.
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             mapping.madvise(mmap.MADV_HUGEPAGE)
         block, alignment = np.frombuffer(mapping, np.uint8), HUGE_PAGE
     return -(-block.ctypes.data // alignment) * alignment, block
 
 
 class CachingAllocator(Allocator):
-    """Keeps freed blocks for reuse, since new pages cost a fault each on first touch."""
+    """Keeps freed blocks for reuse, since new pages cost a fault each on first touch.
+
+    A signal's handler may raise at any call, so none stands between a list's change and its count.
+    """
 
     def __init__(self) -> None:
         # Re-entrant, since the garbage collector can free a block while the lock is held.
@@ -56,8 +60,10 @@ class CachingAllocator(Allocator):
             found = size
             while found < 2 * size:
                 if addresses := self._free.get(found):
+                    address = addresses[-1]
+                    del addresses[-1]
                     self._cached_bytes -= found
-                    return addresses.pop()
+                    return address
                 found = _size_class(found + 1)
         address, owner = _new_block(size)
         self._blocks[address] = size, owner
@@ -66,8 +72,9 @@ class CachingAllocator(Allocator):
     def free(self, handle: int, index: int) -> None:
         size = self._blocks[handle][0]
         with self._lock:
-            addresses = self._free.pop(size, [])
-            addresses.append(handle)
+            addresses = self._free.setdefault(size, [])
+            del self._free[size]
+            addresses += [handle]
             self._free[size] = addresses
             self._cached_bytes += size
             if self._cached_bytes > _MAX_CACHED_BYTES:
@@ -81,4 +88,4 @@ class CachingAllocator(Allocator):
         for size, addresses in self._free.copy().items():
             while addresses and self._cached_bytes > limit:
                 self._cached_bytes -= size
-                del self._blocks[addresses.pop()]
+                del self._blocks[addresses[-1]], addresses[-1]

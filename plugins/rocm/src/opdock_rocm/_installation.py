@@ -1,11 +1,12 @@
 """Find one installation of ROCm. Libraries from two would each bring their own HIP runtime."""
 
-import contextlib
 import os
 import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
+
+from opdock_core.planning import suppress
 
 HIPRTC, MIOPEN = "libhiprtc.so*", "libMIOpen.so.1"
 USUAL_ROOT = Path("/opt/rocm")
@@ -48,7 +49,7 @@ def _folders_of(roots: Iterable[str | Path | None]) -> list[Path]:
 
 def _folders_of_loaded_runtime() -> list[Path]:
     """Return where the system's loader found the HIP runtime that it gave to CuPy."""
-    with contextlib.suppress(OSError):
+    with suppress(OSError):
         found = re.findall(rb" (/.*)/libamdhip64\.so", _MAPS.read_bytes())
         return [Path(os.fsdecode(folder)) for folder in dict.fromkeys(found)]
     return []

@@ -5,6 +5,7 @@ import io
 import numpy as np
 
 from opdock_array._table import Array, Namespace, kernel
+from opdock_core.planning import signal_error
 
 # Only what ONNX lists: Pillow knows many more, and hands some of them to outside programs.
 _FILE_FORMATS = ("BMP", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP")
@@ -29,6 +30,8 @@ def image_decoder(xp: Namespace, encoded_stream: Array, *, pixel_format: str) ->
                 image = image.convert("RGBA")
             pixels = np.array(image.convert("L" if pixel_format == "Grayscale" else "RGB"))
     except (OSError, SyntaxError, ValueError):
+        if signal_error():
+            raise
         # ONNX asks for an empty image, not an error.
         return np.empty((0, 0, _CHANNELS[pixel_format]), np.uint8)
     return pixels[..., ::-1] if pixel_format == "BGR" else np.atleast_3d(pixels)

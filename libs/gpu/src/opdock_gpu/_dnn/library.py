@@ -9,6 +9,7 @@ from typing import Any
 
 import attrs
 
+from opdock_core.planning import signal_error
 from opdock_gpu._dnn.problems import Problem, Shape
 
 
@@ -41,6 +42,8 @@ class Api:
                 binary = ctypes.CDLL(path)
                 functions = {name: binary[prefix + name] for name in signatures}
             except (OSError, AttributeError) as error:
+                if signal_error():
+                    raise
                 failures.append(str(error))
                 continue
             for name, function in functions.items():

@@ -3,12 +3,13 @@
 import collections
 import contextlib
 import functools
+import sys
 import threading
-import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from opdock_core import Context
+from opdock_core.planning import finalizer, signal_error
 from opdock_gpu._cupy import cupy
 from opdock_gpu._dnn.library import Api, Library, Plan
 from opdock_gpu._dnn.problems import Problem
@@ -60,8 +61,9 @@ class _Handle:
             owner.close()
 
 
-def _close(handles: dict[int, _Handle]) -> None:
-    for handle in handles.values():
+def _close(handles: dict[int, _Handle], is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+    """At exit the driver may be gone already, and it frees everything itself."""
+    for handle in () if is_exiting() else handles.values():
         handle.close()
 
 
@@ -72,14 +74,16 @@ class Runtime:
         self.library = library
         self._lock = threading.Lock()
         self._handles: dict[int, _Handle] = {}
-        # At exit the driver may be gone already, and it frees everything itself.
-        weakref.finalize(self, _close, self._handles).atexit = False
+        self._finalizer = finalizer(functools.partial(_close, self._handles))
+        next(self._finalizer)
 
     @functools.cached_property
     def _api(self) -> Api | str:
         try:
             return self.library.load()
         except OSError as error:
+            if signal_error():
+                raise
             return str(error)
 
     def missing(self) -> str | None:

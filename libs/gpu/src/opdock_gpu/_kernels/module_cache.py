@@ -37,7 +37,8 @@ class ModuleCache:
         self._recent: collections.OrderedDict[Hashable, Kernel] = collections.OrderedDict()
         #: CuPy unloads a module with its last function, though a launch may still be queued, or
         #: another card be current. So the functions of dropped kernels wait here.
-        self._dropped: list[Any] = []
+        self._functions: dict[weakref.ref[Kernel], Any] = {}
+        self._dropped: list[weakref.ref[Kernel]] = []
 
     def find(self, key: Hashable) -> Kernel | None:
         with self._lock:
@@ -53,7 +54,9 @@ class ModuleCache:
         module.load(self._binary(source, options))
         kernels = [Kernel(module.get_function(name)) for name in names.values()]
         for kernel in kernels:
-            weakref.finalize(kernel, self._dropped.append, kernel.launch).atexit = False
+            # The callback runs no Python, so it cannot swallow what a signal's handler raises.
+            reference = weakref.ref(kernel, self._dropped.append)
+            self._functions[reference] = kernel.launch
         with self._lock:
             self._recent.update(zip(names, kernels, strict=True))
             while len(self._recent) > MAX_KERNELS:
@@ -73,7 +76,8 @@ class ModuleCache:
             # Finalisers may append meanwhile, and the wait would not cover those.
             if count := len(self._dropped):
                 cupy.cuda.runtime.deviceSynchronize()
-                del self._dropped[:count]
+                for _ in range(count):
+                    del self._functions[self._dropped.pop(0)]
 
 
 module_cache_of = functools.cache(ModuleCache)

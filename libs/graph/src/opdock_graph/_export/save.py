@@ -14,7 +14,7 @@ import numpy as np
 
 import opdock_core
 from opdock_core import CPU, ArgumentError
-from opdock_core.planning import Target
+from opdock_core.planning import Target, suppress
 from opdock_graph._export.bodies_as_functions import define_composites
 from opdock_graph._export.boundary_types import infer_values
 from opdock_graph._export.choose_opsets import stamp_opsets
@@ -113,7 +113,7 @@ def _write_files(path: Path, model: Any, tensors: Sequence[tuple[Any, Any]], apa
         undo.pop_all()
     for old in former:
         # A copy of the old model may still need them. A mapping outlives the file's name.
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             others = (p for p in path.parent.glob("*.onnx*") if p.suffix != ".data")
             if not any(_mentions(other, old.name) for other in others):
                 old.unlink()

@@ -1,6 +1,5 @@
 """Object code on disk. The cache is disposable: whatever goes wrong with it costs only time."""
 
-import contextlib
 import hashlib
 import itertools
 import os
@@ -8,6 +7,8 @@ import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+
+from opdock_core.planning import signal_error, suppress
 
 _DIGEST_BYTES = 32
 #: Past either, the oldest entries go until three quarters are left.
@@ -36,6 +37,8 @@ def _folder() -> Path | None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         status = folder.stat()
     except (OSError, RuntimeError):
+        if signal_error():
+            raise
         return None
     private = sys.platform == "win32" or (
         status.st_uid == os.getuid() and not status.st_mode & 0o022
@@ -53,6 +56,8 @@ def _read(key: str) -> bytes | None:
     try:
         data = (folder / f"{key}.o").read_bytes()
     except OSError:
+        if signal_error():
+            raise
         return None
     code = data[_DIGEST_BYTES:]
     return code if data[:_DIGEST_BYTES] == _digest(key, code) else None
@@ -61,7 +66,7 @@ def _read(key: str) -> bytes | None:
 def _write(key: str, code: bytes) -> None:
     if (folder := _folder()) is None:
         return
-    with contextlib.suppress(OSError):
+    with suppress(OSError):
         if next(_WRITES) % 256 == 0:
             _trim(folder)
         handle, partial = tempfile.mkstemp(dir=folder, suffix=".partial")
@@ -77,7 +82,7 @@ def _trim(folder: Path) -> None:
     """Entries of earlier versions, and what a killed writer left, are the oldest."""
     entries = []
     for path in (*folder.glob("*.o"), *folder.glob("*.partial")):
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             status = path.stat()
             entries.append((status.st_mtime_ns, status.st_size, path))
     total, count = sum(size for _, size, _ in entries), len(entries)
@@ -86,6 +91,6 @@ def _trim(folder: Path) -> None:
     for _, size, path in sorted(entries):
         if total <= _MAX_BYTES * 0.75 and count <= _MAX_ENTRIES * 0.75:
             break
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             path.unlink()
         total, count = total - size, count - 1

@@ -81,13 +81,14 @@ def inside(nodes: int, shared: Budget | None = None) -> Iterator[None]:
     shared = shared or budget()
     shared.nodes += nodes
     shared.check_extent(shared.depth + 1, shared.nodes)
-    token = _BUDGET.set(shared)
+    outer = _BUDGET.get()
     shared.depth += 1
     try:
+        _BUDGET.set(shared)
         yield
     finally:
         shared.depth -= 1
-        _BUDGET.reset(token)
+        _BUDGET.set(outer)
 
 
 def check_extent(graph: Graph) -> None:

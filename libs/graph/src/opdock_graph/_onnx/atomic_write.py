@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from opdock_core import ArgumentError
+from opdock_core.planning import suppress
 
 #: Matches the drafts that a killed process leaves.
 DRAFTS = ".opdock-*.part"
@@ -34,7 +35,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
             yield file
         draft.replace(path)
     finally:
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             draft.unlink()
 
 
@@ -43,7 +44,7 @@ def new_file(path: Path, like: Path) -> Iterator[IO[bytes]]:
     """Create a file with the mode of another. It is on the disk when the block ends."""
     with path.open("xb") as file:
         # Some file systems have no modes, and there may be no other file.
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             shutil.copymode(like, path)
         yield file
         file.flush()

@@ -5,6 +5,7 @@ import os
 from pathlib import Path, PureWindowsPath
 from typing import IO, Any, TypeAlias
 
+from opdock_core.planning import signal_error
 from opdock_graph._errors import ModelError
 from opdock_graph._onnx.wire_format import parse_model
 
@@ -50,18 +51,14 @@ class ModelFiles:
     def _map(self, location: str) -> memoryview:
         path = self.path.parent / location
         spelled = PureWindowsPath(location)
-        real = Path(os.path.realpath(path))
-        if (
-            spelled.anchor
-            or ".." in spelled.parts
-            or not any(map(real.is_relative_to, self._homes()))
-        ):
-            raise ModelError(
-                f"{self.label} keeps weights in {location!r}, which leads out of the model's "
-                "folder. Put the weight file itself beside the model."
-            )
         try:
-            if real.exists() and not real.is_file():
+            real = None if spelled.anchor or ".." in spelled.parts else _real(path)
+            if real is None or not any(map(real.is_relative_to, self._homes())):
+                raise ModelError(
+                    f"{self.label} keeps weights in {location!r}, which leads out of the model's "
+                    "folder. Put the weight file itself beside the model."
+                )
+            if not real.is_file():
                 raise OSError(0, "Not a plain file")
             with self._open(path) as file:
                 if len(self._contents) >= _MAX_MAPPED or not real.stat().st_size:
@@ -75,8 +72,8 @@ class ModelFiles:
 
     def _homes(self) -> list[Path]:
         """Return the folders that a weight file may really be in."""
-        folder = self.path.parent.resolve()
-        homes = [folder, self.path.resolve().parent]
+        folder = _real(self.path.parent)
+        homes = [folder, _real(self.path).parent]
         # In Hugging Face's cache each file is a link into its repository's blobs, or the cache's.
         for parent in folder.parents:
             if parent.name == "snapshots" and parent.parent.name.startswith("models--"):
@@ -84,10 +81,17 @@ class ModelFiles:
         return homes
 
 
+def _real(path: Path) -> Path:
+    """Only the strict form lets every OSError through, such as a signal handler's."""
+    return Path(os.path.realpath(path, strict=True))
+
+
 def _stamp(path: Path) -> tuple[int, int, int] | None:
     try:
         status = path.stat()
     except OSError:
+        if signal_error():
+            raise
         return None
     return status.st_ino, status.st_size, status.st_mtime_ns
 

@@ -2,10 +2,10 @@
 
 import io
 import os
+import weakref
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import attrs
 
@@ -30,8 +30,8 @@ from opdock_graph._onnx.wire_format import parse_model
 from opdock_graph._passes.constants import lift_constants
 from opdock_graph._passes.sort import check_closed, check_inputs_are_used, sort_nodes
 
-#: Where each graph that is just as it was read can be read again.
-ORIGINS: WeakKeyDictionary[Graph, tuple[Path, Stamps]] = WeakKeyDictionary()
+# Not a WeakKeyDictionary, whose callback could swallow what a signal's handler raises.
+_ORIGINS: dict[weakref.ref[Graph], tuple[Path, Stamps]] = {}
 
 
 @explain_exhaustion()
@@ -53,8 +53,13 @@ def load(model: Any, *, strict: bool = False) -> Graph:
 
 def read_file(files: ModelFiles) -> Graph:
     graph = _read_model(*files.parse(), files.label, files)
-    ORIGINS[graph] = files.path, files.stamps
+    _ORIGINS[weakref.ref(graph, _ORIGINS.pop)] = files.path, files.stamps
     return graph
+
+
+def origin_of(graph: Graph) -> tuple[Path, Stamps] | None:
+    """Return where a graph can be read again, if it is just as it was read."""
+    return _ORIGINS.get(weakref.ref(graph))
 
 
 def _parse(model: Any) -> tuple[Any, Mapping[int, Any]]:

@@ -4,12 +4,12 @@ Protobuf would copy each weight three times. Parsing the parts of a message one 
 the same as parsing it whole, so we cut the weights out, and protobuf parses all that is around.
 """
 
-import contextlib
 import io
 import mmap
 from collections.abc import Callable
 from typing import IO, Any
 
+from opdock_core.planning import suppress
 from opdock_graph._errors import ModelError
 
 # The tags of ModelProto.graph, GraphProto.initializer and TensorProto.raw_data.
@@ -97,6 +97,6 @@ def _memory(size: int) -> Any:
         memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_POPULATE * (size < _HUGE))
     except OSError as error:
         raise MemoryError(error) from error
-    with contextlib.suppress(OSError):
+    with suppress(OSError):
         memory.madvise(mmap.MADV_HUGEPAGE if size >= _HUGE else mmap.MADV_NORMAL)
     return memory

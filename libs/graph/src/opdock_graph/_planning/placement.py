@@ -14,7 +14,7 @@ from opdock_core import (
     NoKernelError,
     UnknownOperatorError,
 )
-from opdock_core.planning import Body, Decision, Target, decide
+from opdock_core.planning import Body, Decision, Target, decide, signal_error
 from opdock_graph._errors import ModelError, UnknownError
 from opdock_graph._ir.graph import Function, Graph, Node
 from opdock_graph._ir.limits import budget, inside
@@ -210,7 +210,7 @@ class Placer(Builder):
         try:
             return self.infer(call, node.inputs), True
         except ValueError as error:
-            if not self.policy.lenient:
+            if not self.policy.lenient or signal_error():
                 raise ModelError(f"{call} in node {node.label!r} cannot run: {error}") from None
         inputs = [self.facts[name] if name else None for name in node.inputs]
         return typed_outputs(call.schema, inputs, len(call.wanted)), False

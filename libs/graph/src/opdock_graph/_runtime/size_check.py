@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from opdock_core import Call, OpdockError
-from opdock_core.planning import Target, check_bytes, max_bytes
+from opdock_core.planning import Target, check_bytes, max_bytes, signal_error
 from opdock_graph._shapes.facts import Fact
 from opdock_graph._shapes.rules import SHAPES
 from opdock_graph._tracing.builder import infer_call
@@ -44,6 +44,8 @@ def check_result_size(target: Target, call: Call, label: str, inputs: Sequence[A
     try:
         results = infer_call(target, call, facts)
     except (ValueError, OpdockError):
+        if signal_error():
+            raise
         return  # The kernel says what is wrong.
     for fact in results:
         if fact.count and fact.dtype is not None:

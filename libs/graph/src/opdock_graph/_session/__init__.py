@@ -9,7 +9,7 @@ import attrs
 
 import opdock_core
 from opdock_core import CPU, ArgumentError, DeviceOption, Registry
-from opdock_core.planning import Target, did_you_mean
+from opdock_core.planning import Target, did_you_mean, signal_error
 from opdock_graph._ir.graph import Value, defined_names
 from opdock_graph._ir.type_names import tensor_type_name
 from opdock_graph._planning.placement import HOST, Policy
@@ -160,6 +160,8 @@ def _add_queued_fault(target: Target, error: Exception) -> None:
     try:
         target.driver.synchronize(target.device.device_id)
     except Exception as late:
+        if signal_error() is late:
+            raise
         error.add_note(f"{target.device} also reports: {late}")
 
 

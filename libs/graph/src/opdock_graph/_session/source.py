@@ -9,7 +9,7 @@ from opdock_core.planning import Target
 from opdock_graph._errors import ModelError
 from opdock_graph._ir.graph import Graph
 from opdock_graph._onnx.external_data import ModelFiles, changed
-from opdock_graph._onnx.read import ORIGINS, load, read_file
+from opdock_graph._onnx.read import load, origin_of, read_file
 from opdock_graph._passes.sort import checked
 
 
@@ -17,14 +17,14 @@ class Source:
     """Gives the model again: as a graph for a further plan, or as ONNX for another process."""
 
     def __init__(self, model: Any, graph: Graph) -> None:
-        self._origin, self._borrowed = ORIGINS.get(graph), weakref.ref(graph)
+        self._origin, self._borrowed = origin_of(graph), weakref.ref(graph)
         self._kept = None if self._origin else model if isinstance(model, bytes) else graph
 
     @classmethod
     def open(cls, model: Any) -> tuple["Source", Graph]:
         graph = load(model)
         # One that was made by hand has not been through the reader's checks.
-        graph = checked(graph) if graph is model and graph not in ORIGINS else graph
+        graph = checked(graph) if graph is model and origin_of(graph) is None else graph
         return cls(model, graph), graph
 
     def graph(self, need: str = "This run needs a plan of its own") -> Graph:

@@ -15,11 +15,12 @@ from opdock_graph._session.profile import Profile, Span, StepTime
 def time_run(plan: Plan, run: Callable[[], object]) -> Profile:
     """Call `run`, which must run `plan` in this thread."""
     stopwatch = _Stopwatch(plan)
-    token = WATCHER.set(stopwatch.watch)
+    outer = WATCHER.get()
     try:
+        WATCHER.set(stopwatch.watch)
         run()
     finally:
-        WATCHER.reset(token)
+        WATCHER.set(outer)
     return stopwatch.stop()
 
 

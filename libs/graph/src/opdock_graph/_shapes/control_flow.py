@@ -77,11 +77,11 @@ def _fixed_point(
     depth = _SETTLING.get()
     carried = [_any_size(fact) if depth < _MAX_FIXED_POINT_ROUNDS else Fact() for fact in initial]
     while True:
-        token = _SETTLING.set(depth + 1)
         try:
+            _SETTLING.set(depth + 1)
             results = plan("body", [*before, *carried, *after])[skip:]
         finally:
-            _SETTLING.reset(token)
+            _SETTLING.set(depth)
         wider = [_any_size(_either(*pair)) for pair in zip(carried, results, strict=False)]
         if outline(wider) == outline(carried):
             finals = [_either(*pair) for pair in zip(initial, results, strict=False)]

@@ -9,6 +9,8 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 import attrs
 
+from opdock_core.planning import ForkSafeLock
+
 #: A size: an integer, or an expression in the sizes that only a run gives.
 Dim: TypeAlias = "int | Size"
 _Monomial: TypeAlias = "frozenset[tuple[Symbol | Applied, int]]"
@@ -55,7 +57,10 @@ class Applied:
     __repr__ = __str__
 
 
-_APPLIED: weakref.WeakValueDictionary[Any, Applied] = weakref.WeakValueDictionary()
+#: Not a WeakValueDictionary, whose callback could swallow what a signal's handler raises.
+_APPLIED: dict[Any, weakref.ref[Applied]] = {}
+_DEAD: list[Any] = []
+_LOCK = ForkSafeLock()
 
 
 def _truncated(a: int, b: int) -> int:
@@ -194,13 +199,19 @@ def atom_of(size: Dim) -> Symbol | Applied | None:
 def apply(function: str, *arguments: Dim) -> Dim:
     if not any(isinstance(argument, Size) for argument in arguments):
         return FUNCTIONS[function](*arguments)
-    if (atom := _APPLIED.get((function, arguments))) is None:
-        test, number = any if function == "max" else all, next(_NUMBERS)
-        signed = function not in _OF_AXES and not test(map(never_negative, arguments))
-        text = f"{function}({', '.join(map(str, arguments))})"
-        text = text if len(text) <= _LONGEST_TEXT else f"{function}{number}"
-        atom = Applied(function, arguments, signed, tuple(symbols_in(arguments)), text, number)
-        atom = _APPLIED.setdefault((function, arguments), atom)
+    with _LOCK:
+        while _DEAD:
+            dead = _DEAD.pop()
+            if _APPLIED.get(stale := dead.key) is dead:
+                del _APPLIED[stale]
+        known = _APPLIED.get(key := (function, arguments))
+        if (atom := known() if known else None) is None:
+            test, number = any if function == "max" else all, next(_NUMBERS)
+            signed = function not in _OF_AXES and not test(map(never_negative, arguments))
+            text = f"{function}({', '.join(map(str, arguments))})"
+            text = text if len(text) <= _LONGEST_TEXT else f"{function}{number}"
+            atom = Applied(function, arguments, signed, tuple(symbols_in(arguments)), text, number)
+            _APPLIED[key] = weakref.KeyedRef(atom, _DEAD.append, key)
     return size_of(atom)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from opdock_core import CPU, Call, DeviceUnavailableError, Registry
+from opdock_core.planning import signal_error
 from opdock_graph import CompileOptions, Graph, add_compiler, compiling
 
 # NumPy takes several passes for each of the first, and one for each of the second.
@@ -52,6 +53,8 @@ def _obstacle() -> str | None:
 
         pool.check()
     except (ImportError, OSError, RuntimeError, DeviceUnavailableError) as error:
+        if signal_error():
+            raise
         warnings.warn(
             f"Engine JIT cannot work here, so slower engines take its place: {error}\n"
             "Set OPDOCK_DISABLE_ENGINES=JIT to do without it quietly.",

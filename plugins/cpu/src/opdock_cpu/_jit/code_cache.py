@@ -20,6 +20,7 @@ import attrs
 import numpy as np
 
 from opdock_core import DeviceUnavailableError
+from opdock_core.planning import signal_error
 from opdock_cpu._jit.codegen.ir import ENTRY
 from opdock_cpu._jit.elf import Function, flatten, map_image
 from opdock_cpu._jit.machine import Machine
@@ -63,6 +64,8 @@ def _processor() -> str | None:
         with open("/proc/cpuinfo") as file:
             lines = file.read(1 << 13).partition("\n\n")[0].splitlines()
     except OSError:
+        if signal_error():
+            raise
         return None
     names = ("vendor_id", "cpu family", "model", "flags", "Features", "CPU")
     stated = [line for line in lines if line.startswith(names)]

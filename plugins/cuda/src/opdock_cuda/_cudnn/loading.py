@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from ctypes import c_char_p, c_double, c_int, c_int64, c_size_t, c_void_p
 from typing import Any
 
+from opdock_core.planning import signal_error
 from opdock_gpu.dnn import Api
 
 _FILE = "libcudnn.so.9"
@@ -54,6 +55,8 @@ def _paths(complaints: list[str]) -> Iterator[str]:
     try:
         yield importlib.import_module("cuda.pathfinder").load_nvidia_dynamic_lib("cudnn").abs_path
     except (ImportError, OSError, RuntimeError) as error:
+        if signal_error():
+            raise
         complaints.append(f"; cuda.pathfinder: {str(error).partition(chr(10))[0]}")
     # The finder sees a conda environment only once it is activated.
     yield os.path.join(sys.prefix, "lib", _FILE)
