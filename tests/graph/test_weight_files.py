@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import pickle
 
 import numpy as np
 import onnx
@@ -9,7 +10,7 @@ import onnxruntime
 import pytest
 
 import opdock
-from onnx_suite import assert_all_same
+from onnx_suite import assert_all_same, parse
 from opdock import ArgumentError, Graph, ModelError, Node, Session, Value
 from small_models import ramp
 
@@ -72,7 +73,7 @@ def test_a_file_for_each_weight_does_not_use_up_the_file_descriptors(tmp_path):
     onnx.save(onnx.load(path), path, **apart)
     found = opdock.load(path).constants
     assert [w.item() for w in found.values()] == list(range(300))
-    assert 0 < sum(map(is_mapped, found.values())) <= 128
+    assert 0 < sum(map(is_mapped, found.values())) <= 64
 
 
 @pytest.mark.parametrize("how", ["up", "absolute", "link", "linked folder"])
@@ -126,6 +127,96 @@ def test_a_further_plan_is_refused_if_a_weight_file_has_changed(path):
     os.utime(path.with_name("model.onnx.data"), (0, 0))
     with pytest.raises(ModelError, match=r"model\.onnx\.data has changed"):
         session.run(["a"], {"x": X})
+
+
+def overwrite(file, how):
+    before, content = file.stat(), file.read_bytes()
+    while file.stat().st_ctime_ns == before.st_ctime_ns:
+        file.write_bytes(b"" if how == "cut" else content[::-1])
+    if how == "backdated":
+        os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+every_change = pytest.mark.parametrize("how", ["cut", "other", "backdated"])
+
+
+@every_change
+@pytest.mark.parametrize("engine", ["NUMPY", "JIT,DEFAULT"])
+def test_a_session_keeps_its_weights_wherever_the_model_has_them(tmp_path, how, engine):
+    model = parse("""g (float[n, 4] x, bool c) => (float[n, 4] y, float[4, 4] w, float[4, 4] t) {
+        t = Transpose(w)  a = MatMul(x, t)  b = local.Shifted(a)
+        y = If(c) <then_branch = yes () => (float[n, 4] p) { p = Mul(b, v) },
+                   else_branch = no () => (float[n, 4] q) { q = Neg(b) }> }
+        <domain: "local", opset_import: ["": 21]>
+        Shifted (a) => (b) { k = Constant<value = float[1] {0}>()  b = Add(a, k) }""")
+    w, v, k = ramp(4, 4), ramp(4), ramp(4) ** 2
+    model.graph.initializer.append(onnx.numpy_helper.from_array(w, "w"))
+    model.graph.node[-1].attribute[0].g.initializer.append(onnx.numpy_helper.from_array(v, "v"))
+    model.functions[0].node[0].attribute[0].t.CopyFrom(onnx.numpy_helper.from_array(k))
+    apart = {"location": "m.data", "size_threshold": 0, "convert_attribute": True}
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, **apart)
+    assert (tmp_path / "m.data").stat().st_size == w.nbytes + v.nbytes + k.nbytes
+    session = Session(tmp_path / "m.onnx", engine=f"{engine},GRAPH")
+    overwrite(tmp_path / "m.data", how)
+    for x in ramp(1, 4), ramp(9, 4):
+        found = session.run(None, {"x": x, "c": np.array(True)})
+        assert_all_same(found, [(x @ w.T + k) * v, w, w.T])
+
+
+@every_change
+@pytest.mark.parametrize("use", ["session", "further plan", "pickle", "prune", "save", "view"])
+def test_a_graph_whose_weight_file_was_written_to_is_refused(path, how, use):
+    graph = opdock.load(path)
+    session, by_hand = Session(graph), layer(graph.constants["w"][::-1])
+    overwrite(path.with_name("model.onnx.data"), how)
+    uses = {
+        "session": lambda: Session(graph),
+        "further plan": lambda: session.run(["a", "y"], {"x": X}),
+        "pickle": lambda: pickle.dumps(session),
+        "prune": lambda: graph.prune(["a"]),
+        "save": lambda: graph.save(path.with_name("copy.onnx")),
+        "view": lambda: Session(by_hand),
+    }
+    with pytest.raises(ModelError, match=r"model\.onnx\.data has been written to"):
+        uses[use]()
+    assert_all_same(session.run(None, {"x": X}), [W - X])
+
+
+def test_a_file_that_is_cut_while_it_is_read_is_refused(path, monkeypatch):
+    def cut_and_read(*arguments, read=os.preadv):
+        os.truncate(path.with_name("model.onnx.data"), 100)
+        return read(*arguments)
+
+    monkeypatch.setattr(os, "preadv", cut_and_read)
+    with pytest.raises(ModelError, match="cut short since"):
+        Session(path)
+
+
+def test_a_weight_file_may_be_renamed_linked_or_protected(path):
+    graph, file = opdock.load(path), path.with_name("model.onnx.data")
+    file.chmod(0o400)
+    assert_computes(graph)
+    os.link(file, path.with_name("second"))
+    assert_computes(graph)
+    file.rename(path.with_name("moved"))
+    assert_computes(layer(graph.constants["w"][::-1]), W[::-1])
+
+
+def test_a_session_reads_once_what_it_needs_and_keeps_no_file_open(path, monkeypatch):
+    proto = onnx.load(path, load_external_data=False)
+    for name, count in ("tied", 512), ("unread", 256):
+        proto.graph.initializer.append(proto.graph.initializer[0])
+        copy = proto.graph.initializer[-1]
+        copy.name, copy.dims[0], copy.external_data[-1].value = name, count, str(4 * count)
+    proto.graph.node[0].input[0] = "tied"
+    path.write_bytes(proto.SerializeToString())
+    reads, read = [], os.preadv
+    monkeypatch.setattr(os, "preadv", lambda *given: reads.append(given[0]) or read(*given))
+    session = Session(path)
+    (descriptor,) = reads
+    with pytest.raises(OSError, match="Bad file descriptor"):
+        os.fstat(descriptor)
+    assert not session.run(None, {"x": X})[0].any()
 
 
 @pytest.mark.parametrize("external_data", [False, True])

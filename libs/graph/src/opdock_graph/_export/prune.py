@@ -8,6 +8,7 @@ from opdock_core.planning import did_you_mean
 from opdock_graph._export.boundary_types import infer_values
 from opdock_graph._ir.graph import Graph, Value, defined_names
 from opdock_graph._ir.type_names import is_typed
+from opdock_graph._onnx.mapped_weights import check_weight_files
 from opdock_graph._passes.cut import cut
 from opdock_graph._passes.dead_code import side_effects_in
 from opdock_graph._passes.gradients import expand_gradients
@@ -21,6 +22,7 @@ def prune(
     strict: bool,
 ) -> Graph:
     graph = expand_gradients(checked(graph))
+    check_weight_files(graph)
     known = dict.fromkeys(defined_names(graph))
     asked_outputs = list(graph.outputs) if outputs is None else _listed("outputs", outputs, known)
     asked_inputs = [] if inputs is None else _listed("inputs", inputs, known)

@@ -21,6 +21,7 @@ from opdock_graph._export.choose_opsets import stamp_opsets
 from opdock_graph._ir.graph import Graph
 from opdock_graph._ir.type_names import is_typed
 from opdock_graph._onnx.atomic_write import new_file, replacing
+from opdock_graph._onnx.mapped_weights import check_weight_files
 from opdock_graph._onnx.tensor_proto import is_packed
 from opdock_graph._onnx.write import write_model
 from opdock_graph._passes.shadowing import remove_shadowing
@@ -82,6 +83,7 @@ def _put_inside(proto: Any, array: Any) -> None:
 
 def _portable(graph: Graph, target: Target) -> Graph:
     graph = checked(graph)
+    check_weight_files(graph)
     untyped = [value.name for value in graph.outputs if not is_typed(value)]
     typed = infer_values(graph, untyped, target)
     graph = attrs.evolve(graph, outputs=[typed.get(value.name, value) for value in graph.outputs])

@@ -9,6 +9,9 @@ from opdock_graph._ir.graph import Node
 
 _ALLOW_UNKNOWN_ATTRIBUTES = ("LayerNormalization", "SimplifiedLayerNormalization")
 
+#: What ONNX Runtime's optimiser writes for the layouts and the providers of one machine.
+_OF_ONE_BUILD = ("com.microsoft.nchwc.", "com.ms.internal.nhwc.", "com.microsoft.EPContext")
+
 
 class _DottedName(str):
     """An operator whose own name has a dot, so that its domain ends before the last one."""
@@ -52,3 +55,12 @@ def check_known(node: Node) -> None:
                 f"{node.op} changed in opset {version}, and this opdock knows opsets up to "
                 f"{newest}. Upgrade opdock, or export the model for an older opset."
             )
+
+
+def refuse_if_of_one_build(op: str) -> None:
+    """Say why an operator that nobody has registered is unknown, if no plugin is likely to help."""
+    if op.startswith(_OF_ONE_BUILD):
+        raise UnknownOperatorError(
+            f"{op} belongs to one build of ONNX Runtime, which wrote it when it optimised the "
+            "model for one machine. Use the original model."
+        ) from None

@@ -1,18 +1,16 @@
 """The files of one model: the model's own, and the weight files beside it, which are mapped."""
 
-import mmap
 import os
 from pathlib import Path, PureWindowsPath
-from typing import IO, Any, TypeAlias
+from typing import IO, Any
 
-from opdock_core.planning import signal_error
 from opdock_graph._errors import ModelError
-from opdock_graph._onnx.wire_format import parse_model
+from opdock_graph._onnx.file_kinds import parse_model
+from opdock_graph._onnx.mapped_weights import MappedFile
+from opdock_graph._onnx.stamps import Stamps, stamp_of
 
-#: For each file, what changes when it is written or replaced.
-Stamps: TypeAlias = dict[Path, tuple[int, int, int] | None]
-# A mapping holds a file descriptor, and some exporters write a file for each weight.
-_MAX_MAPPED = 128
+# A mapped file holds two file descriptors, and some exporters write a file for each weight.
+_MAX_MAPPED = 64
 
 
 class ModelFiles:
@@ -45,7 +43,7 @@ class ModelFiles:
         return content[offset : offset + nbytes]
 
     def _open(self, path: Path) -> IO[bytes]:
-        self.stamps[path] = _stamp(path)
+        self.stamps[path] = stamp_of(path)
         return path.open("rb")
 
     def _map(self, location: str) -> memoryview:
@@ -63,7 +61,7 @@ class ModelFiles:
             with self._open(path) as file:
                 if len(self._contents) >= _MAX_MAPPED or not real.stat().st_size:
                     return memoryview(file.read())
-                return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+                return memoryview(MappedFile(file, path))
         except OSError as error:
             raise ModelError(
                 f"Cannot read the weight files of {self.label}: {location}: {error.strerror}. "
@@ -84,17 +82,3 @@ class ModelFiles:
 def _real(path: Path) -> Path:
     """Only the strict form lets every OSError through, such as a signal handler's."""
     return Path(os.path.realpath(path, strict=True))
-
-
-def _stamp(path: Path) -> tuple[int, int, int] | None:
-    try:
-        status = path.stat()
-    except OSError:
-        if signal_error():
-            raise
-        return None
-    return status.st_ino, status.st_size, status.st_mtime_ns
-
-
-def changed(stamps: Stamps) -> list[Path]:
-    return [path for path, stamp in stamps.items() if _stamp(path) != stamp]

@@ -24,9 +24,10 @@ from opdock_graph._ir.graph import (
 from opdock_graph._ir.limits import check_extent, explain_exhaustion, inside
 from opdock_graph._ir.op_names import join_op
 from opdock_graph._ir.type_names import tensor_type_name
-from opdock_graph._onnx.external_data import ModelFiles, Stamps
+from opdock_graph._onnx.external_data import ModelFiles
+from opdock_graph._onnx.file_kinds import parse_model
+from opdock_graph._onnx.stamps import Stamps
 from opdock_graph._onnx.tensor_proto import read_sparse, read_tensor
-from opdock_graph._onnx.wire_format import parse_model
 from opdock_graph._passes.constants import lift_constants
 from opdock_graph._passes.sort import check_closed, check_inputs_are_used, sort_nodes
 

@@ -1,4 +1,4 @@
-"""Parse a model, with its large weights read straight into memory of their own.
+"""Parse a binary model, with its large weights read straight into memory of their own.
 
 Protobuf would copy each weight three times. Parsing the parts of a message one after another gives
 the same as parsing it whole, so we cut the weights out, and protobuf parses all that is around.
@@ -10,22 +10,16 @@ from collections.abc import Callable
 from typing import IO, Any
 
 from opdock_core.planning import suppress
-from opdock_graph._errors import ModelError
 
 # The tags of ModelProto.graph, GraphProto.initializer and TensorProto.raw_data.
 _GRAPH, _INITIALIZER, _RAW_DATA = (number << 3 | 2 for number in (7, 5, 9))
 _LARGE, _HUGE = 64 << 10, 8 << 20
-_LFS_POINTER = b"version https://git-lfs"
 
 
-def parse_model(file: IO[bytes], source: str) -> tuple[Any, dict[int, Any]]:
+def parse_binary(file: IO[bytes]) -> tuple[Any, dict[int, Any]]:
     """Return a `ModelProto`, and by position the bytes of each initializer that it lacks."""
     import onnx
-    from google.protobuf.message import DecodeError
 
-    file = file if file.seekable() else io.BytesIO(file.read())
-    if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
-        raise ModelError(f"{source} is a Git LFS pointer. Fetch the model with `git lfs pull`.")
     model, contents = onnx.ModelProto(), {}
 
     def graph(size: int) -> None:
@@ -35,18 +29,13 @@ def parse_model(file: IO[bytes], source: str) -> tuple[Any, dict[int, Any]]:
         _merge(file, size, model.graph.initializer.add(), _RAW_DATA, raw_data)
 
     def raw_data(size: int) -> None:
-        contents[len(model.graph.initializer) - 1] = memory = _memory(size)
+        contents[len(model.graph.initializer) - 1] = memory = weight_memory(size)
         if file.readinto(memory) != size:  # type: ignore[attr-defined]
             raise EOFError
 
-    try:
-        size = file.seek(0, io.SEEK_END)
-        file.seek(0)
-        _merge(file, size, model, _GRAPH, graph)
-    except (DecodeError, EOFError, UnicodeDecodeError) as error:
-        raise ModelError(
-            f"{source} is cut short, or is not an ONNX model. Export or download it again."
-        ) from error
+    size = file.seek(0, io.SEEK_END)
+    file.seek(0)
+    _merge(file, size, model, _GRAPH, graph)
     return model, contents
 
 
@@ -89,9 +78,9 @@ def _varint(file: IO[bytes]) -> int:
     raise EOFError
 
 
-def _memory(size: int) -> Any:
-    """A mapping goes back to the system when its weight is let go, where the heap might keep it."""
-    if not hasattr(mmap, "MADV_HUGEPAGE"):
+def weight_memory(size: int) -> Any:
+    """Return writable bytes. Large ones go back to the system, where the heap might keep them."""
+    if size < _LARGE or not hasattr(mmap, "MADV_HUGEPAGE"):
         return bytearray(size)
     try:
         memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_POPULATE * (size < _HUGE))

@@ -7,6 +7,7 @@ import attrs
 
 from opdock_core.planning import ForkSafeLock, Target
 from opdock_graph._ir.graph import Graph, Value
+from opdock_graph._onnx.mapped_weights import with_own_weights
 from opdock_graph._passes.cut import cut
 from opdock_graph._passes.dead_code import side_effects_in
 from opdock_graph._passes.gradients import expand_gradients
@@ -29,7 +30,7 @@ class Variant:
 
     @classmethod
     def of(cls, graph: Graph, target: Target, policy: Policy) -> "Variant":
-        plan = plan_graph(graph, target, policy)
+        plan = plan_graph(with_own_weights(graph), target, policy)
         positions = {value.name: index for index, value in enumerate(graph.outputs)}
         return cls(plan, graph.inputs, positions, plan.weights())
 

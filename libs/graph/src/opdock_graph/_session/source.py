@@ -8,8 +8,9 @@ from opdock_core import ArgumentError
 from opdock_core.planning import Target
 from opdock_graph._errors import ModelError
 from opdock_graph._ir.graph import Graph
-from opdock_graph._onnx.external_data import ModelFiles, changed
+from opdock_graph._onnx.external_data import ModelFiles
 from opdock_graph._onnx.read import load, origin_of, read_file
+from opdock_graph._onnx.stamps import changed
 from opdock_graph._passes.sort import checked
 
 
@@ -32,16 +33,18 @@ class Source:
             return graph
         if self._origin is None:
             return load(self._kept)
-        path, stamps = self._origin
-        files = ModelFiles(path)
-        graph = None if changed(stamps) else read_file(files)
-        if graph is None or files.stamps != stamps:
-            raise ModelError(
-                f"{need}, but {[*changed(stamps), path][0]} has changed or gone since the session "
-                "was made. Make a new Session. To do without the file, make it from "
-                "opdock.load(path), and keep that graph."
-            )
+        self._check_files(need)
+        graph = read_file(ModelFiles(self._origin[0]))
+        self._check_files(need)
         return graph
+
+    def _check_files(self, need: str) -> None:
+        if self._origin is not None and (paths := changed(self._origin[1])):
+            raise ModelError(
+                f"{need}, but {paths[0]} has changed or gone since the session was made. Make a "
+                "new Session. To do without the file, make it from opdock.load(path), and "
+                "keep that graph."
+            )
 
     def portable(self, target: Target) -> bytes | Path:
         """Return the model as the bytes of one file, or its path if it is too large for one."""
@@ -57,4 +60,5 @@ class Source:
                 "A session of over 2 GB can be pickled only if it was made from a file. "
                 "Save the graph, and make the session from its path."
             )
+        self._check_files("A pickle of over 2 GB holds the model's path")
         return self._origin[0]

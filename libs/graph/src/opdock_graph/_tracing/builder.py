@@ -8,11 +8,19 @@ from typing import Any
 import attrs
 import numpy as np
 
-from opdock_core import ArgumentError, Call, DeviceOption, Schema, Spec, dtype_code
+from opdock_core import (
+    ArgumentError,
+    Call,
+    DeviceOption,
+    Schema,
+    Spec,
+    UnknownOperatorError,
+    dtype_code,
+)
 from opdock_core.planning import Body, Interceptor, Placeholder, Target, decide
 from opdock_graph._errors import UnknownError
 from opdock_graph._ir.graph import Node, Value
-from opdock_graph._ir.op_names import attributes_meant
+from opdock_graph._ir.op_names import attributes_meant, refuse_if_of_one_build
 from opdock_graph._shapes.facts import Fact
 from opdock_graph._shapes.inference import has_rule, infer, typed_outputs
 from opdock_graph._sizes import Dim, Size, Symbol, size_of, symbols_in
@@ -176,7 +184,11 @@ class Builder(Interceptor):
 
     def describe(self, node: Node, origin: str = "call") -> Call:
         """Check a node against its schema."""
-        schema = self.target.snapshot.schema(node.op, node.opset)
+        try:
+            schema = self.target.snapshot.schema(node.op, node.opset)
+        except UnknownOperatorError:
+            refuse_if_of_one_build(node.op)
+            raise
         inputs = list(node.inputs)
         while inputs and not inputs[-1]:
             inputs.pop()
