@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import opdock
-from one_node import assert_agrees, codes, model_of, normal, run
+from one_node import assert_agrees, assert_same, codes, normal, onnx_runtime, run
 
 OP = "com.microsoft.DynamicQuantizeLSTM"
 HIDDEN = 4
@@ -57,11 +57,29 @@ def test_an_input_whose_range_ends_at_zero(x):
     check(x((2, 3, 5), np.float32), *inputs_of(1, extras=False)[1:])
 
 
-def test_a_model_knows_the_shapes_before_it_runs():
-    model, _ = model_of(OP, *inputs_of(2), direction="bidirectional", num_outputs=2)
-    model.graph.input[1].type.tensor_type.shape.dim[1].dim_value = 7
-    with pytest.raises(opdock.ModelError, match="W"):
-        opdock.Session(model)
+def test_each_direction_has_its_own_activations():
+    names = ["Sigmoid", "Tanh", "Tanh", "HardSigmoid", "Softsign", "Relu"]
+    check(*inputs_of(2), direction="bidirectional", activations=names)
+
+
+def test_sums_of_8_bit_weights_are_exact():
+    """ONNX Runtime's do not saturate for uint8 weights, so it gets the same ones shifted."""
+    x, w, r, *rest, w_scale, zero, r_scale, _ = inputs_of(1)
+    w, r = w * np.int8(2), r * np.int8(2)
+    shifted_w, shifted_r, centre = (z.view(np.uint8) ^ 128 for z in (w, r, zero))
+    shifted = x, shifted_w, shifted_r, *rest, w_scale, centre, r_scale, centre
+    (expected,) = onnx_runtime(OP, *shifted, hidden_size=HIDDEN)
+    assert_same(run(OP, x, w, r, *rest, w_scale, zero, r_scale, zero), expected, 1e-5)
+
+
+def test_the_shapes_are_known_before_a_run():
+    _, *weights = inputs_of(2)
+
+    def layer(x):
+        return opdock.Functional[OP](x, *weights, direction="bidirectional", num_outputs=2)
+
+    outputs = opdock.trace(layer, x=("float32", ["t", 3, 5])).outputs
+    assert [value.shape for value in outputs] == [("t", 2, 3, HIDDEN), (2, 3, HIDDEN)]
 
 
 def test_missing_or_misshapen_scales_are_named():

@@ -173,6 +173,32 @@ def test_a_plugins_body_takes_the_place_of_a_default_one(install, fresh, name):
         fresh.body("ReluGradient")(lambda y, dy: y)
 
 
+@pytest.mark.parametrize("name", ["acme-early", "zeta-late", None])
+@pytest.mark.parametrize("op", ["Affine", "com.microsoft.CDist", "com.microsoft.MurmurHash3"])
+def test_a_declaration_takes_the_place_of_a_default_one(install, fresh, name, op):
+    hook = f"""
+        @hookimpl
+        def opdock_register_ops(registry):
+            registry.op("{op}")(lambda x, *, by=2.0: Functional.Mul(x, by))
+    """
+    if name:
+        install(name, hook)
+    else:
+        assert op in fresh.list_ops(device="cpu")
+        fresh.op(op)(lambda x: opdock.Functional.Add(x, x))
+    assert_close(fresh.functional[op](X), 2 * X)
+    assert not any(errors(fresh).values())
+    with pytest.raises(opdock.RegistrationError, match="already has"):
+        fresh.op(op)(lambda x: x)
+
+
+def test_a_default_body_goes_with_its_declaration(fresh):
+    fresh.list_ops()
+    fresh.declare("Scale")(lambda x: ...)
+    with pytest.raises(opdock.NoKernelError):
+        fresh.functional.Scale(X)
+
+
 def test_a_kernel_may_be_for_a_later_plugins_schema_or_for_none(install, fresh):
     install("acme-a", KERNEL.format(op="acme.Double"))
     install("acme-b", KERNEL.format(op="acme.Uninstalled"))

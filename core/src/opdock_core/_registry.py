@@ -49,6 +49,7 @@ class Registry:
         types: Types | None = None,
         infer: Callable[..., Any] | None = None,
         side_effects: bool = False,
+        default: bool = False,
     ) -> Callable[[_Function], _Function]:
         """Declare an operator as `declare` does, with the function as its body.
 
@@ -57,7 +58,7 @@ class Registry:
         tuple. If it takes the keyword `ctx`, `ctx.wanted` has a flag for each output asked for.
         """
         details = {"outputs": outputs, "types": types, "infer": infer, "side_effects": side_effects}
-        return self._declaration(name, version, details, has_body=True)
+        return self._declaration(name, version, details | {"default": default}, has_body=True)
 
     def declare(
         self,
@@ -68,16 +69,18 @@ class Registry:
         types: Types | None = None,
         infer: Callable[..., Any] | None = None,
         side_effects: bool = False,
+        default: bool = False,
     ) -> Callable[[_Function], _Function]:
         """Declare an operator whose inputs and attributes are the function's signature.
 
         In `outputs`, "Mask?" is optional and "*Rest" variadic. `types` is either the dtypes that
         all inputs and outputs share, or maps each to its dtypes, to another that it must match,
         or to a type variable. `infer` takes a `Spec` for each input, and the attributes, and
-        returns `(dtype, shape)`, or a list of those for several outputs.
+        returns `(dtype, shape)`, or a list of those for several outputs. A `default` declaration
+        gives way to another of the same version, whichever is made first.
         """
         details = {"outputs": outputs, "types": types, "infer": infer, "side_effects": side_effects}
-        return self._declaration(name, version, details, has_body=False)
+        return self._declaration(name, version, details | {"default": default}, has_body=False)
 
     def _declaration(
         self, name: str, version: int, details: dict[str, Any], has_body: bool
@@ -162,9 +165,8 @@ class Registry:
 
     def set_allocator(self, device_type: str, allocator: Allocator, *, priority: int = 100) -> None:
         """Offer an allocator. The highest priority serves new memory; ours have 0."""
-        if isinstance(allocator, type) or not all(
-            hasattr(allocator, m) for m in ("allocate", "free")
-        ):
+        has_methods = hasattr(allocator, "allocate") and hasattr(allocator, "free")
+        if isinstance(allocator, type) or not has_methods:
             raise RegistrationError(f"{allocator!r} is not an instance of opdock.Allocator.")
         entry = AllocatorEntry(allocator, priority, self._owner(type(allocator)))
         self._append("allocators", device_type_name(device_type), entry, first=True)
@@ -179,9 +181,8 @@ class Registry:
 
     def alias_engine(self, device_type: str, alias: str, engine: str) -> None:
         """Let `alias` mean `engine` on one type of device."""
-        self._set(
-            ("alias", device_type_name(device_type), _engine_name(alias)), _engine_name(engine)
-        )
+        key = "alias", device_type_name(device_type), _engine_name(alias)
+        self._set(key, _engine_name(engine))
 
     def prefer_engine(self, device_type: str, engine: str | None, *, op: str | None = None) -> None:
         """Try these engines ("A,B") first, for one operator or all. None ends the preference."""
@@ -292,15 +293,17 @@ def _engine_name(engine: str) -> str:
 
 
 def _with_schema(state: Snapshot, schema: Schema, body: Body | None) -> Snapshot:
-    name = schema.name
+    name, key = schema.name, (schema.name, schema.version)
+    is_closed = name in standard_names() and not is_experimental(schema)
     for other in state.versions(name):
-        if other.version == schema.version or (
-            name in standard_names() and not is_experimental(schema)
-        ):
+        if is_closed or (other.version == schema.version and not other.default):
+            if schema.default and not is_closed:
+                return state
             raise RegistrationError(
                 f"{schema.plugin} cannot declare {name}: {other.plugin} already has. "
                 "Use a domain of your own or a new version=, or add a kernel with registry.kernel."
             )
-    versions = tuple(sorted([*state.declared.get(name, ()), schema], key=lambda s: s.version))
-    bodies = state.bodies if body is None else {**state.bodies, (name, schema.version): body}
+    kept = [other for other in state.declared.get(name, ()) if other.version != schema.version]
+    versions = tuple(sorted([*kept, schema], key=lambda other: other.version))
+    bodies = {at: each for at, each in {**state.bodies, key: body}.items() if each is not None}
     return attrs.evolve(state, declared={**state.declared, name: versions}, bodies=bodies)

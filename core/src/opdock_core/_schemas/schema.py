@@ -45,6 +45,7 @@ class Schema:
     plugin: str = "opdock-core"  #: The plugin that declared it.
     side_effects: bool = False  #: Whether a model must neither fold it nor drop it.
     infer: Callable[..., Any] | None = None  #: The shape rule given to `Registry.declare`.
+    default: bool = False  #: Whether it gives way to another declaration of this version.
 
     @property
     def domain(self) -> str:

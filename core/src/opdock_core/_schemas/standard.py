@@ -11,7 +11,7 @@ from opdock_core._schemas.schema import Parameter, Schema
 #: What `Functional` means in each standard domain. These never change.
 FUNCTIONAL_OPSETS = {"": 29, "ai.onnx.ml": 5, "ai.onnx.preview": 1, "ai.onnx.preview.training": 1}
 
-_ONCE_EXPERIMENTAL = ("LayerNormalization", "MeanVarianceNormalization", "ThresholdedRelu")
+_STANDARD_SINCE = {"LayerNormalization": 17, "MeanVarianceNormalization": 9, "ThresholdedRelu": 10}
 _GRADIENTS = {
     "EluGradient": "dY where Y > 0, else dY * (Y + alpha)",
     "ReluGradient": "dY where Y > 0, else 0",
@@ -46,8 +46,7 @@ def standard_versions(name: str) -> tuple[Schema, ...]:
 
 def is_experimental(schema: Schema) -> bool:
     """Whether this is a form that runtimes had before ONNX made the operator standard."""
-    name = schema.name
-    return name in _ONCE_EXPERIMENTAL and schema.version < standard_versions(name)[0].version
+    return schema.version < _STANDARD_SINCE.get(schema.name, 0)
 
 
 def _parse(name: str, form: dict[str, Any]) -> Schema:

@@ -72,11 +72,12 @@ def lstm_gates(
     """The new H and C of an LSTM, from the sums that enter its gates, which it overwrites."""
     f, g, squash = activations
     # The gates are in the order input, output, forget, cell.
-    sums = sums.reshape(c.shape[0], 4, c.shape[1])
+    sums = sums.reshape(*c.shape[:-1], 4, c.shape[-1])
     if peepholes is not None:
-        sums[:, ::2] += peepholes[::2] * c[:, None]
-    gates = f(sums[:, :3])
-    forget = 1 - gates[:, 0] if input_forget else gates[:, 2]
-    c = forget * c + gates[:, 0] * g(sums[:, 3])
-    output = gates[:, 1] if peepholes is None else f(sums[:, 1] + peepholes[1] * c)
+        sums[..., ::2, :] += peepholes[..., ::2, :] * c[..., None, :]
+    gates = f(sums[..., :3, :])
+    entry, output = gates[..., 0, :], gates[..., 1, :]
+    c = (1 - entry if input_forget else gates[..., 2, :]) * c + entry * g(sums[..., 3, :])
+    if peepholes is not None:
+        output = f(sums[..., 1, :] + peepholes[..., 1, :] * c)
     return output * squash(c), c

@@ -11,8 +11,15 @@ from typing import Any, cast
 import numpy as np
 
 from opdock_array import _ops
-from opdock_array._table import ENTRIES, Entry, Namespace
-from opdock_core import ArgumentError, Call, Registry, as_dtype, dtype_from_code
+from opdock_array._table import ENTRIES, Entry, Namespace, only_as_declared
+from opdock_core import (
+    ArgumentError,
+    Call,
+    Registry,
+    UnknownOperatorError,
+    as_dtype,
+    dtype_from_code,
+)
 
 #: The attributes with which ONNX's operators name the dtype of a result.
 _DTYPE_CODES = ("dtype", "output_datatype", "output_dtype", "output_type", "to")
@@ -36,6 +43,8 @@ def register_kernels(
     for family in pkgutil.iter_modules(_ops.__path__, f"{_ops.__name__}."):
         importlib.import_module(family.name)
     for entry in ENTRIES:
+        if entry.accepts is only_as_declared and _is_replaced(registry, entry.op):
+            continue
         if namespace is np or not entry.host_only:
             registry.kernel(
                 entry.op,
@@ -48,6 +57,13 @@ def register_kernels(
                 contiguous=False,
                 reads_shapes=False,
             )(_bound(entry, namespace))
+
+
+def _is_replaced(registry: Registry, op: str) -> bool:
+    try:
+        return not registry.schema(op).default
+    except UnknownOperatorError:
+        return False
 
 
 def _bound(entry: Entry, namespace: Namespace) -> Callable[..., Any]:

@@ -55,3 +55,8 @@ def binary(op: str, name: str) -> None:
         return getattr(xp, name)(a, b)
 
     ENTRIES.append(Entry(op, apply, None, None, None, False, name))
+
+
+def only_as_declared(call: Any) -> str | None:
+    """The `accepts` of a kernel whose operator a plugin may replace with one of its own."""
+    return None if call.schema.default else "computes only the operator that opdock declares"

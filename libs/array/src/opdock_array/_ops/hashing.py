@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from opdock_array._table import Array, Namespace, kernel
+from opdock_array._table import Array, Namespace, kernel, only_as_declared
 
 
 def _rotated(x: Array, bits: int) -> Array:
@@ -39,7 +39,7 @@ def _hashes_of_strings(x: Array, seed: int) -> Array:
     return y
 
 
-@kernel("com.microsoft.MurmurHash3", host_only=True)
+@kernel("com.microsoft.MurmurHash3", accepts=only_as_declared, host_only=True)
 def murmur_hash_3(xp: Namespace, x: Array, *, positive: int, seed: int) -> Array:
     if x.dtype.hasobject:
         y = _hashes_of_strings(x, seed)

@@ -6,7 +6,7 @@ import numpy as np
 
 from opdock_array._bounds import checked_indices
 from opdock_array._numeric import widen, widening
-from opdock_array._table import Array, Namespace, kernel
+from opdock_array._table import Array, Namespace, kernel, only_as_declared
 
 
 def matrix_product(a: Array, b: Array) -> Array:
@@ -129,14 +129,14 @@ def determinant(xp: Namespace, x: Array) -> Array:
     return xp.linalg.det(x)
 
 
-@kernel("com.microsoft.Inverse", host_only=True)
+@kernel("com.microsoft.Inverse", accepts=only_as_declared, host_only=True)
 @widening
 def inverse(xp: Namespace, x: Array) -> Array:
     _check_square("the input", x)
     return np.linalg.inv(x)
 
 
-@kernel("com.microsoft.Solve", host_only=True)
+@kernel("com.microsoft.Solve", accepts=only_as_declared, host_only=True)
 def solve(xp: Namespace, a: Array, y: Array, *, lower: int, transposed: int) -> Array:
     _check_square("A", a)
     return np.linalg.solve(a.swapaxes(-1, -2) if transposed else a, y)

@@ -2,38 +2,48 @@
 
 A whole batch shares each scale, so a row's result depends on which steps of the other rows are
 taken beside it. As in ONNX Runtime, every row starts at the first step, in either direction.
+Both directions take their steps together, which halves the number of calls.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from opdock_array._bounds import checked_indices
-from opdock_array._recurrence import DIRECTIONS, bind_activations, check_shapes, lstm_gates
-from opdock_array._table import Array, Namespace, kernel
+from opdock_array._recurrence import (
+    DIRECTIONS,
+    Activation,
+    bind_activations,
+    check_shapes,
+    lstm_gates,
+)
+from opdock_array._table import Array, Namespace, kernel, only_as_declared
 
 _DEFAULT_ACTIVATIONS = ["Sigmoid", "Tanh", "Tanh"]
 _TINY = float(np.finfo(np.float32).tiny)
 
 
 def _product(xp: Namespace, weights: Array, weight_scale: Array, x: Array) -> Array:
-    """DynamicQuantizeLinear of `x`, times the weights. Codes stay in float32, for BLAS."""
+    """DynamicQuantizeLinear of each direction's rows, times its weights.
+
+    The codes stay in float32, for BLAS.
+    """
     if not x.size:
         return x @ weights
-    low = xp.minimum(x.min(), 0)
-    scale = xp.maximum((xp.maximum(x.max(), 0) - low) / 255, _TINY)
+    low = xp.minimum(x.min(axis=(1, 2), keepdims=True), 0)
+    high = xp.maximum(x.max(axis=(1, 2), keepdims=True), 0)
+    scale = xp.maximum((high - low) / 255, _TINY)
     # With the zero point taken off again, only the largest code can be out of range.
-    codes = xp.minimum(xp.rint(x / scale), xp.rint(low / scale) + 255)
-    sums = codes @ weights
+    sums = xp.minimum(xp.rint(x / scale), xp.rint(low / scale) + 255) @ weights
     sums *= scale * weight_scale
     return sums
 
 
 def _multiplier(
-    xp: Namespace, name: str, at: int, codes: Array, scale: Array | None, zero_point: Array | None
+    xp: Namespace, name: str, codes: Array, scale: Array | None, zero_point: Array | None
 ) -> Callable[[Array], Array]:
-    """Return what multiplies rows by one direction of the weights `name`."""
+    """Return what multiplies [direction, row, column] by the weights `name`."""
     ways, _, width = codes.shape
     if scale is None or zero_point is None:
         raise ValueError(f"the inputs {name}_scale and {name}_zero_point are required")
@@ -42,9 +52,13 @@ def _multiplier(
             raise ValueError(
                 f"{name}_{part} has shape {given.shape}; it must be {(ways,)} or {(ways, width)}"
             )
-    weights = codes[at].astype(np.float32)
-    weights -= zero_point[at].astype(np.float32)
-    return functools.partial(_product, xp, weights, scale[at])
+    weights = codes.astype(np.float32)
+    weights -= zero_point.astype(np.float32).reshape(ways, 1, -1)
+    return functools.partial(_product, xp, weights, scale.reshape(ways, 1, -1))
+
+
+def _by_direction(xp: Namespace, functions: Sequence[Activation], x: Array) -> Array:
+    return xp.stack([function(x[at]) for at, function in enumerate(functions)])
 
 
 def _reversed(xp: Namespace, x: Array, lengths: Array | None) -> Array:
@@ -63,7 +77,7 @@ def _scan(
     state: tuple[Array, Array],
     lengths: Array | None,
 ) -> tuple[Array, Array, Array]:
-    """Return Y, Y_h and Y_c of one direction. A sequence of length 0 ends in zeros."""
+    """Return Y, Y_h and Y_c. A sequence of length 0 ends in zeros."""
     h, c = state
     y = xp.empty((projected.shape[0], *h.shape), np.float32)
     last_h, last_c = xp.zeros_like(h), xp.zeros_like(c)
@@ -81,7 +95,7 @@ def _scan(
     return y, last_h, last_c
 
 
-@kernel("com.microsoft.DynamicQuantizeLSTM")
+@kernel("com.microsoft.DynamicQuantizeLSTM", accepts=only_as_declared)
 def dynamic_quantize_lstm(
     xp: Namespace,
     x: Array,
@@ -130,22 +144,25 @@ def dynamic_quantize_lstm(
         # Steps that no sequence reaches have no part in the scale.
         x = xp.where((xp.arange(length) < lengths.max())[:, None, None], x, 0)
     h, c = (xp.zeros(state_shape, np.float32) if s is None else s for s in (initial_h, initial_c))
-    results = []
-    for at, backwards in enumerate(DIRECTIONS[direction]):
-        rows = (_reversed(xp, x, lengths) if backwards else x).reshape(length * batch, features)
-        projected = _multiplier(xp, "W", at, w, w_scale, w_zero_point)(rows)
-        if b is not None:
-            projected += b[at, :width] + b[at, width:]
-        gates = functools.partial(
-            lstm_gates,
-            # ONNX Runtime clips what enters the gates, but not the cell state.
-            activations=[*clipped[at][:2], unclipped[at][2]],
-            peepholes=None if p is None else p[at].reshape(3, hidden),
-            input_forget=input_forget,
-        )
-        recur = _multiplier(xp, "R", at, r, r_scale, r_zero_point)
-        steps = projected.reshape(length, batch, width)
-        y, *last = _scan(xp, steps, recur, gates, (h[at], c[at]), lengths)
-        results.append((_reversed(xp, y, lengths) if backwards else y, *last))
-    ys, hs, cs = zip(*results, strict=True)
-    return xp.stack(ys, axis=1), xp.stack(hs), xp.stack(cs)
+
+    def in_step_order(by_direction: Sequence[Array], axis: int) -> Array:
+        pairs = zip(by_direction, DIRECTIONS[direction], strict=True)
+        return xp.stack([_reversed(xp, z, lengths) if back else z for z, back in pairs], axis=axis)
+
+    rows = in_step_order([x] * ways, 0).reshape(ways, length * batch, features)
+    projected = _multiplier(xp, "W", w, w_scale, w_zero_point)(rows)
+    if b is not None:
+        projected += (b[:, :width] + b[:, width:])[:, None]
+    # ONNX Runtime clips what enters the gates, but not the cell state.
+    each = [[*clipped[at][:2], unclipped[at][2]] for at in range(ways)]
+    mixed = [functools.partial(_by_direction, xp, column) for column in zip(*each, strict=True)]
+    gates = functools.partial(
+        lstm_gates,
+        activations=mixed if activations else each[0],
+        peepholes=None if p is None else p.reshape(ways, 1, 3, hidden),
+        input_forget=input_forget,
+    )
+    recur = _multiplier(xp, "R", r, r_scale, r_zero_point)
+    steps = projected.reshape(ways, length, batch, width).swapaxes(0, 1)
+    y, *last = _scan(xp, steps, recur, gates, (h, c), lengths)
+    return in_step_order([y[:, at] for at in range(ways)], 1), *last

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opdock_array._room import check_allocation
-from opdock_array._table import Array, Namespace, kernel
+from opdock_array._table import Array, Namespace, kernel, only_as_declared
 
 _START_OF_TEXT, _END_OF_TEXT = "\x02", "\x03"
 # A run of listed letters and digits, as skl2onnx writes by default, means the same to Python's
@@ -72,7 +72,7 @@ def _matched(tokenexp: str, x: Array, shortest: int) -> list[list[str]]:
     return [list(_matches(pattern, text.encode(), shortest)) for text in x.flat]
 
 
-@kernel("com.microsoft.Tokenizer", host_only=True)
+@kernel("com.microsoft.Tokenizer", accepts=only_as_declared, host_only=True)
 def tokenizer(
     xp: Namespace,
     x: Array,

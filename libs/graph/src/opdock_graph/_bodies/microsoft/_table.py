@@ -1,9 +1,7 @@
 """What the families of composite operators share."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
-
-import attrs
 
 from opdock_core import Functional, Registry
 
@@ -14,39 +12,33 @@ FLOATS = ("bfloat16", "float16", "float32", "float64")
 END = 2**63 - 1
 
 _Body = TypeVar("_Body", bound=Callable[..., Any])
-_Types: TypeAlias = Mapping[str, str | Collection[str]] | Collection[str] | None
 
 
-@attrs.frozen
-class _Operator:
-    name: str
-    function: Callable[..., Any]
-    outputs: tuple[str, ...]
-    types: _Types
-    has_body: bool
+class Family(list[Callable[[Registry], object]]):
+    """Some operators, each declared by the signature of a function.
 
+    Their names are not opdock's own, so by default they give way to a plugin that has them too.
+    """
 
-class Family(list[_Operator]):
-    """Some operators, each declared by the signature of a function."""
+    def add(self, name: str, *outputs: str, **details: Any) -> Callable[[_Body], _Body]:
+        """Add an operator whose body is the function. `details` go to `Registry.op`."""
+        return self._recorder(Registry.op, name, outputs, details)
 
-    def add(self, name: str, *outputs: str, types: _Types = None) -> Callable[[_Body], _Body]:
-        """Add an operator whose body is the function."""
-        return self._recorder(name, outputs, types, has_body=True)
-
-    def declare(self, name: str, *outputs: str, types: _Types) -> Callable[[_Body], _Body]:
+    def declare(self, name: str, *outputs: str, **details: Any) -> Callable[[_Body], _Body]:
         """Add an operator that no body can compute. The array library has its kernel."""
-        return self._recorder(name, outputs, types, has_body=False)
+        return self._recorder(Registry.declare, name, outputs, details)
 
     def register(self, registry: Registry) -> None:
-        for op in self:
-            add = registry.op if op.has_body else registry.declare
-            add(op.name, outputs=op.outputs, types=op.types)(op.function)
+        for register in self:
+            register(registry)
 
     def _recorder(
-        self, name: str, outputs: tuple[str, ...], types: _Types, *, has_body: bool
+        self, method: Any, name: str, outputs: tuple[str, ...], details: dict[str, Any]
     ) -> Callable[[_Body], _Body]:
+        keywords = {"outputs": outputs or ("Y",), "default": True, **details}
+
         def record(function: _Body) -> _Body:
-            self.append(_Operator(name, function, outputs or ("Y",), types, has_body))
+            self.append(lambda registry: method(registry, name, **keywords)(function))
             return function
 
         return record

@@ -52,7 +52,8 @@ def dynamic_quantize_matmul(
     return matmul_integer_to_float(codes, B, scale, b_scale, zero_point, b_zero_point, bias)
 
 
-@OPERATORS.add("com.microsoft.MatMulNBits")
+# Compilers and a shape rule count on this very form.
+@OPERATORS.add("com.microsoft.MatMulNBits", default=False)
 def matmul_n_bits(
     A: Value,
     B: Value,

@@ -1,4 +1,4 @@
-"""Classical machine learning, losses and optimisers."""
+"""The operators of ai.onnx.ml, losses and optimisers."""
 
 import math
 from typing import Any
@@ -28,7 +28,6 @@ def _samples(r: Reasoner, x: Fact) -> Dim:
 
 
 @shape_rule(_ml("Binarizer", "CategoryMapper", "Imputer", "LabelEncoder", "Normalizer", "Scaler"))
-@shape_rule("com.microsoft.Inverse com.microsoft.MurmurHash3")
 def _unchanged(r: Reasoner, x: Fact, **_: Any) -> Shape:
     return x.dims
 
@@ -119,18 +118,3 @@ def _optimizer(r: Reasoner, rate: Fact, step: Fact, *inputs: Fact, outputs: int,
 @dtype_rule(_OPTIMIZERS)
 def _optimized(r: Reasoner, rate: Fact, step: Fact, *inputs: Fact, outputs: int, **_: Any) -> Any:
     return [group[0].dtype for group in _updated(inputs, outputs)]
-
-
-@shape_rule("com.microsoft.Tokenizer")
-def _tokens(r: Reasoner, x: Fact, **_: Any) -> Shape:
-    return [*x.dims, r.unknown()]
-
-
-@dtype_rule("com.microsoft.MurmurHash3")
-def _hashes(r: Reasoner, x: Fact, *, positive: int, **_: Any) -> Any:
-    return as_dtype("uint32" if positive == 1 else "int32")
-
-
-@shape_rule("com.microsoft.Solve")
-def _solution(r: Reasoner, a: Fact, y: Fact, **_: Any) -> Shape | None:
-    return y.dims if len(a.dims) == 2 else None

@@ -4,7 +4,7 @@ from typing import Any
 
 from opdock_graph._shapes.facts import Fact
 from opdock_graph._shapes.rules._checks import quotient, ranked, require_shape
-from opdock_graph._shapes.rules._table import SHAPES, Several, Shape, dtype_rule, shape_rule
+from opdock_graph._shapes.rules._table import Several, Shape, dtype_rule, shape_rule
 from opdock_graph._sizes import Dim
 from opdock_graph._sizes.reasoner import Reasoner
 
@@ -31,15 +31,6 @@ def _add_cell(op: str, gates: int) -> None:
 
 for _op, _gates in _GATES.items():
     _add_cell(_op, _gates)
-
-
-@shape_rule("com.microsoft.DynamicQuantizeLSTM")
-def _quantized_lstm(r: Reasoner, x: Fact, w: Fact, rec: Fact, *rest: Any, **given: Any) -> Any:
-    def transposed(weights: Fact, name: str) -> Fact:
-        ways, rows, columns = ranked(r, weights, 3, name)
-        return Fact(shape=(ways, columns, rows))
-
-    return SHAPES["LSTM"](r, x, transposed(w, "W"), transposed(rec, "R"), *rest, layout=0, **given)
 
 
 def _heads(r: Reasoner, x: Fact, count: int | None, name: str, attribute: str) -> list[Dim]:
