@@ -1,15 +1,28 @@
-"""What the command line needs of files besides `load` and `save`."""
+"""What the front door needs of files besides `load` and `save`."""
 
+import io
 from pathlib import Path
 from typing import Any
 
 from opdock_core import ArgumentError
 from opdock_graph._ir.graph import Graph
 from opdock_graph._onnx.atomic_write import DRAFTS, whole_file
+from opdock_graph._onnx.external_data import ModelFiles
+from opdock_graph._onnx.file_kinds import parse_model
 from opdock_graph._onnx.read import origin_of
+from opdock_graph._onnx.supplied_weights import Supplies, load_supplied
 from opdock_graph._onnx.tensor_proto import read_tensor
 
-__all__ = ["DRAFTS", "files_of", "parse_tensor", "whole_file"]
+__all__ = [
+    "DRAFTS",
+    "Supplies",
+    "denotations",
+    "files_of",
+    "load_supplied",
+    "parse_proto",
+    "parse_tensor",
+    "whole_file",
+]
 
 
 def files_of(graph: Graph) -> list[Path]:
@@ -18,6 +31,20 @@ def files_of(graph: Graph) -> list[Path]:
         return []
     path, stamps = origin
     return [path, *sorted(stamps.keys() - {path})]
+
+
+def parse_proto(model: Any) -> Any:
+    """Return a model's `ModelProto`. One from a path or bytes lacks its large weights' contents."""
+    if isinstance(model, str):
+        return ModelFiles(model).parse()[0]
+    is_bytes = isinstance(model, bytes | bytearray | memoryview)
+    return parse_model(io.BytesIO(model), "The model")[0] if is_bytes else model
+
+
+def denotations(model: str | bytes) -> dict[str, list[str]]:
+    """Return what each axis of each input denotes, such as "DATA_BATCH". A graph keeps none."""
+    inputs = parse_proto(model).graph.input
+    return {x.name: [size.denotation for size in x.type.tensor_type.shape.dim] for x in inputs}
 
 
 def parse_tensor(data: bytes, label: str) -> tuple[str, Any]:

@@ -1,4 +1,7 @@
-"""Place a model without compiling it, probing its device or copying its weights."""
+"""What the front door needs to look into a model or a session.
+
+`survey` places a model without compiling it, probing its device or copying its weights.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -7,15 +10,36 @@ import attrs
 
 from opdock_core.planning import Target
 from opdock_graph._ir.graph import Graph, Node
-from opdock_graph._ir.type_names import describe
+from opdock_graph._ir.type_names import describe, tensor_type_name
 from opdock_graph._planning.partition import group_tasks
 from opdock_graph._planning.placement import Policy
 from opdock_graph._planning.planner import live_tasks
 from opdock_graph._runtime.tasks import Step, Task
+from opdock_graph._session.observing import (
+    graph_of,
+    inferred_outputs,
+    run_checked,
+    run_timed,
+    serialised,
+)
+from opdock_graph._session.profile import Span
 from opdock_graph._shapes.facts import Fact
 from opdock_graph._tracing.builder import Builder
 
-__all__ = ["Part", "Survey", "SurveyedStep", "describe", "survey"]
+__all__ = [
+    "Part",
+    "Span",
+    "Survey",
+    "SurveyedStep",
+    "describe",
+    "graph_of",
+    "inferred_outputs",
+    "run_checked",
+    "run_timed",
+    "serialised",
+    "survey",
+    "tensor_type_name",
+]
 
 
 @attrs.frozen(eq=False)

@@ -39,7 +39,7 @@ def _inferred(graph: Graph, names: Sequence[str], target: Target) -> dict[str, V
     optionals = {name for node in graph.nodes if node.op == "Optional" for name in node.outputs}
     values = {}
     for name, fact in zip(names, facts, strict=True):
-        value = _described(name, fact, labels)
+        value = described(name, fact, labels)
         if name in optionals:
             inner = value.container or tensor_type_name(value.dtype)
             value = attrs.evolve(value, container=f"optional({inner})")
@@ -47,7 +47,8 @@ def _inferred(graph: Graph, names: Sequence[str], target: Target) -> dict[str, V
     return values
 
 
-def _described(name: str, fact: Fact, labels: Mapping[Symbol, tuple[object, ...]]) -> Value:
+def described(name: str, fact: Fact, labels: Mapping[Symbol, tuple[object, ...]]) -> Value:
+    """Turn a fact into a type. `labels` has, for a symbol, the input's size that it stands for."""
     if fact.kind == "sequence":
         dtype = fact.item.dtype if fact.item else None
         return Value(name, dtype, None, f"seq({tensor_type_name(dtype)})")

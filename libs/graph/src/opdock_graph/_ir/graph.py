@@ -82,6 +82,8 @@ class Header:
     ir_version: int = 0
     #: The opset of each domain, with "" for the default one.
     opsets: Mapping[str, int] = attrs.field(factory=dict, converter=_read_only, hash=False)
+    #: Tells a version of 0 from none at all, as ONNX Runtime's metadata does.
+    _states_version: bool = attrs.field(default=False, eq=False, repr=False)
 
 
 @attrs.frozen(eq=False, repr=False)

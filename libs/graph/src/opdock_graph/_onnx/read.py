@@ -89,7 +89,7 @@ def _read_model(
         raise ModelError(f"{source} is damaged ({error}). Export or download it again.") from error
     check_extent(graph)
     check_closed(graph)
-    fields = {n: _prose(getattr(proto, n)) for n in attrs.fields_dict(Header) if n != "opsets"}
+    fields = {n: _prose(getattr(proto, n)) for n in attrs.fields_dict(Header) if hasattr(proto, n)}
     weights = {tensor.name for tensor in proto.graph.initializer}
     weights |= {sparse.values.name for sparse in proto.graph.sparse_initializer}
     # Before IR version 4 every weight had to be listed as an input, so that says nothing.
@@ -97,7 +97,7 @@ def _read_model(
     return attrs.evolve(
         graph,
         metadata={entry.key: entry.value for entry in proto.metadata_props},
-        header=Header(**fields, opsets=opsets),
+        header=Header(**fields, opsets=opsets, states_version=proto.HasField("model_version")),
         overridable=[_read_value(info) for info in listed if info.name in weights],
     )
 

@@ -48,7 +48,7 @@ def write_model(graph: Graph, target: Target) -> tuple[Any, list[tuple[Any, Any]
 
     model, header = onnx.ModelProto(), graph.header
     for name in attrs.fields_dict(Header):
-        if name != "opsets" and getattr(header, name):
+        if hasattr(model, name) and getattr(header, name):
             setattr(model, name, getattr(header, name))
     if not header.ir_version:
         model.producer_name = header.producer_name or "opdock"

@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from contextvars import ContextVar
 from typing import Any
 
@@ -15,8 +15,8 @@ from opdock_graph._runtime.node_runners import place_if_held
 from opdock_graph._runtime.tasks import Step, Task
 from opdock_graph._shapes.facts import Fact
 
-#: While a run is profiled, this gives the instructions that stand in for a plan's own.
-WATCHER: ContextVar[Callable[["Plan"], Sequence[Any]] | None] = ContextVar("watcher", default=None)
+#: While a run is profiled or may be stopped, this gives instructions in place of a plan's own.
+WATCHER: ContextVar[Callable[["Plan"], Iterable[Any]] | None] = ContextVar("watcher", default=None)
 
 
 @attrs.frozen
