@@ -8,6 +8,7 @@ import numpy as np
 from opdock_array._arguments import scalar
 from opdock_array._numeric import compute_dtype, largest_finite, widen
 from opdock_array._room import check_allocation
+from opdock_array._seeds import next_seed
 from opdock_array._special import softmax
 from opdock_array._table import Array, Namespace, kernel
 from opdock_core import dtype_from_code
@@ -15,7 +16,8 @@ from opdock_core import dtype_from_code
 
 def _generator(xp: Namespace, seed: float | None) -> Any:
     # Seeds are floats. Their bits tell 0.25 from 0.5, and are never negative.
-    return xp.random.default_rng(None if seed is None else int(np.float32(seed).view(np.uint32)))
+    bits = next_seed() if seed is None else int(np.float32(seed).view(np.uint32))
+    return xp.random.default_rng(bits)
 
 
 def _dtype(code: int | None, like: Array) -> np.dtype[Any]:
@@ -129,6 +131,6 @@ def dropout(
     if not 0 <= rate < 1:
         raise ValueError(f"ratio is {rate}: it must be at least 0, and less than 1")
     # ONNX's own cases fix the mask that a seed gives to that of NumPy's older generator.
-    generator = xp.random.RandomState(None if seed is None else seed % 2**32)
+    generator = xp.random.RandomState(next_seed() if seed is None else seed % 2**32)
     mask = generator.random_sample(x.shape) >= rate
     return (widen(x) * mask * (1 / (1 - rate))).astype(x.dtype, copy=False), mask
