@@ -36,17 +36,26 @@ LIBRARIES = {
         "Product QUANTIZED_OPS Relay Term cached_binary declines maximum minimum"
     ),
 }
+# All but `install` are ONNX Runtime's.
+ORT = """
+    ExecutionMode ExecutionOrder GraphOptimizationLevel IOBinding InferenceSession ModelMetadata
+    NodeArg OrtAllocatorType OrtArenaCfg OrtDevice OrtDeviceMemoryType OrtDeviceVendorId
+    OrtEpAssignedNode OrtEpAssignedSubgraph OrtEpDevice OrtExecutionProviderDevicePolicy
+    OrtHardwareDevice OrtHardwareDeviceType OrtMemType OrtMemoryInfo OrtMemoryInfoDeviceType
+    OrtSparseFormat OrtValue RunOptions SessionIOBinding SessionOptions SparseTensor capi
+    copy_tensors create_and_register_allocator create_and_register_allocator_v2
+    disable_telemetry_events enable_telemetry_events get_all_providers get_available_providers
+    get_build_info get_device get_ep_devices get_version_string has_collective_ops install
+    preload_dlls print_debug_info set_default_logger_callback set_default_logger_severity
+    set_default_logger_verbosity set_global_thread_pool_sizes set_seed
+"""
 
 
 def test_the_public_names_are_these():
     assert set(opdock_core.__all__) == CORE
     assert set(opdock_graph.__all__) == GRAPH
     assert set(opdock.__all__) == CORE | GRAPH | {"backend", "ort", "run_each"}
-    assert {name for name in dir(opdock.ort) if not name.startswith("_")} == {
-        *("InferenceSession", "SessionOptions", "RunOptions", "ExecutionMode", "capi", "install"),
-        *("GraphOptimizationLevel", "get_available_providers", "get_device"),
-        "set_default_logger_severity",
-    }
+    assert sorted(opdock.ort.__all__) == ORT.split()
 
 
 def test_the_libraries_have_these_names():

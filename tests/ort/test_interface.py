@@ -1,4 +1,5 @@
-import sys
+import enum
+import importlib
 import warnings
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 import opdock
 from opdock import ort
+from opdock.ort._install import TOOLS
 from opdock.ort.capi.onnxruntime_pybind11_state import InvalidArgument
 from small_models import assert_close, model, node, ramp
 
@@ -36,7 +38,8 @@ def test_a_program_sees_what_it_sees_of_onnx_runtime(tmp_path, as_bytes):
 
     def program(runtime):
         options, each_run = runtime.SessionOptions(), runtime.RunOptions()
-        defaults = {name: getattr(options, name) for name in vars(ort.SessionOptions())}
+        fields = [name for name in vars(ort.SessionOptions()) if not name.startswith("_")]
+        defaults = {name: getattr(options, name) for name in fields}
         options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_BASIC
         options.execution_mode = runtime.ExecutionMode.ORT_SEQUENTIAL
         options.inter_op_num_threads, options.enable_cpu_mem_arena = 1, False
@@ -60,7 +63,7 @@ def test_a_program_sees_what_it_sees_of_onnx_runtime(tmp_path, as_bytes):
     assert program(ort) == program(onnxruntime)
 
 
-@pytest.mark.parametrize(("asked", "given"), [(0, None), (3, 3)])
+@pytest.mark.parametrize(("asked", "given"), [(0, None), (-1, None), (3, 3)])
 def test_the_thread_count_reaches_the_engines(zeta, asked, given):
     options = ort.SessionOptions()
     options.intra_op_num_threads = asked
@@ -132,41 +135,68 @@ def test_an_absent_device_is_an_error_unless_the_cpu_is_listed(zeta, provider, d
 
 @pytest.mark.parametrize(
     "how",
-    [(CPU,), ([3],), ([(CPU, 1)],), ([CPU], [{}, {}]), ([(ZETA, {"device_id": "first"})],)],
+    [(3,), ([3],), ([(CPU, 1)],), ([ZETA], [{}, {}]), ([(ZETA, {"device_id": "first"})],)],
 )
 def test_providers_that_are_badly_written_are_refused(zeta, how):
     with pytest.raises(opdock.ArgumentError, match=r"provider|device id"):
         ort.InferenceSession(RELU, None, *how)
 
 
-def test_what_is_not_offered_says_so():
-    session = ort.InferenceSession(RELU)
-    for owner, name in [(ort, "IOBinding"), (ort, "OrtValue"), (session, "io_binding")]:
-        assert not hasattr(owner, name)
-        with pytest.raises(opdock.OpdockError, match=f"does not offer {name}.*on_device=True"):
-            getattr(owner, name)
+@pytest.mark.parametrize(
+    "how", [(CPU,), ({CPU},), ((CPU, CPU),), ([[CPU, {}]],), ([CPU], {"a": 1}), ([CPU], [None])]
+)
+def test_providers_may_be_written_as_onnx_runtime_lets_pass(how):
+    assert ort.InferenceSession(RELU, None, *how).get_providers() == [CPU]
 
 
-def test_install_serves_every_form_of_import(run_python):
-    program = """
-        import importlib.util, sys
-        import opdock
-        opdock.ort.install()
-        opdock.ort.install()
-        import onnxruntime
-        import onnxruntime.capi.onnxruntime_pybind11_state as state
-        from onnxruntime import InferenceSession
-        from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
-        print(onnxruntime is opdock.ort, InferenceSession is opdock.ort.InferenceSession)
-        print(InvalidArgument is state.InvalidArgument is opdock.ArgumentError)
-        print(importlib.util.find_spec("onnxruntime").name, onnxruntime.__version__[:2])
-    """
-    assert run_python(program).split() == ["True", "True", "True", "opdock.ort", "1."]
+@pytest.mark.parametrize(
+    "how", [((ZETA, {"device_id": 1}),), (ZETA, {"device_id": 1}), ({CPU, ZETA}, {"device_id": 1})]
+)
+def test_a_provider_that_is_written_loosely_is_still_the_one_used(zeta, how):
+    session = ort.InferenceSession(RELU, None, *how)
+    assert next(iter(session.get_provider_options().items())) == (ZETA, {"device_id": "1"})
 
 
-def test_install_warns_if_it_comes_too_late(monkeypatch):
-    for name in ("", ".capi", ".capi.onnxruntime_pybind11_state"):
-        monkeypatch.setitem(sys.modules, f"onnxruntime{name}", sys.modules[f"onnxruntime{name}"])
-    with pytest.warns(UserWarning, match="already imported"):
-        ort.install()
-    assert sys.modules["onnxruntime"] is ort
+def public_names(owner):
+    return {name for name in dir(owner) if not name.startswith("_")}
+
+
+@pytest.mark.parametrize(
+    "name", ["", *(n for n in ort.__all__ if isinstance(getattr(onnxruntime, n, None), type))]
+)
+def test_each_name_of_onnx_runtimes_is_here_or_is_refused_with_a_remedy(name):
+    ours, theirs = (getattr(runtime, name, runtime) for runtime in (ort, onnxruntime))
+    if isinstance(ours, enum.EnumType):
+        assert ours.__members__ == {key: int(x) for key, x in theirs.__members__.items()}
+        return
+    session, pool = ort.InferenceSession(RELU), ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR
+    examples = {
+        "InferenceSession": session,
+        "SessionOptions": ort.SessionOptions(),
+        "RunOptions": ort.RunOptions(),
+        "SessionIOBinding": ort.SessionIOBinding(session),
+        "OrtMemoryInfo": ort.OrtMemoryInfo("Cpu", pool, 0, ort.OrtMemType.DEFAULT),
+        "OrtArenaCfg": ort.OrtArenaCfg(0, -1, -1, -1),
+    }
+    # The real module's own imports, and its subpackages.
+    incidental = {"contextlib", "import_capi_exception", "onnxruntime_validation", *TOOLS}
+    for member in public_names(theirs) - incidental:
+        try:
+            getattr(examples.get(name, ours), member)
+        except opdock.OpdockError as error:
+            assert isinstance(error, AttributeError)
+            assert f"does not offer {member}. " in str(error)
+            assert name == "SparseTensor" or "The page" not in str(error)
+
+
+@pytest.mark.parametrize("runtime", [ort, onnxruntime])
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_the_backend_module_runs_a_model(runtime):
+    backend = importlib.import_module(f"{runtime.__name__}.backend")
+    proto = onnx.load_from_string(RELU)
+    proto.ir_version = 10
+    proto.graph.output[0].type.CopyFrom(proto.graph.input[0].type)
+    del proto.opset_import[1:]
+    assert backend.supports_device("CPU")
+    for outputs in (backend.prepare(proto, "CPU").run(X), backend.run(proto, [X], "CPU")):
+        assert_close(outputs[0], np.maximum(X, 0))

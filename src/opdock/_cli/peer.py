@@ -22,6 +22,9 @@ def find_peer(path: str, device: DeviceOption, threads: int, feeds: Mapping[str,
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
+    if onnxruntime.__name__ != "onnxruntime":
+        raise ImportError("In this process, `import onnxruntime` gives opdock.ort.")
+
     def load() -> tuple[str, Callable[[], object]]:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads, _FATAL_ONLY

@@ -4,49 +4,121 @@ Write `import opdock.ort as onnxruntime`, or call `install()` before importing a
 ONNX Runtime.
 """
 
-import sys as _sys
-import warnings as _warnings
-from typing import NoReturn as _NoReturn
+import importlib as _importlib
+from typing import Any as _Any
 
-from opdock.ort import capi
-from opdock.ort._options import ExecutionMode, GraphOptimizationLevel, RunOptions, SessionOptions
-from opdock.ort._providers import get_available_providers, get_device
+from opdock.ort import _install, capi
+from opdock.ort._binding import IOBinding, SessionIOBinding
+from opdock.ort._devices import (
+    OrtArenaCfg,
+    OrtDevice,
+    OrtEpDevice,
+    OrtHardwareDevice,
+    OrtMemoryInfo,
+    get_ep_devices,
+)
+from opdock.ort._enums import (
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    OrtAllocatorType,
+    OrtDeviceMemoryType,
+    OrtDeviceVendorId,
+    OrtExecutionProviderDevicePolicy,
+    OrtHardwareDeviceType,
+    OrtMemoryInfoDeviceType,
+    OrtMemType,
+    OrtSparseFormat,
+)
+from opdock.ort._environment import (
+    create_and_register_allocator,
+    create_and_register_allocator_v2,
+    disable_telemetry_events,
+    enable_telemetry_events,
+    get_build_info,
+    get_version_string,
+    has_collective_ops,
+    preload_dlls,
+    print_debug_info,
+    set_default_logger_callback,
+    set_default_logger_severity,
+    set_default_logger_verbosity,
+    set_global_thread_pool_sizes,
+    set_seed,
+)
+from opdock.ort._install import install
+from opdock.ort._metadata import ModelMetadata, NodeArg, OrtEpAssignedNode, OrtEpAssignedSubgraph
+from opdock.ort._options import RunOptions, SessionOptions
+from opdock.ort._providers import get_all_providers, get_available_providers, get_device
+from opdock.ort._refusal import SparseTensor
 from opdock.ort._refusal import not_offered as _not_offered
 from opdock.ort._session import InferenceSession
+from opdock.ort._values import OrtValue, copy_tensors
 
 #: The release whose interface this follows, since programs compare it with ONNX Runtime's.
-__version__ = "1.32.0"
+__version__ = get_version_string()
 
 __all__ = [
     "ExecutionMode",
+    "ExecutionOrder",
     "GraphOptimizationLevel",
+    "IOBinding",
     "InferenceSession",
+    "ModelMetadata",
+    "NodeArg",
+    "OrtAllocatorType",
+    "OrtArenaCfg",
+    "OrtDevice",
+    "OrtDeviceMemoryType",
+    "OrtDeviceVendorId",
+    "OrtEpAssignedNode",
+    "OrtEpAssignedSubgraph",
+    "OrtEpDevice",
+    "OrtExecutionProviderDevicePolicy",
+    "OrtHardwareDevice",
+    "OrtHardwareDeviceType",
+    "OrtMemType",
+    "OrtMemoryInfo",
+    "OrtMemoryInfoDeviceType",
+    "OrtSparseFormat",
+    "OrtValue",
     "RunOptions",
+    "SessionIOBinding",
     "SessionOptions",
+    "SparseTensor",
     "capi",
+    "copy_tensors",
+    "create_and_register_allocator",
+    "create_and_register_allocator_v2",
+    "disable_telemetry_events",
+    "enable_telemetry_events",
+    "get_all_providers",
     "get_available_providers",
+    "get_build_info",
     "get_device",
+    "get_ep_devices",
+    "get_version_string",
+    "has_collective_ops",
     "install",
+    "preload_dlls",
+    "print_debug_info",
+    "set_default_logger_callback",
     "set_default_logger_severity",
+    "set_default_logger_verbosity",
+    "set_global_thread_pool_sizes",
+    "set_seed",
 ]
 
 
-def install() -> None:
-    """Make `import onnxruntime` give this module, for the rest of this process."""
-    ours = _sys.modules[__name__]
-    if _sys.modules.get("onnxruntime") not in (None, ours):
-        _warnings.warn(
-            "onnxruntime is already imported, and whatever imported it will go on using it. "
-            "Call opdock.ort.install() before those imports.",
-            stacklevel=2,
-        )
-    for module in (ours, capi, capi.onnxruntime_pybind11_state):
-        _sys.modules["onnxruntime" + module.__name__.removeprefix(__name__)] = module
-
-
-def set_default_logger_severity(severity: int) -> None:
-    """Do nothing: opdock keeps no log."""
-
-
-def __getattr__(name: str) -> _NoReturn:
+def __getattr__(name: str) -> _Any:
+    if name in ("package_name", "version", "cuda_version"):
+        info = capi.build_and_package_info
+        return __version__ if name == "version" else getattr(info, name)
+    # `from onnxruntime import quantization` looks for a submodule under this module's own name.
+    if name in _install.TOOLS and _install.is_installed():
+        try:
+            return _importlib.import_module(f"onnxruntime.{name}")
+        except ModuleNotFoundError as error:
+            if error.name != f"onnxruntime.{name}":
+                raise
     raise _not_offered(name)

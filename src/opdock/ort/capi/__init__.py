@@ -1,5 +1,15 @@
-"""The place from which programs import ONNX Runtime's errors."""
+"""The inner modules from which programs import ONNX Runtime's errors and classes."""
 
-from opdock.ort.capi import onnxruntime_pybind11_state
+from opdock.ort.capi import (
+    _pybind_state,
+    build_and_package_info,
+    onnxruntime_inference_collection,
+    onnxruntime_pybind11_state,
+)
 
-__all__ = ["onnxruntime_pybind11_state"]
+__all__ = [
+    "_pybind_state",
+    "build_and_package_info",
+    "onnxruntime_inference_collection",
+    "onnxruntime_pybind11_state",
+]
