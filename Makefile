@@ -19,13 +19,23 @@ TOOLCHAINS ?= .toolchains
 TOOLCHAIN_PYTHON := $(TOOLCHAINS)/venv/bin/python
 CONDA ?= micromamba
 
+# So do the libraries that use ONNX Runtime, which need older releases of some of those packages.
+LIBRARIES ?= .libraries
+LIBRARY_PIP := $(LIBRARIES)/bin/python -m pip --quiet --disable-pip-version-check
+
+define venv_over_dev
+	$(BIN)/python -m venv --without-pip $(1)
+	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
+		> "$$($(1)/bin/python -c 'import site; print(site.getsitepackages()[0])')/development.pth"
+endef
+
 # qemu, and a Python for aarch64 that sees this checkout.
 ARM ?= .arm
 
 export HF_HUB_DISABLE_TELEMETRY := 1
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: help demo dev test test-slow test-installs test-downloads test-gpu-toolchains test-arm mutate lint format generate docs clean
+.PHONY: help demo dev test test-slow test-installs test-downloads test-libraries test-gpu-toolchains test-arm mutate lint format generate docs clean
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "%-21s%s\n", $$1, $$2}'
@@ -46,6 +56,9 @@ test-installs: dev ## Install into new venvs, in each way that the docs give
 
 test-downloads: dev ## Run real models from the Hugging Face hub
 	$(PYTEST) -m "downloads and not installs" $(ARGS)
+
+test-libraries: dev $(LIBRARIES)/.installed ## Run unmodified libraries on opdock.ort, and on ONNX Runtime
+	$(LIBRARIES)/bin/python -m pytest -q --disable-plugin-autoload -m libraries tests/ort $(ARGS)
 
 test-gpu-toolchains: dev $(TOOLCHAINS)/.nvidia $(TOOLCHAINS)/.amd ## Check the GPU code against the vendors' compilers and libraries
 	ROCM_PATH=$(abspath $(TOOLCHAINS)/rocm) $(TOOLCHAIN_PYTHON) -m pytest -q -m "toolchains and not gpu" tests/gpu $(ARGS)
@@ -99,10 +112,14 @@ $(ARM)/.installed: scripts/make_arm_python.py $(VENV)/.dev
 	$(BIN)/python scripts/make_arm_python.py $(ARM)
 	@touch $@
 
+$(LIBRARIES)/.installed: requirements-libraries.txt | $(VENV)/.dev
+	$(call venv_over_dev,$(LIBRARIES))
+	$(LIBRARY_PIP) install --no-compile torch==2.13.0
+	$(LIBRARY_PIP) install --no-compile --no-deps -r requirements-libraries.txt
+	@touch $@
+
 $(TOOLCHAINS)/.nvidia: requirements-gpu-toolchains.txt | $(VENV)/.dev
-	$(BIN)/python -m venv --without-pip $(TOOLCHAINS)/venv
-	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
-		> "$$($(TOOLCHAIN_PYTHON) -c 'import site; print(site.getsitepackages()[0])')/development.pth"
+	$(call venv_over_dev,$(TOOLCHAINS)/venv)
 	$(TOOLCHAIN_PYTHON) -m pip --quiet --disable-pip-version-check install -r requirements-gpu-toolchains.txt
 	@touch $@
 

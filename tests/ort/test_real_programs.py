@@ -1,6 +1,9 @@
-"""Unmodified programs from PyPI give the same results on opdock as on ONNX Runtime."""
+"""Unmodified programs from PyPI give the same results on opdock as on ONNX Runtime.
 
-import site
+`make test-libraries` installs them, and runs these tests with the Python that has them.
+"""
+
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -8,62 +11,116 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-pytestmark = pytest.mark.downloads
+pytestmark = pytest.mark.libraries
 
-PROGRAMS = ["piper-tts==1.8.0", "faster-whisper==1.2.1"]
+PROGRAMS = Path(__file__).with_name("programs")
 VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 #: Seconds of it are on each side of the sentence.
 SILENCE = 2
 
 
-def run(*command):
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout.strip()
-
-
 @pytest.fixture(scope="module")
-def python(tmp_path_factory):
-    """A venv that also sees our packages, since faster-whisper needs an older `tokenizers`."""
-    folder = tmp_path_factory.mktemp("venv")
-    run(sys.executable, "-m", "venv", "--without-pip", folder)
-    python = folder / "bin/python"
-    packages = Path(run(python, "-c", "import site; print(site.getsitepackages()[0])"))
-    ours = site.getsitepackages()[0]
-    (packages / "development.pth").write_text(f"import site; site.addsitedir({ours!r})\n")
-    run(python, "-m", "pip", "install", "--no-compile", *PROGRAMS)
-    return python
+def on_both(tmp_path_factory):
+    """Run a program on opdock and then on ONNX Runtime, and return what each run saved."""
+
+    def run(runtime, program, arguments):
+        path = tmp_path_factory.mktemp(runtime) / "result.npz"
+        launcher = [sys.executable, "-m", "opdock.ort"] if runtime == "opdock" else []
+        command = [*launcher, sys.executable, PROGRAMS / program, path, *arguments]
+        quiet = os.environ | {"TOKENIZERS_PARALLELISM": "false"}
+        done = subprocess.run(command, capture_output=True, text=True, cwd=path.parent, env=quiet)
+        assert done.returncode == 0, done.stdout + done.stderr
+        found = dict(np.load(path))
+        assert found["runtimes"].tolist() == [runtime]
+        return found
+
+    return lambda program, *arguments: [
+        run(runtime, program, arguments) for runtime in ("opdock", "onnxruntime")
+    ]
 
 
-@pytest.fixture(scope="module")
-def results(python, tmp_path_factory):
+def download(repository, name):
     from huggingface_hub import hf_hub_download
 
-    voice, _ = (hf_hub_download("rhasspy/piper-voices", name) for name in (VOICE, f"{VOICE}.json"))
-    found = []
-    for runtime in ("opdock", "onnxruntime"):
-        path = tmp_path_factory.mktemp(runtime) / "result.npz"
-        run(python, Path(__file__).with_name("speak_and_listen.py"), runtime, voice, path)
-        found.append(dict(np.load(path)))
-        assert found[-1]["sessions"].tolist() == [runtime, runtime]
-    return found
+    return hf_hub_download(repository, name)
 
 
-def test_piper_speaks_the_same_sentence(results):
-    ours, theirs = results
+def assert_near(ours, theirs, key, distance):
+    np.testing.assert_allclose(ours[key], theirs[key], rtol=0, atol=distance, strict=True)
+
+
+def test_magika_tells_the_same_types(on_both):
+    ours, theirs = on_both("identify_files.py")
+    assert ours["labels"].tolist() == theirs["labels"].tolist() == ["python", "json", "png"]
+    assert_near(ours, theirs, "scores", 1e-4)
+
+
+def test_rapidocr_reads_the_same_page(on_both):
+    lines = ["The quick brown fox", "Invoice 20481"]
+    ours, theirs = on_both("read_page.py", *lines)
+    assert ours["texts"].tolist() == theirs["texts"].tolist() == lines
+    assert_near(ours, theirs, "boxes", 0)
+    assert_near(ours, theirs, "scores", 1e-3)
+
+
+def test_ddddocr_reads_the_same_codes(on_both):
+    codes = ["3n7d", "48215", "hxe6"]
+    ours, theirs = on_both("read_codes.py", *codes)
+    assert ours["texts"].tolist() == theirs["texts"].tolist() == codes
+
+
+def test_sentence_transformers_gives_the_same_embeddings(on_both):
+    ours, theirs = on_both("embed_sentences.py")
+    assert_near(ours, theirs, "together", 1e-5)
+    assert_near(ours, theirs, "alone", 1e-5)
+    cat, kitten, rates = ours["together"]
+    assert cat @ kitten > 0.5 > cat @ rates
+
+
+def test_optimum_exports_t5_and_generates_the_same_text(on_both, tmp_path):
+    ours, theirs = on_both("translate.py", tmp_path / "t5-small")
+    assert ours["greedy"][0] == "Das Haus ist wunderbar."
+    for way in ("greedy", "beams", "bound"):
+        assert ours[way].tolist() == theirs[way].tolist()
+
+
+def test_the_real_packages_optimiser_fuses_a_model_as_well(on_both):
+    ours, theirs = on_both("fuse_model.py", download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+    assert ours["attentions"] == theirs["attentions"] == 6
+    assert_near(ours, theirs, "states", 1e-4)
+
+
+@pytest.fixture(scope="module")
+def spoken(on_both):
+    voice, _ = (download("rhasspy/piper-voices", name) for name in (VOICE, f"{VOICE}.json"))
+    return on_both("speak_and_listen.py", voice)
+
+
+def test_piper_speaks_the_same_sentence(spoken):
+    ours, theirs = spoken
     assert ours["seconds"][0] > 2
     # The samples span -1 to 1, so this is 60 dB below the peak.
-    np.testing.assert_allclose(ours["audio"], theirs["audio"], rtol=0, atol=1e-3, strict=True)
+    assert_near(ours, theirs, "audio", 1e-3)
 
 
-def test_the_voice_detector_finds_the_same_speech(results):
-    ours, theirs = results
-    np.testing.assert_allclose(ours["probabilities"], theirs["probabilities"], rtol=0, atol=1e-3)
+def test_faster_whispers_voice_detector_finds_the_same_speech(spoken):
+    ours, theirs = spoken
+    assert_near(ours, theirs, "probabilities", 1e-3)
     assert ours["speech"].tolist() == theirs["speech"].tolist()
     np.testing.assert_allclose(ours["speech"], [[SILENCE, SILENCE + ours["seconds"][0]]], atol=0.3)
 
 
-def test_a_sentence_with_the_voices_own_noise_is_speech_too(results):
-    ours, _ = results
+def test_a_sentence_with_the_voices_own_noise_is_speech_too(spoken):
+    ours, _ = spoken
     starts, ends = ours["natural_speech"].T
     assert (ends - starts).sum() > ours["seconds"][1] / 2
+
+
+def test_onnx_asrs_voice_detector_finds_the_same_speech(on_both, spoken, tmp_path):
+    _, source = spoken
+    np.save(recording := tmp_path / "recording.npy", source["recording"])
+    ours, theirs = on_both("find_speech.py", recording)
+    assert_near(ours, theirs, "probabilities", 1e-4)
+    assert ours["speech"].tolist() == theirs["speech"].tolist()
+    span = np.array([SILENCE, SILENCE + source["seconds"][0]])
+    np.testing.assert_allclose(ours["speech"], [[span], [span + 1]], atol=0.3)

@@ -1,25 +1,19 @@
 """Have piper speak a sentence, and faster-whisper's voice detector find it between silences.
 
-Usage: speak_and_listen.py opdock|onnxruntime VOICE.onnx RESULT.npz
+The second argument is the voice's model.
 """
 
 import sys
 
 import numpy as np
-
-runtime, voice_path, result_path = sys.argv[1:]
-if runtime == "opdock":
-    import opdock.ort
-
-    opdock.ort.install()
-
-from faster_whisper import vad  # noqa: E402
-from piper import PiperVoice, SynthesisConfig  # noqa: E402
+from faster_whisper import vad
+from piper import PiperVoice, SynthesisConfig
+from results import save
 
 SENTENCE = "The quick brown fox jumps over the lazy dog."
 RATE, WINDOW = 16000, 512
 
-voice = PiperVoice.load(voice_path)
+voice = PiperVoice.load(sys.argv[2])
 # The two runtimes draw different random numbers, so only speech without noise can be compared.
 (steady,) = voice.synthesize(SENTENCE, SynthesisConfig(noise_scale=0.0, noise_w_scale=0.0))
 (natural,) = voice.synthesize(SENTENCE)
@@ -38,9 +32,8 @@ def speech_in(audio):
 
 
 detector = vad.get_vad_model()
-np.savez(
-    result_path,
-    sessions=[type(user.session).__module__.split(".")[0] for user in (voice, detector)],
+save(
+    recording=between_silences(steady),
     audio=steady.audio_float_array,
     seconds=[len(c.audio_float_array) / c.sample_rate for c in (steady, natural)],
     probabilities=detector(between_silences(steady)),
