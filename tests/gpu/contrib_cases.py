@@ -36,6 +36,8 @@ _CASES = {
     "FusedConv": ([normal(2, 4, 5, 5), normal(6, 4, 3, 3), normal(6)], {"activation": "Relu"}),
     "FusedGemm": ([normal(3, 4), normal(4, 5)], {"activation": "Relu"}),
     "FusedMatMul": ([_X, normal(2, 5, 8)], {"transB": 1, "alpha": 0.25}),
+    "GatedAdd": ([_X, -_X, normal(2, 3, 1)], {}),
+    "GatedRMSNorm": ([_X, normal(4), -_X], {}),
     "GatherBlockQuantized": (
         [codes(u8, 6, 32), np.int64([5, 0]), normal(6, 4)],
         {"block_size": 16},
@@ -50,6 +52,7 @@ _CASES = {
         {"num_heads": 4, "kv_num_heads": 2, "num_outputs": 3},
     ),
     "LinearAttention": ([_X] * 3, {"q_num_heads": 2, "kv_num_heads": 2, "update_rule": "linear"}),
+    "LinearAttentionGate": ([_X, _ROW, -_ROW], {}),
     "MatMulBnb4": (
         [_X, codes(u8, 16), normal(2)],
         {"K": 8, "N": 4, "block_size": 16, "quant_type": 1},
@@ -85,6 +88,7 @@ _CASES = {
     "QuickGelu": ([_X], {}),
     "Range": ([i32(1), i32(5)], {}),
     "RotaryEmbedding": ([_X, np.int64([4]), np.cos(normal(12, 4)), np.sin(normal(12, 4))], {}),
+    "ScaledSiLU": ([_X], {"alpha": 0.3}),
     "SimplifiedLayerNormalization": ([_X, _ROW], {}),
     "SkipGroupNorm": ([_IMAGE, normal(4), -normal(4), normal(2, 4)], _GROUPS),
     "SkipLayerNormalization": ([_X, _X[::-1], _ROW, -_ROW], {}),

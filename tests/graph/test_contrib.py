@@ -131,6 +131,15 @@ def test_causal_attention_continues_from_its_cache(tokens, past):
     check("MultiHeadAttention", *qkv, None, mask, None, *cache, num_outputs=3, **keywords)
 
 
+@pytest.mark.parametrize("tokens", [1, 2])
+@pytest.mark.parametrize("causal", [0, 1])
+def test_a_cache_of_fixed_size_is_used_as_far_as_its_stated_length(tokens, causal):
+    qkv, cache = normal(3, 2, tokens, 8), normal(2, 2, 2, 6, 4)
+    cache[:, :, :, 3:] = 0
+    inputs = *qkv, normal(24), None, None, *cache, i32([3])
+    check("MultiHeadAttention", *inputs, num_heads=2, unidirectional=causal, num_outputs=3)
+
+
 def test_cross_attention_takes_keys_flat_or_split_into_heads():
     query, bias = normal(2, 3, 8), normal(2, 1, 3, 5)
     inputs = query, normal(2, 5, 8), normal(2, 5, 12), normal(28), None, bias

@@ -32,6 +32,9 @@ def last(x):
             {"num_outputs": 2, "activation": "silu"},
         ),
         ("ExpandDims", (X, i32(-2)), {}),
+        ("GatedAdd", (X, X[::-1], normal(2, 3, 1)), {}),
+        ("GatedRMSNorm", (X, normal(4), X[::-1]), {}),
+        ("GatedRMSNorm", (X, normal(8), X[::-1]), {"activation": "sigmoid", "epsilon": 0.1}),
         ("GatherND", (X, i32([[1, 2], [0, -1]])), {}),
         ("GridSample", (normal(1, 2, 4, 4), normal(1, 3, 3, 2)), {"mode": "bicubic"}),
         ("GridSample", (normal(1, 2, 4, 4), normal(1, 3, 3, 2)), {"padding_mode": "border"}),
@@ -41,10 +44,13 @@ def last(x):
             (X, X / 3, -X, None, -np.abs(normal(2, 3, 2)), expit(normal(2, 3, 2))),
             {"num_outputs": 2, "q_num_heads": 2, "kv_num_heads": 2},
         ),
+        ("LinearAttentionGate", (X, *normal(2, 8), -X), {"num_outputs": 2}),
         ("NhwcMaxPool", (codes(np.int8, 2, 5, 6, 3),), WINDOW),
         ("Pad", (X[0], i64([[0, 1, 2, -1]]), f32([7])), {}),
         ("Range", (i32([1]), i32([5])), {}),
         ("Range", (f32(5), f32(1), f32(-1.5)), {}),
+        ("ScaledSiLU", (X,), {"alpha": 0.3}),
+        ("ScaledSiLU", (X, f32(0.7)), {"alpha": 0.3}),
         ("TransposeMatMul", (X, -X), {"transA": 1, "alpha": 0.5}),
         ("Trilu", (X, i64(1)), {"upper": 0}),
         ("Unique", (f32([2, 1, 1, 3, 4, 3]),), {"num_outputs": 3}),
@@ -85,6 +91,11 @@ def test_solve(transposed):
 @pytest.mark.parametrize("op", [".MemcpyFromHost", ".MemcpyToHost"])
 def test_copies_between_devices_change_nothing(op):
     check(op, X, expected=[X])
+
+
+def test_a_gate_may_be_projected_first():
+    gate, w = normal(2, 3, 4), normal(4, 1)
+    check("GatedAdd", X, -X, gate, w, expected=[X - X * expit(gate @ w)])
 
 
 def test_the_sums_and_activations_of_diffusion_models():

@@ -47,6 +47,13 @@ def test_average_pool(dtype, attributes):
     check("QLinearAveragePool", *inputs, kernel_shape=[3, 2], **attributes)
 
 
+def test_a_window_counts_nothing_past_the_padding():
+    inputs = u8([[[10, 20, 30]]]), f32(1), u8(0), f32(1), u8(0)
+    window = {"kernel_shape": [2], "strides": [2], "ceil_mode": 1, "count_include_pad": 1}
+    check("QLinearAveragePool", *inputs, expected=[u8([[[15, 30]]])], **window)
+    assert onnx_runtime(MS + "QLinearAveragePool", *inputs, **window)[0].tolist() == [[[15, 15]]]
+
+
 @both_signs
 def test_where(dtype):
     operands = *quantized(dtype, 2, 5), *quantized(dtype, 5, scale=0.013)

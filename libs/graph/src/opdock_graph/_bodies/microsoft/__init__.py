@@ -7,6 +7,7 @@ from opdock_graph._bodies.microsoft import (
     embeddings,
     experimental,
     fused,
+    gates,
     grouped_attention,
     near_standard,
     normalization,
@@ -16,7 +17,7 @@ from opdock_graph._bodies.microsoft import (
 )
 
 _FAMILIES = (
-    *(attention, channels_last, embeddings, experimental, fused, grouped_attention),
+    *(attention, channels_last, embeddings, experimental, fused, gates, grouped_attention),
     *(near_standard, normalization, qlinear, quantized, without_bodies),
 )
 

@@ -216,8 +216,17 @@ def multi_head_attention(
     scale: float | None = None,
     unidirectional: int = 0,
 ) -> tuple[Value, ...]:
-    """Self- or cross-attention on queries, keys and values that are already projected."""
-    refuse(past_sequence_length=past_sequence_length, cache_indirection=cache_indirection)
+    """Self- or cross-attention on queries, keys and values that are already projected.
+
+    With `past_sequence_length`, the past is a buffer of which only that many tokens are in use.
+    """
+    refuse(cache_indirection=cache_indirection)
+    buffers, used = (past_key, past_value), None
+    if past_sequence_length is not None and past_key is not None:
+        used = Functional.Reshape(
+            Functional.Cast(past_sequence_length, to=dtype_code("int64")), [1]
+        )
+        past_key, past_value = (Functional.Slice(x, [0], used, [2]) for x in buffers)
     if key is None:
         query, key, value = _unpacked(query, 3)
     elif value is None:
@@ -245,4 +254,12 @@ def multi_head_attention(
         causal=unidirectional,
         outputs=4 if wants(ctx, 3) else 3 if wants(ctx, 1, 2) else 1,
     )
+    if used is not None and rest:
+        starts = Functional.Expand(used, size_of(query, 0))
+        rest[:2] = (
+            Functional.TensorScatter(
+                buffer, x if cached else split_heads(x, num_heads), starts, axis=2
+            )
+            for buffer, x in zip(buffers, (key, value), strict=True)
+        )
     return join_heads(y) if cached else y, *rest
