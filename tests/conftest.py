@@ -8,6 +8,8 @@ import pytest
 
 import opdock
 from opdock_core.planning import usable_cores
+from opdock_graph import fuser
+from opdock_graph._fusion import region
 from standins import zeta as zeta_device
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -27,6 +29,23 @@ def _own_cache_folder(tmp_path_factory):
     """Each process of xdist has its own, since each has its own temporary folder."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("OPDOCK_CACHE_DIR", str(tmp_path_factory.mktemp("opdock-cache")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _every_loop_is_verified():
+    build = region._Program.__init__
+
+    def verifying(program, sizes, schedule, graph, generate, *others):
+        def checked(loops):
+            for loop in loops:
+                fuser.verify(loop, schedule.capabilities)
+            return generate(loops)
+
+        build(program, sizes, schedule, graph, checked, *others)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(region._Program, "__init__", verifying)
         yield
 
 

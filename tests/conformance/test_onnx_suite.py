@@ -13,7 +13,7 @@ KNOWN_FAILURES = {
     r"bernoulli(_double|_seed)?(_expanded)?": (
         "The expected values are one draw from NumPy's generator, which the operator does not fix."
     ),
-    r"logsoftmax_small_log_probability_float\d+_axis_.*_expanded(_ver18)?": (
+    r"logsoftmax_small_log_probability_float(32|64)_axis_.*_expanded(_ver18)?": (
         "These older bodies compute Log(1 + tiny), which is 0 once the sum is rounded to its "
         "dtype. The operator itself, and its body of opset 29, pass."
     ),

@@ -11,10 +11,6 @@ from docs.pages import ROOT
 UNDESCRIBED = (
     # ONNX Runtime's own documentation describes its options and methods.
     "opdock.ort.",
-    # The pages on compilers and on GPU kernels describe these.
-    "opdock_gpu._kernels.toolchain.",
-    "opdock_graph._fusion.loop_ir.",
-    "opdock_graph.compiling.",
 )
 
 

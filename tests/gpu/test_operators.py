@@ -115,7 +115,8 @@ def test_a_bad_index_in_a_run_that_fails_otherwise_does_not_fail_the_next(gpu):
     session = gpu.session(
         parse("""
         g (float[3] x, int64[n] i) => (float[2] y) {
-            a = Gather(x, i)
+            picked = Gather(x, i)
+            a = Hardmax(picked)
             two = Constant <value_ints = [2]> ()
             y = Reshape(a, two)
         }""")
@@ -123,7 +124,7 @@ def test_a_bad_index_in_a_run_that_fails_otherwise_does_not_fail_the_next(gpu):
     with pytest.raises(opdock.KernelError, match="Reshape") as info:
         session.run(None, {"x": f32([1, 2, 3]), "i": np.array([7])})
     assert "an earlier Gather had an index out of range" in info.value.__notes__[-1]
-    assert session.run(None, {"x": f32([1, 2, 3]), "i": np.array([2, 0])})[0].tolist() == [3, 1]
+    assert session.run(None, {"x": f32([1, 2, 3]), "i": np.array([2, 0])})[0].tolist() == [1, 0]
 
 
 def test_only_the_nodes_that_need_it_fall_back(gpu):

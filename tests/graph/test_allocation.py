@@ -119,7 +119,7 @@ def test_values_that_each_fit_are_refused_once_the_free_memory_is_used_up(monkey
     monkeypatch.setattr(_host, "_BETWEEN_LOOKS", 0)
     monkeypatch.setattr(_host, "_until_look", 0)
     nodes = [node("Neg", f"x{i}", f"x{i + 1}") for i in range(10)]
-    session = opdock.Session(model(nodes, {"x0": ("int64", [2 << 20])}, "x10"))
+    session = opdock.Session(model(nodes, {"x0": ("int64", [2 << 20])}, "x10"), engine="NUMPY")
     with pytest.raises(opdock.OutOfMemoryError, match="node 'x7'"):
         session.run(None, {"x0": np.zeros(2 << 20, np.int64)})
 

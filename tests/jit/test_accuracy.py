@@ -9,10 +9,14 @@ from one_node import normal
 from opdock import Functional as F
 
 EXACT = {
+    "Cos": np.cos,
     "Erf": np.vectorize(math.erf, otypes=[np.float64]),
     "Exp": np.exp,
+    "Expm1": np.expm1,
     "Log": np.log,
+    "Log1p": np.log1p,
     "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "Sin": np.sin,
     "Tanh": np.tanh,
 }
 LIMITS = np.finfo(np.float32)
@@ -55,6 +59,35 @@ def test_functions_are_right_at_the_edges_of_float32(op, lanes):
     with np.errstate(all="ignore"):
         signs = np.signbit(EXACT[op](x.astype(np.float64)))
     np.testing.assert_array_equal(np.signbit(found)[~np.isnan(found)], signs[~np.isnan(found)])
+
+
+def test_sin_and_cos_are_right_beside_their_zeros():
+    """The last angle is the float32 that lies nearest to a multiple of a quarter turn."""
+    x = np.float32([*(np.arange(1, 200_000) * np.pi / 2), 16367173 * 2.0**72])
+    for op in ("Sin", "Cos"):
+        assert ulp_errors(op, x, F[op](x, engine="JIT")).max() <= 4
+
+
+@pytest.mark.parametrize("value", [1.0, 0.1])
+def test_a_long_matmul_loses_no_digits(value):
+    """2**24 + 1 is not a float32, and equal terms all round the same way."""
+    a, b = np.full((1, 17_000_000), value, np.float32), np.ones((17_000_000, 1), np.float32)
+    np.testing.assert_allclose(F.MatMul(b.T, a.T, engine="JIT"), 17e6 * value, rtol=3e-5)
+
+
+@pytest.mark.parametrize("lanes", LANES)
+def test_long_matmuls_and_convolutions_agree_with_float64(lanes):
+    rng, options = np.random.default_rng(0), {"engine_options": {"JIT": {"lanes": lanes}}}
+    a, b = rng.random((13, 60_003), np.float32), rng.random((60_003, 21), np.float32)
+    graph = opdock.trace(lambda a: F.MatMul(a, b), a=a)
+    (found,) = opdock.Session(graph, **options).run(None, {"a": a})
+    np.testing.assert_allclose(found, np.float64(a) @ b, rtol=1e-6)
+    x, w = rng.random((1, 700, 9, 7), np.float32), rng.random((3, 700, 7, 7), np.float32)
+    (found,) = opdock.Session(opdock.trace(lambda x: F.Conv(x, w), x=x), **options).run(
+        None, {"x": x}
+    )
+    exact = [np.einsum("chw,ochw->o", np.float64(x[0, :, top : top + 7]), w) for top in range(3)]
+    np.testing.assert_allclose(found[0, :, :, 0], np.transpose(exact), rtol=1e-6)
 
 
 def test_a_long_sum_loses_no_digits():

@@ -3,7 +3,7 @@ import pytest
 from jit.cases import CASES
 from jit.comparing import check_eagerly, check_session, seeds
 from opdock import registry
-from opdock_graph import compiling
+from opdock_graph import compiling, fuser
 
 # These have many attributes, and strides that are easy to get wrong.
 INTRICATE = {
@@ -14,7 +14,9 @@ INTRICATE = {
     "Gather",
     "MaxPool",
     "Pad",
+    "Range",
     "Slice",
+    "Trilu",
 }
 each_operator = pytest.mark.parametrize(
     ("op", "seed"),
@@ -23,7 +25,7 @@ each_operator = pytest.mark.parametrize(
 
 
 def test_every_operator_that_jit_takes_has_cases():
-    assert sorted(CASES) == registry.list_ops(device="cpu", engine="JIT")
+    assert sorted([*CASES, *fuser.DECOMPOSED_OPS]) == registry.list_ops(device="cpu", engine="JIT")
 
 
 @each_operator

@@ -3,7 +3,7 @@ import pytest
 
 import opdock
 from opdock import Functional
-from opdock_graph.compiling import FusedRegion
+from opdock_graph.fuser import FusedRegion
 
 
 def by_definition(x, w, bias, pads):

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-import opdock
 from gpu.kernels.checking import check, check_fused, host_of, normal, on_cpu, run, traced
 from jit.comparing import assert_close
 from opdock import ArgumentError
@@ -96,13 +95,6 @@ def test_a_user_can_override_the_table(stand_in_gpu):
 def test_a_bad_option_is_refused_with_the_good_ones(gpu, options):
     with pytest.raises(ArgumentError, match=r"threads, one of \(64, .* items, one of"):
         check_fused(gpu, lambda x: F.Neg(x), options, x=normal(5))
-
-
-def test_gather_is_left_to_an_engine_that_checks_indices(gpu):
-    with pytest.raises(opdock.NoKernelError):
-        run(gpu, "Gather", normal(4), np.array([4]))
-    with pytest.raises(IndexError):
-        gpu.to_numpy(gpu.functional.Gather(normal(4), np.array([4]), device_option=gpu.option))
 
 
 def test_a_pool_with_no_border_reads_its_input_where_it_lies(stand_in_gpu):

@@ -3,7 +3,6 @@ import pytest
 
 from gpu.kernels.checking import normal, on_cpu, run, traced
 from opdock import Functional as F
-from opdock import NoKernelError
 from opdock_core import as_dtype, dtype_code
 
 pytestmark = pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
@@ -28,7 +27,7 @@ def test_every_value_widens_exactly_and_narrows_to_the_nearest_even(gpu, dtype):
         assert_same(run(gpu, "Cast", near, to=dtype_code(dtype))[0], near.astype(every.dtype))
 
 
-def test_a_fused_chain_rounds_as_its_operators_do_alone(gpu, dtype):
+def test_a_fused_chain_rounds_only_its_casts_and_outputs_as_on_the_cpu(gpu, dtype):
     def chain(x, y):
         z = F.Div(F.Sub(F.Mul(x, y), 0.1), F.Add(F.Abs(y), 1.0))
         joined = F.Concat(F.Transpose(z), F.Clip(F.Transpose(x), -0.5), axis=0)
@@ -48,8 +47,3 @@ def test_sums_and_softmax_are_computed_in_float32(gpu, dtype):
     exact = np.exp(x.astype(np.float64))
     found = run(gpu, "Softmax", x)[0].astype(np.float64)
     np.testing.assert_allclose(found, exact / exact.sum(1, keepdims=True), rtol=EPSILON[dtype])
-
-
-def test_the_cpu_still_declines_them(dtype):
-    with pytest.raises(NoKernelError, match="takes float32"):
-        F.Exp(normal(4, dtype=dtype), engine="JIT")

@@ -15,7 +15,7 @@ def plant(monkeypatch, right, wrong):
 
 
 @pytest.mark.parametrize("backwards", [False, True])
-@pytest.mark.parametrize("rest", ["\n    const float* ours", "\n  }"], ids=["first", "second"])
+@pytest.mark.parametrize("rest", ["\n    const T* ours", "\n  }"], ids=["first", "second"])
 def test_a_missing_barrier_gives_a_wrong_result(stand_in_gpu, monkeypatch, rest, backwards):
     plant(monkeypatch, f"__syncthreads();{rest}", rest)
     host_of(stand_in_gpu).backwards = backwards

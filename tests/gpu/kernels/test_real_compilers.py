@@ -31,10 +31,22 @@ LAST = np.array([-1])
 def every_function(x, y):
     for op in ("Ceil", "Erf", "Floor", "Log", "Sqrt", "Tanh", "Elu", "Neg", "Round", "Sigmoid"):
         x = F[op](x)
+    x = F.Log1p(F.Exp(x))
     x = F.Pow(F.Min(F.Max(F.Softplus(x), y), F.HardSigmoid(y)), 2.5)
     low, high = F.Or(F.Less(x, y), F.IsNaN(x)), F.And(F.GreaterOrEqual(x, y), F.Equal(x, y))
     high = F.Or(high, F.Greater(y, x))
     return F.Where(F.Not(F.Xor(low, high)), F.Div(x, y), F.Cast(F.LessOrEqual(x, y), to=1))
+
+
+def every_integer_function(x, y):
+    x = F.BitwiseNot(F.BitwiseXor(F.Div(F.Abs(x), y), F.BitShift(x, y, direction="LEFT")))
+    return F.BitShift(F.Sub(F.Mul(x, y), F.Max(x, y)), y, direction="RIGHT")
+
+
+def every_cast(x):
+    for to in (13, 11, 7, 1, 3, 16, 12):
+        x = F.Cast(x, to=to)
+    return x
 
 
 def pool(op, size):
@@ -55,6 +67,15 @@ def kinds():
     yield "wide_logic", lambda x, y: F.And(x, y), [normal(99) > 0] * 2
     for dtype in ("uint8", "int32", "int64"):
         yield f"cast_{dtype}", lambda x: F.Cast(x, to=10), [np.zeros(99, dtype)]
+    for dtype in ("int8", "uint32", "int64"):
+        yield f"integers_{dtype}", every_integer_function, [np.ones(99, dtype)] * 2
+    for dtype in ("int64", "float64"):
+        yield f"sum_{dtype}", lambda x: F.ReduceSum(x, LAST), [np.ones((3, 4096), dtype)]
+    yield "casts", every_cast, [normal(99)]
+    yield "not_equal", lambda x: F.Cast(x, to=9), [normal(99)]
+    yield "trigonometry", lambda x: F.Cos(F.Sin(x)), [normal(99)]
+    yield "triangle", lambda x: F.Trilu(x), [normal(64, 64)]
+    yield "gather", lambda x, y: F.Gather(x, y), [normal(9, 64), np.arange(5)]
     yield "odd_rows", lambda x: F.LogSoftmax(x), [normal(3, 1001)]
     yield "columns", lambda x: F.ReduceMin(x, [0]), [normal(700, 64)]
     yield "long_row", lambda x: F.ReduceMean(x, LAST), [normal(140_003)]
@@ -89,7 +110,7 @@ def sources_for(architecture):
                 graph = traced(function, **inputs)
                 options = {"device_option": device, "registry": registry, "engine": "JIT"}
                 Session(graph, **options).run(None, inputs)
-    assert set(terms._FUNCTIONS) <= functions
+    assert functions >= terms.TERMS
     return sources
 
 

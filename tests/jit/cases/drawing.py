@@ -90,7 +90,7 @@ def samples(op, seed, count):
 
 
 def case(ops):
-    return lambda function: CASES.update(dict.fromkeys(ops.split(), function))
+    return lambda function: CASES.update(dict.fromkeys(ops.split(), function)) or function
 
 
 def i64(values):

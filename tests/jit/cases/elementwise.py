@@ -3,6 +3,7 @@
 import numpy as np
 
 from jit.cases.drawing import case
+from opdock_graph.fuser import SCALAR_OPS
 
 
 def _factors(d):
@@ -15,9 +16,10 @@ def _factors(d):
     return {name: d.kind.choice([0.25, 1.0, 1.5, -0.5]) for name in chosen if d.flip(0.7)}
 
 
+@case(" ".join(row.onnx for row in SCALAR_OPS.values() if row.onnx))
 @case(
-    "Abs Elu Erf Exp HardSigmoid HardSwish Identity IsNaN LeakyRelu Log Mish Neg Reciprocal Relu "
-    "Selu Sigmoid Softplus Sqrt Swish Tanh"
+    "Cosh Elu HardSigmoid HardSwish Identity IsNaN LeakyRelu Mish Reciprocal Relu Selu Sign Sinh "
+    "Softplus Swish Tan"
 )
 def _unary(d):
     return [d.floats(d.shape())], _factors(d)
@@ -56,6 +58,26 @@ def _variadic(d):
 @case("And Not Or Xor")
 def _logic(d):
     return _operands(d, d.bools, 1 if d.op == "Not" else 2), {}
+
+
+@case("IsInf")
+def _is_inf(d):
+    return [d.floats(d.shape())], {
+        f"detect_{end}": +d.flip(0.7) for end in ("negative", "positive")
+    }
+
+
+@case("BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Mod")
+def _integers(d):
+    dtype, shape = d.kind.choice(["i1", "i4", "i8", "u1", "u2", "u4", "u8"]), d.shape()
+    limits = np.iinfo(dtype)
+    large = d.integers(d.narrowed(shape), limits.min, limits.max, dtype)
+    small = d.integers(d.narrowed(shape), max(limits.min, -9), 70, dtype)
+    attributes = {
+        "BitShift": {"direction": d.kind.choice(["LEFT", "RIGHT"])},
+        "Mod": {"fmod": +d.flip()},
+    }
+    return [large, small][: 1 if d.op == "BitwiseNot" else 2], attributes.get(d.op, {})
 
 
 @case("Where")

@@ -135,3 +135,16 @@ def _tensor_scatter(d):
 def _filled(d):
     value = {"value": np.float32([d.kind.choice([1.5, -np.inf])])} if d.flip() else {}
     return [i64(d.shape())], value
+
+
+@case("Range")
+def _range(d):
+    dtype = d.kind.choice(["i2", "i4", "i8"])
+    bounds = [d.source().randint(-40, 40) for _ in "ab"] + [d.source().choice([1, 1, 2, 7, -1, -3])]
+    return [np.array(each, dtype) for each in bounds], {}
+
+
+@case("Trilu")
+def _trilu(d):
+    k = i64(bound(d.source())) if d.flip(0.8) else None
+    return [d.movable(d.shape(2)), k], {"upper": +d.flip()}

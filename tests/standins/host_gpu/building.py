@@ -11,7 +11,7 @@ from pathlib import Path
 _HERE = Path(__file__).parent
 _BUILDS = _HERE / "__pycache__" / "builds"
 _KERNEL = re.compile(r'extern "C"\s+__global__\s+void\s+(?:__launch_bounds__\(\d+\)\s+)?(\w+)')
-_NAMESPACE = re.compile(r"^namespace (opdock::\w+)", re.MULTILINE)
+_NAMESPACE = re.compile(r"^namespace (opdock::[\w:]+)", re.MULTILINE)
 #: The PTX that we use, as the PTX manual defines it.
 _PTX = {
     'asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));': "x = __builtin_bit_cast(_Float16, bits);",

@@ -83,18 +83,19 @@ def decide(
     call: Call,
     expanding: Set[Schema] = frozenset(),
     can_ask: Callable[[Kernel], bool] = lambda kernel: True,
+    skip: Set[Kernel] = frozenset(),
 ) -> Decision:
     """Choose for a call. Bodies of the operators in `expanding` are already running.
 
     A kernel for which `can_ask` is false is taken to accept. That serves a planner that does not
-    know the sizes yet, and that will decide again when it does.
+    know the sizes yet, and that will decide again when it does. Kernels in `skip` decline.
     """
     winner: tuple[_Rank, Kernel] | None = None
     for rank, kernel in candidates(target, call.schema):
         if rank[0] == _NOT_ASKED or (winner and rank != winner[0]):
             break
         certain = kernel.accepts is None or can_ask(kernel)
-        if _refusal(target, kernel, call, ask=certain):
+        if kernel in skip or _refusal(target, kernel, call, ask=certain):
             continue
         if not certain:
             return Decision(target, call, kernel)
@@ -109,7 +110,7 @@ def decide(
     if adapter := body if is_experimental(call.schema) else adapter_for(call.schema):
         return Decision(target, call, body=adapter, adapts=True)
     if newer := newest_form(call):
-        return decide(target, newer, expanding, can_ask)
+        return decide(target, newer, expanding, can_ask, skip)
     return Decision(target, call, body=body)
 
 

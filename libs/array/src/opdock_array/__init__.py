@@ -1,8 +1,9 @@
 """ONNX operators, written once against a NumPy-like namespace."""
 
+from opdock_array._bounds import bad_index_flag as bad_index_flag
 from opdock_array._bounds import raise_deferred_errors
 from opdock_array._register import register_kernels
 from opdock_array._seeds import seed_unseeded_calls as seed_unseeded_calls
 
-# `seed_unseeded_calls` serves `opdock.ort`, and is not stable.
+# The other two serve opdock's own libraries, and are not stable.
 __all__ = ["raise_deferred_errors", "register_kernels"]

@@ -49,6 +49,14 @@ def _defer(op: str, failed: Array) -> None:
     _deferred.flags[key] = failed if earlier is None else earlier | failed
 
 
+def bad_index_flag(xp: Namespace, op: str, beside: Array) -> Array:
+    """Return the bool that a kernel of `op` sets on a bad index, on the device of an array."""
+    key = op, str(beside.device)
+    if key not in _deferred.flags:
+        _deferred.flags[key] = xp.zeros((), bool)
+    return _deferred.flags[key]
+
+
 def raise_deferred_errors() -> None:
     """Raise IndexError if this thread has used a bad index on a device since the last call.
 

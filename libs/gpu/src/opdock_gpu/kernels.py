@@ -6,15 +6,12 @@ from typing import Any
 
 from opdock_core import ArgumentError, Call, Context, Registry
 from opdock_gpu._kernels.module_cache import module_cache_of
-from opdock_gpu._kernels.program import compile_region
+from opdock_gpu._kernels.program import CAPABILITIES, compile_region
 from opdock_gpu._kernels.toolchain import LaunchSettings, Toolchain
-from opdock_graph import CompileOptions, Graph, add_compiler, compiling
+from opdock_graph import CompileOptions, Graph, add_compiler, fuser
 
 __all__ = ["LaunchSettings", "Toolchain", "launcher", "register"]
 
-_FLOATS = ("float32", "float16", "bfloat16")
-# A kernel could report a bad index only if every run waited for the device.
-_OPS = sorted(compiling.OPS - {"Gather"})
 _VIEWS = frozenset(["Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"])
 #: The arguments of a kernel may take 4 KB.
 _MAX_INPUTS = 64
@@ -26,11 +23,18 @@ def register(registry: Registry, device_type: str, toolchain: Toolchain) -> None
     _TOOLCHAINS[device_type] = toolchain
 
     # A partial would hide from core which module the kernels come from.
-    def compile(region: Graph, options: CompileOptions) -> compiling.FusedRegion:
+    def compile(region: Graph, options: CompileOptions) -> fuser.FusedRegion:
         return compile_region(toolchain, region, options)
 
     add_compiler(
-        registry, device_type, compile, engine="JIT", ops=_OPS, accepts=_accepts, priority=50
+        registry,
+        device_type,
+        compile,
+        engine="JIT",
+        ops=fuser.ops_for(CAPABILITIES),
+        decomposes=fuser.DECOMPOSED_OPS,
+        accepts=_accepts,
+        priority=50,
     )
 
 
@@ -39,7 +43,7 @@ def _accepts(call: Call) -> str | None:
         return "gains nothing on this operator alone, and was not asked for by name"
     if len(call.inputs) > _MAX_INPUTS:
         return f"takes up to {_MAX_INPUTS} inputs"
-    return compiling.declines(call, floats=_FLOATS)
+    return fuser.declines(call, CAPABILITIES)
 
 
 def launcher(source: str, name: str, *, options: Sequence[str] = ()) -> Callable[..., None]:

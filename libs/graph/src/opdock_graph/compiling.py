@@ -6,18 +6,16 @@ symbolic. Sizes are integers, or support `+`, `-`, `*`, `//` and `%`.
 """
 
 from opdock_graph._fusion.disk_cache import cached_binary
-from opdock_graph._fusion.loop_ir import (
-    Access,
-    Address,
-    Formula,
-    Lookup,
-    Loop,
-    Product,
-    Relay,
-    Term,
+from opdock_graph._fusion.loop_ir import Access, Lookup
+from opdock_graph._fusion.released.adapter import FusedRegion
+from opdock_graph._fusion.released.ir import Address, Formula, Loop, Product, Relay, Term
+from opdock_graph._fusion.released.operators import (
+    DECODER_OPS,
+    OPS,
+    PRODUCT_OPS,
+    QUANTIZED_OPS,
+    declines,
 )
-from opdock_graph._fusion.ops import DECODER_OPS, OPS, PRODUCT_OPS, QUANTIZED_OPS, declines
-from opdock_graph._fusion.region import FusedRegion
 from opdock_graph._shapes.rules.nn import fixed_windows as fixed_windows  # Not stable.
 from opdock_graph._sizes import Dim
 from opdock_graph._sizes.reasoner import Reasoner as _Reasoner
@@ -45,8 +43,10 @@ __all__ = [
 
 
 def minimum(a: Dim, b: Dim) -> Dim:
+    """Return the smaller of two sizes, which may be symbolic."""
     return _Reasoner().minimum(a, b)
 
 
 def maximum(a: Dim, b: Dim) -> Dim:
+    """Return the larger of two sizes, which may be symbolic."""
     return _Reasoner().maximum(a, b)

@@ -120,7 +120,10 @@ def _flatten(sketch: _Sketch, origins: dict[str, Part | str], found: Survey) -> 
     for group in group_tasks(sketch.tasks):
         parts = []
         for task in group:
-            if task.step or task.missing:
+            if task.step and not task.step.ops:
+                if (source := origins.get(task.node.inputs[0])) is not None:
+                    origins[task.node.outputs[0]] = source
+            elif task.step or task.missing:
                 read = [origins[name] for name in task.node.inputs if name in origins]
                 part = Part(task.node.op, sketch.nodes.get(task.node.label, task.node), read)
                 origins.update((name, part) for name in task.node.outputs if name)

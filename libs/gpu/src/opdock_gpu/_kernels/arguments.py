@@ -14,8 +14,8 @@ _SCALARS: dict[tuple[str, int], Any] = {
     ("Count", 64): np.uint64,
     ("Offset", 32): np.int32,
     ("Offset", 64): np.int64,
-    ("float", 32): np.float32,
-    ("float", 64): np.float32,
+    ("long long", 32): np.int64,
+    ("long long", 64): np.int64,
 }
 
 
@@ -34,7 +34,7 @@ def _sizes(nest: Nest, variant: Variant) -> Iterator[tuple[str, str, int]]:
     if nest.reduces or not outer:
         yield "Count", "length", length
     if any(term.op == "count" for term in nest.terms):
-        yield "float", "count", nest.count
+        yield "long long", "count", nest.count
     for axis, size in enumerate(counted[1:], 1):
         yield "Count", f"size{axis}", size
         if variant.index_bits == 32:
@@ -50,3 +50,6 @@ def _strides(nest: Nest, variant: Variant) -> Iterator[tuple[str, str, int]]:
             yield "Offset", f"stride{access.group}_{axis}", stride
         if access.step == "any":
             yield "Offset", f"step{number}", operand.strides[-1]
+        if operand.lookup:
+            yield "long long", f"extent{number}", operand.lookup[0]
+            yield "long long", f"lookup_stride{number}", operand.lookup[1]

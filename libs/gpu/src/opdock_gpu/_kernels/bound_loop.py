@@ -1,12 +1,13 @@
 """A loop once its sizes are known: plain integers, from which a kernel's form is chosen."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import attrs
 
 from opdock_core import as_dtype
-from opdock_graph.compiling import Address, Dim, Loop, Term
+from opdock_graph.compiling import Dim
+from opdock_graph.fuser import Address, Loop, Term
 
 
 @attrs.frozen
@@ -18,6 +19,10 @@ class Operand:
     offset: int
     #: In bytes, for each axis.
     strides: tuple[int, ...]
+    #: For a gather, the size and the stride of the axis that it indexes.
+    lookup: tuple[int, int] | None = None
+    #: Only its addresses are read, as those of an "index" term are.
+    is_virtual: bool = False
 
     @property
     def itemsize(self) -> int:
@@ -26,7 +31,7 @@ class Operand:
 
 @attrs.frozen
 class Nest:
-    """The last term is stored through the first operand. The last axis is the row."""
+    """A bound loop. The last term is stored through the first operand; rows come last."""
 
     terms: tuple[Term, ...]
     operands: tuple[Operand, ...]
@@ -39,12 +44,16 @@ class Nest:
         return any(term.reduces for term in self.terms)
 
     @property
+    def gathers(self) -> bool:
+        return any(x.lookup for x in self.operands)
+
+    @property
     def stores_once_a_row(self) -> bool:
         return self.operands[0].strides[-1] == 0
 
     @property
     def is_empty(self) -> bool:
-        """A reduction of no elements still has a result to store."""
+        """Whether it stores nothing. A reduction of no elements still has a result."""
         return not math.prod(self.sizes[:-1] if self.stores_once_a_row else self.sizes)
 
     @property
@@ -52,30 +61,27 @@ class Nest:
         """Whether it is rows, and not the elements of one, that are neighbours in memory."""
         if len(self.sizes) < 2 or self.sizes[-2] < 32:
             return False
-        moving = [x for x in self.operands[1:] if x.strides[-1]]
+        moving = [x for x in self.operands[1:] if x.strides[-1] and not x.is_virtual]
         along, across = (any(x.strides[axis] == x.itemsize for x in moving) for axis in (-1, -2))
         return across and not along
-
-
-def sizes_in(loop: Loop) -> Iterator[Dim]:
-    yield from (loop.length, *loop.sizes, *loop.steps)
-    yield from (stride for group in loop.strides for stride in group)
-    yield from (address.offset for address in loop.addresses)
 
 
 def nest_of(
     loop: Loop, value: Callable[[Dim], int], locate: Callable[[Address], tuple[int, int]]
 ) -> Nest:
-    """`locate` gives an address's base, and how far from that its array starts."""
-    operands = []
-    for access, address, step in zip(
-        loop.formula.accesses, loop.addresses, loop.steps, strict=True
-    ):
+    """Bind a loop. `locate` gives an address's base, and how far from that its array starts."""
+    terms, operands = loop.formula.terms, []
+    gathered = (term.detail for term in terms if term.op == "gather")
+    lookups = {
+        n: (value(x.size), value(x.stride)) for n, x in zip(gathered, loop.lookups, strict=True)
+    }
+    for n, (access, address) in enumerate(zip(loop.formula.accesses, loop.addresses, strict=True)):
         base, start = locate(address)
-        strides = tuple(map(value, (*loop.strides[access.group], step)))
-        operands.append(Operand(access.dtype, base, start + value(address.offset), strides))
+        strides = tuple(map(value, (*loop.strides[access.group], loop.steps[n])))
+        offset, is_virtual = start + value(address.offset), n not in loop.formula.in_memory
+        operands.append(Operand(access.dtype, base, offset, strides, lookups.get(n), is_virtual))
     sizes = tuple(map(value, (*loop.sizes, loop.length)))
-    return Nest(loop.formula.terms, tuple(operands), sizes, sizes[-1])
+    return Nest(terms, tuple(operands), sizes, sizes[-1])
 
 
 def in_order_of_output(nest: Nest) -> Nest:

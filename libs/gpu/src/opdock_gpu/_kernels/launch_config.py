@@ -8,7 +8,7 @@ import attrs
 
 from opdock_gpu._kernels.bound_loop import Nest, Operand
 from opdock_gpu._kernels.toolchain import LaunchSettings
-from opdock_graph.compiling import Access, Formula
+from opdock_graph.fuser import Access, Formula
 
 WIDEST_LOAD = 16
 #: Short of 2^31 by the items of a block, by which an index can overshoot.
@@ -35,9 +35,9 @@ class Variant:
 
 
 def choose(nest: Nest, bases: Sequence[int], settings: LaunchSettings, warp: int) -> Variant:
-    """Only the lowest four bits of the base addresses matter."""
+    """Choose a nest's kernel. Only the lowest four bits of the base addresses matter."""
     formula, bits = _formula(nest), _index_bits(nest)
-    moving = [x for x in nest.operands if x.strides[-1]]
+    moving = [x for x in nest.operands if x.strides[-1] and not x.is_virtual]
     itemsize = max((x.itemsize for x in moving), default=4)
     affordable = 1 << max((_MAX_LOADED // len(nest.operands)).bit_length() - 1, 0)
     width = min(_aligned_width(nest, bases), WIDEST_LOAD // itemsize, affordable)
@@ -87,7 +87,7 @@ def _aligned_width(nest: Nest, bases: Sequence[int]) -> int:
     starts = [
         start // x.itemsize
         for x in nest.operands
-        if _step(x) == "unit"
+        if _step(x) == "unit" and not (x.is_virtual or x.lookup)
         for start in (bases[x.base] + x.offset, *x.strides[:-1])
     ]
     has_tail = len(nest.sizes) == 1 and not nest.reduces
@@ -95,7 +95,7 @@ def _aligned_width(nest: Nest, bases: Sequence[int]) -> int:
 
 
 def _team(nest: Nest, width: int, threads: int, warp: int) -> int:
-    """There are only four sizes, so that a row that grows is not compiled for time and again."""
+    """Choose the threads that share a row, from four counts, so a growing row compiles seldom."""
     packs = nest.sizes[-1] // width
     if nest.is_columnar:
         return 1

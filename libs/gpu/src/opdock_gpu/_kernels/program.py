@@ -6,21 +6,26 @@ from typing import Any
 
 import attrs
 
+from opdock_array import bad_index_flag
 from opdock_core import ArgumentError
+from opdock_gpu._cupy import cupy
 from opdock_gpu._kernels.arguments import arguments
-from opdock_gpu._kernels.bound_loop import Nest, in_order_of_output, nest_of, sizes_in
+from opdock_gpu._kernels.bound_loop import Nest, in_order_of_output, nest_of
 from opdock_gpu._kernels.codegen.kernel import kernel_source
+from opdock_gpu._kernels.codegen.terms import TERMS
 from opdock_gpu._kernels.launch_config import WIDEST_LOAD, Variant, blocks_for, choose
 from opdock_gpu._kernels.module_cache import Kernel, ModuleCache, module_cache_of
 from opdock_gpu._kernels.split_reduction import Scratch, in_stages
 from opdock_gpu._kernels.toolchain import LaunchSettings, Toolchain
 from opdock_graph import CompileOptions, Graph
-from opdock_graph.compiling import Address, Dim, FusedRegion, Loop
+from opdock_graph.compiling import Dim
+from opdock_graph.fuser import DTYPES, Address, Capabilities, FusedRegion, Loop
 
 # The first base addresses of a launch. Constants never move, so they count from the null address.
-_NULL, _SCRATCH, _FIRST_ARRAY = range(3)
+_NULL, _SCRATCH, _FAULT, _FIRST_ARRAY = range(4)
 _OPTIONS = {"threads": (64, 128, 256, 512, 1024), "items": (1, 2, 4, 8, 16, 32)}
 _MAX_ALIGNMENTS = 16
+CAPABILITIES = Capabilities(terms=TERMS, dtypes=DTYPES)
 
 
 def compile_region(toolchain: Toolchain, region: Graph, options: CompileOptions) -> FusedRegion:
@@ -28,7 +33,7 @@ def compile_region(toolchain: Toolchain, region: Graph, options: CompileOptions)
     settings = _overridden(toolchain.settings(gpu.architecture), options)
 
     def generate(loops: Sequence[Loop]) -> tuple[Sequence[Dim], Callable[[Sequence[int]], Any]]:
-        sizes = list(dict.fromkeys(size for loop in loops for size in sizes_in(loop)))
+        sizes = list(dict.fromkeys(size for loop in loops for size in loop.all_sizes()))
 
         def bind(values: Sequence[int]) -> _Program:
             value = dict(zip(sizes, values, strict=True)).__getitem__
@@ -36,7 +41,7 @@ def compile_region(toolchain: Toolchain, region: Graph, options: CompileOptions)
 
         return sizes, bind
 
-    return FusedRegion(region, options, generate)
+    return FusedRegion(region, options, generate, CAPABILITIES)
 
 
 def _overridden(settings: LaunchSettings, options: Mapping[str, Any]) -> LaunchSettings:
@@ -64,6 +69,8 @@ class _Launch:
 
 
 class _Program:
+    """The launches of a region, for one set of sizes."""
+
     def __init__(
         self,
         loops: Sequence[Loop],
@@ -81,16 +88,25 @@ class _Program:
         nests = (nest_of(loop, value, self._locate) for loop in loops)
         stages = [s for nest in nests if not nest.is_empty for s in in_stages(nest, self._scratch)]
         self._nests = [nest if nest.reduces else in_order_of_output(nest) for nest in stages]
+        self._gathers = any(nest.gathers for nest in self._nests)
+        if any(
+            x.lookup and not x.lookup[0]
+            for nest in self._nests
+            if all(nest.sizes)
+            for x in nest.operands
+        ):
+            raise IndexError("an axis of size 0 cannot be indexed: pass no indices, or more data")
         self._launches: dict[tuple[int, ...], list[_Launch]] = {}
 
     def _locate(self, address: Address) -> tuple[int, int]:
         if address.position is None:
-            return _NULL, address.constant.data.ptr
+            return _NULL, 0 if address.constant is None else address.constant.data.ptr
         return self._bases.setdefault(address.position, _FIRST_ARRAY + len(self._bases)), 0
 
     def __call__(self, arrays: list[Any]) -> None:
         scratch = self._empty([self._scratch.nbytes], "uint8") if self._scratch.nbytes else None
-        used = [None, scratch, *(arrays[position] for position in self._bases)]
+        fault = bad_index_flag(cupy, "Gather", arrays[-1]) if self._gathers else None
+        used = [None, scratch, fault, *(arrays[position] for position in self._bases)]
         bases = [0 if array is None else array.data.ptr for array in used]
         alignments = tuple([base % WIDEST_LOAD for base in bases])
         if (launches := self._launches.get(alignments)) is None:
@@ -109,7 +125,7 @@ class _Program:
                 kernels[variant],
                 (blocks_for(nest, variant),),
                 (variant.threads,),
-                [(operand.base, operand.offset) for operand in nest.operands],
+                [(x.base, x.offset) for x in nest.operands] + [(_FAULT, 0)] * nest.gathers,
                 tuple(arguments(nest, variant).values()),
             )
             for nest, variant in chosen

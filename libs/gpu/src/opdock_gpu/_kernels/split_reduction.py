@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 import attrs
 
+from opdock_core import as_dtype
 from opdock_gpu._kernels.bound_loop import Nest, Operand, needed_for
-from opdock_graph.compiling import Term
+from opdock_graph.fuser import ACCESSING, Term
 
 #: The longest row that stays whole, and the length of the parts of a longer one.
 _ROWS = 1 << 17, 1 << 13
@@ -21,15 +22,16 @@ class Scratch:
         self._base = base
         self.nbytes = 0
 
-    def floats(self, sizes: Sequence[int]) -> Operand:
-        strides = tuple(4 * math.prod(sizes[axis + 1 :]) for axis in range(len(sizes)))
-        operand = Operand("float32", self._base, self.nbytes, strides)
-        self.nbytes += -(-math.prod(sizes) // 4) * 16
+    def array(self, sizes: Sequence[int], dtype: str) -> Operand:
+        itemsize = as_dtype(dtype).itemsize
+        strides = tuple(itemsize * math.prod(sizes[axis + 1 :]) for axis in range(len(sizes)))
+        operand = Operand(dtype, self._base, self.nbytes, strides)
+        self.nbytes += -(-math.prod(sizes) * itemsize // 16) * 16
         return operand
 
 
 def in_stages(nest: Nest, scratch: Scratch) -> list[Nest]:
-    """Each reduction becomes partial results, then their total, which later stages load."""
+    """Split each long reduction into partial results and their total, which later stages load."""
     longest, part = _COLUMNS if nest.is_columnar else _ROWS
     *outer, length = nest.sizes
     if not nest.reduces or length <= longest:
@@ -37,15 +39,18 @@ def in_stages(nest: Nest, scratch: Scratch) -> list[Nest]:
     index = next(index for index, term in enumerate(nest.terms) if term.reduces)
     whole, rest = divmod(length, part)
     parts = whole + bool(rest)
-    partials, totals = scratch.floats([parts, *outer]), _for_each_row(scratch.floats(outer))
+    op, dtype = nest.terms[index].op, nest.terms[index].dtype
+    partials = scratch.array([parts, *outer], dtype)
+    totals = _for_each_row(scratch.array(outer, dtype))
     head = _up_to(nest, index)
     stages = [_reduce_parts(head, partials, 0, whole, part, part)]
     if rest:
         stages.append(_reduce_parts(head, partials, whole, 1, part, rest))
     by_row = attrs.evolve(partials, strides=(*partials.strides[1:], partials.strides[0]))
-    fold = (Term("load", (), 1), Term(nest.terms[index].op, (0,)))
+    fold = (Term("load", dtype, (), 1), Term(op, dtype, (0,)))
     stages += in_stages(Nest(fold, (totals, by_row), (*outer, parts), parts), scratch)
-    terms = (*nest.terms[:index], Term("load", (), len(nest.operands)), *nest.terms[index + 1 :])
+    total = Term("load", dtype, (), len(nest.operands))
+    terms = (*nest.terms[:index], total, *nest.terms[index + 1 :])
     remaining = attrs.evolve(nest, terms=terms, operands=(*nest.operands, totals))
     return stages + in_stages(_up_to(remaining, len(terms) - 1), scratch)
 
@@ -74,9 +79,9 @@ def _up_to(nest: Nest, root: int) -> Nest:
     kept = needed_for(nest.terms, root)
     operands, terms = [nest.operands[0]], []
     for term in (nest.terms[index] for index in kept):
-        if term.op == "load":
-            terms.append(Term("load", (), len(operands)))
+        detail = term.detail
+        if term.op in ACCESSING:
+            detail = len(operands)
             operands.append(nest.operands[term.detail])
-        else:
-            terms.append(attrs.evolve(term, arguments=tuple(map(kept.index, term.arguments))))
+        terms.append(Term(term.op, term.dtype, tuple(map(kept.index, term.arguments)), detail))
     return attrs.evolve(nest, terms=tuple(terms), operands=tuple(operands))

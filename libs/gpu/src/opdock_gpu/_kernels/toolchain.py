@@ -10,11 +10,11 @@ import attrs
 class LaunchSettings:
     """Threads in a block, and items for each thread by the bytes of an item. All powers of two."""
 
-    threads: int
-    items: Mapping[int, int]
+    threads: int  #: The threads of an elementwise kernel with wide loads.
+    items: Mapping[int, int]  #: Its items for each thread.
     #: For an elementwise kernel that has to move its items one by one.
     strided_threads: int
-    strided_items: Mapping[int, int]
+    strided_items: Mapping[int, int]  #: That kernel's items for each thread.
     #: For reductions, softmax and norms.
     row_threads: int
 
@@ -43,4 +43,5 @@ class Toolchain:
     launch_table: Mapping[str, LaunchSettings]
 
     def settings(self, architecture: str) -> LaunchSettings:
+        """Return the row of the launch table for an architecture."""
         return self.launch_table[max(filter(architecture.startswith, self.launch_table), key=len)]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from opdock_graph._fusion.attention_chains import Stage
-from opdock_graph._fusion.lazy_tensor import Buffer
+from opdock_graph._fusion.expressions import Buffer
 from opdock_graph._fusion.loop_order import Estimate
 from opdock_graph._sizes import Dim
 from opdock_graph._sizes.reasoner import Reasoner
@@ -34,7 +34,7 @@ def lay_out(stages: Sequence[Stage], estimate: Estimate) -> tuple[dict[Buffer, D
 
     for index, buffers in enumerate(used):
         for buffer in (buffer for buffer in buffers if buffer not in slot_of):
-            nbytes = buffer.count * buffer.dtype.itemsize
+            nbytes = buffer.count * buffer.itemsize
             # Of slots that fit equally, the one that was freed last is likeliest to be in cache.
             slot = min(reversed(free), key=lambda slot: misfit(slot, nbytes), default=len(sizes))
             if slot in free:

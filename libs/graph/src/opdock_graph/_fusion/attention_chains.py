@@ -1,4 +1,4 @@
-"""Find where a product's rows go through a reduction into another product, as in attention.
+"""Find attention chains: a matmul's rows go through a reduction into another matmul.
 
 Such loops can take a few rows at a time from the first to the last, so what passes between them,
 which grows with the square of a sequence's length, is never stored whole.
@@ -7,12 +7,13 @@ which grows with the square of a sequence's length, is never stored whole.
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import attrs
 
-from opdock_graph._fusion.lazy_tensor import FLOAT, Buffer, Tensor, View, dense_strides
-from opdock_graph._fusion.loop_ir import Relay
+from opdock_graph._fusion.expressions import FLOAT, Buffer, Expr, View
+from opdock_graph._fusion.lazy_tensor import Tensor, dense_strides
+from opdock_graph._fusion.loop_ir import Chain
 from opdock_graph._fusion.loop_order import Estimate
 from opdock_graph._sizes import Dim
 
@@ -21,20 +22,20 @@ Store: TypeAlias = tuple[Tensor, View]
 
 @attrs.frozen
 class Stage:
-    """Stores that run together: one alone, or the three of a relay."""
+    """Stores that run together: one alone, or the three of a chain."""
 
     stores: Sequence[Store]
-    relay: Relay | None = None
-    #: For each store of a relay, a view whose strides give the order of its rows.
-    guides: Sequence[View] = ()
+    chain: Chain | None = None
+    #: For each store of a chain, a view whose strides give the order of its rows.
+    row_orders: Sequence[View] = ()
 
     @property
     def passed(self) -> list[Buffer]:
         return [target.buffer for _, target in self.stores[:-1]]
 
 
-def with_relays(stores: Sequence[Store], estimate: Estimate) -> list[Stage]:
-    """Return the stores in an order that can run. A relay takes the place of its last."""
+def with_chains(stores: Sequence[Store], estimate: Estimate) -> list[Stage]:
+    """Return the stores in an order that can run. A chain takes the place of its last."""
     touching: dict[Buffer, list[int]] = defaultdict(list)
     for index, (source, target) in enumerate(stores):
         for buffer in {view.buffer for view in (target, *source.expr.all_views())}:
@@ -48,16 +49,16 @@ def with_relays(stores: Sequence[Store], estimate: Estimate) -> list[Stage]:
 
     stages: list[Stage | None] = [Stage([store]) for store in stores]
     for first, (source, _) in enumerate(stores):
-        if source.has_product and (own := stages[first]) and not own.relay:
+        if source.has_matmul and (own := stages[first]) and not own.chain:
             if (middle := only_reader(first)) and (last := only_reader(middle)):
-                if stage := _relay([stores[i] for i in (first, middle, last)], estimate):
+                if stage := _chain([stores[i] for i in (first, middle, last)], estimate):
                     stages[first], stages[middle], stages[last] = None, None, stage
     return [stage for stage in stages if stage]
 
 
-def _relay(stores: Sequence[Store], estimate: Estimate) -> Stage | None:
+def _chain(stores: Sequence[Store], estimate: Estimate) -> Stage | None:
     (first, scores), (middle, shares), (last, _) = stores
-    if middle.axis is None or middle.extent is None or not last.has_product:
+    if middle.axis is None or middle.extent is None or not last.has_matmul:
         return None
     length, (_, before), (a, after) = middle.extent, _operands(first), _operands(last)
     reads = [
@@ -67,28 +68,33 @@ def _relay(stores: Sequence[Store], estimate: Estimate) -> Stage | None:
     # Fixed weights are large, and are better shared among threads by their columns.
     if before.buffer.is_constant or after.buffer.is_constant or reads[1] != {a}:
         return None
-    product = next(part.detail for part in last.expr.walk() if part.op == "product")
-    if len(reads[0]) != 1 or (product.taps, product.run) != ((0,), length):
+    inner = _matmul(last).detail[1]
+    if len(reads[0]) != 1 or (inner.taps, inner.depth) != ((0,), length):
         return None
     if {first.shape[first.axis or 0], middle.shape[middle.axis]} != {length} or length == 1:
         return None
     strides = tuple(1 if axis == last.axis else step for axis, step in enumerate(a.strides))
-    guides = [scores, reads[0].pop(), attrs.evolve(a, strides=strides)]
+    row_orders = [scores, reads[0].pop(), attrs.evolve(a, strides=strides)]
     orders = [
-        _dense_order(x, g, length, estimate) for (x, _), g in zip(stores, guides, strict=True)
+        _dense_order(x, g, length, estimate) for (x, _), g in zip(stores, row_orders, strict=True)
     ]
     if orders[0] is None or orders[2] is None or None in orders:
         return None
-    if (shares.offset, shares.strides) != (0, guides[1].strides):
+    if (shares.offset, shares.strides) != (0, row_orders[1].strides):
         return None
     rows = _rows_of_one_matrix(first, orders[0], before)
     if rows != _rows_of_one_matrix(last, orders[2], after):
         return None
-    return Stage(stores, Relay(rows, length * FLOAT.itemsize), guides)
+    return Stage(stores, Chain(rows, length * scores.buffer.itemsize), row_orders)
 
 
-def _operands(x: Tensor) -> tuple[View, ...]:
-    return next(part.views[-2:] for part in x.expr.walk() if part.op == "product")
+def _matmul(x: Tensor) -> Expr:
+    return cast(Expr, x.expr.matmul())
+
+
+def _operands(x: Tensor) -> tuple[View, View]:
+    part = _matmul(x)
+    return part.views[part.detail[0].a], part.views[part.detail[0].b.access]
 
 
 def _dense_order(x: Tensor, view: View, length: Dim, estimate: Estimate) -> list[int] | None:

@@ -1,10 +1,12 @@
-"""A loop checks the indices that it reads. Those that no loop reads get a loop of their own."""
+"""Bounds checks for indices that no loop reads. A loop checks those that it does read."""
 
 import math
 
 import attrs
 
-from opdock_graph._fusion.lazy_tensor import INDEXING, Expr, Tensor, View
+from opdock_graph._fusion.expressions import Expr, View
+from opdock_graph._fusion.lazy_tensor import Tensor
+from opdock_graph._fusion.loop_ir import INDEXING
 from opdock_graph._fusion.schedule import Schedule
 
 
@@ -21,7 +23,9 @@ def check_unread_indices(schedule: Schedule) -> None:
             # With a stride of 0, each valid index reads the first element of the loop's own target.
             target = schedule.allocate(indices.shape)
             first = View(target.view.buffer, 0, (0,) * len(indices.shape))
-            probe = Expr("gather", (indices.expr,), (first,), attrs.evolve(lookup, stride=0))
+            probe = Expr(
+                "gather", target.dtype, (indices.expr,), (first,), attrs.evolve(lookup, stride=0)
+            )
             schedule.store(Tensor(probe, indices.shape), target)
 
 

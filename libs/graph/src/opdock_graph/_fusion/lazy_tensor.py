@@ -5,101 +5,16 @@ Reshaping, transposing, slicing and broadcasting change strides, and move no dat
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import attrs
-import numpy as np
 
+from opdock_graph._fusion.expressions import POSITIONS, Expr, Strides, View
 from opdock_graph._sizes import Dim
 from opdock_graph._sizes.reasoner import Reasoner
 
 Shape: TypeAlias = tuple[Dim, ...]
-Strides: TypeAlias = tuple[Dim, ...]
-FLOAT = np.dtype(np.float32)
-BOOL = np.dtype(np.bool_)
-#: The terms whose first argument is an index, and whose `detail` in an `Expr` is a `Lookup`.
-INDEXING = ("gather", "scatter")
-
-
-@attrs.frozen(eq=False)
-class Buffer:
-    """Part of the arena, unless it is an input or output (`position`) or a constant."""
-
-    dtype: np.dtype[Any]
-    count: Dim = 0
-    position: int | None = None
-    is_constant: bool = False
-
-
-@attrs.frozen(cache_hash=True)
-class View:
-    """Offset and strides count elements. An axis that is known to be 1 long has the stride 0."""
-
-    buffer: Buffer
-    offset: Dim
-    strides: Strides
-
-
-@attrs.frozen(eq=False)
-class Expr:
-    """An `op` of a formula's term, with its arguments and the views that it reads."""
-
-    op: str
-    arguments: tuple["Expr", ...] = ()
-    views: tuple[View, ...] = ()
-    detail: Any = None
-
-    def __add__(self, other: "Expr | float") -> "Expr":
-        return call("+", self, other)
-
-    def __sub__(self, other: "Expr | float") -> "Expr":
-        return call("-", self, other)
-
-    def __mul__(self, other: "Expr | float") -> "Expr":
-        return call("*", self, other)
-
-    def __truediv__(self, other: "Expr | float") -> "Expr":
-        return call("/", self, other)
-
-    def walk(self) -> Iterator["Expr"]:
-        """Yield each part once, arguments first."""
-        seen, path = {self}, [(self, iter(self.arguments))]
-        while path:
-            for part in path[-1][1]:
-                if part not in seen:
-                    seen.add(part)
-                    path.append((part, iter(part.arguments)))
-                    break
-            else:
-                yield path.pop()[0]
-
-    def all_views(self) -> list[View]:
-        return [view for part in self.walk() for view in part.views]
-
-    def with_views(self, change: Callable[[View], View]) -> "Expr":
-        made: dict[Expr, Expr] = {}
-        for part in self.walk():
-            arguments = tuple(made[argument] for argument in part.arguments)
-            made[part] = Expr(part.op, arguments, tuple(map(change, part.views)), part.detail)
-        return made[self]
-
-
-def constant(number: float) -> Expr:
-    return Expr("constant", detail=float(number).hex())
-
-
-def call(op: str, *arguments: Expr | float) -> Expr:
-    return Expr(op, tuple(x if isinstance(x, Expr) else constant(x) for x in arguments))
-
-
-def dot(*parts: Expr) -> Expr:
-    """Sum the products of the first half of the parts with the second."""
-    half = len(parts) // 2
-    total = parts[0] * parts[half]
-    for a, b in zip(parts[1:half], parts[half + 1 :], strict=True):
-        total = call("fma", a, b, total)
-    return total
 
 
 def dense_strides(shape: Sequence[Dim], order: Sequence[int] | None = None) -> Strides:
@@ -114,17 +29,35 @@ def dense_strides(shape: Sequence[Dim], order: Sequence[int] | None = None) -> S
 
 @attrs.frozen(eq=False)
 class Tensor:
+    """An expression with a shape."""
+
     expr: Expr
     shape: Shape
-    dtype: np.dtype[Any] = FLOAT
-    #: The axis that must be innermost: a product's columns, or the one that is reduced.
+    #: The axis that must be innermost: a matmul's columns, or the one that is reduced.
     axis: int | None = None
     #: The length of the reduced axis. In `shape` that axis has this size, or else 1.
     extent: "Dim | None" = None
 
     @classmethod
     def of(cls, view: View, shape: Sequence[Dim]) -> "Tensor":
-        return cls(Expr("load", views=(view,)), tuple(shape), view.buffer.dtype)
+        return cls(Expr("load", view.buffer.dtype, views=(view,)), tuple(shape))
+
+    @classmethod
+    def counting(cls, shape: Sequence[Dim], first: Dim, steps: Sequence[Dim]) -> "Tensor":
+        """Return the int64 values that start at `first`, and grow by a step along each axis."""
+        strides = tuple(0 if size == 1 else n for size, n in zip(shape, steps, strict=True))
+        return cls(Expr("index", "int64", views=(View(POSITIONS, first, strides),)), tuple(shape))
+
+    @property
+    def dtype(self) -> str:
+        return self.expr.dtype
+
+    def cast(self, dtype: str) -> "Tensor":
+        return self if dtype == self.dtype else attrs.evolve(self, expr=self.expr.cast(dtype))
+
+    def fills(self, view: View) -> bool:
+        """Whether one of its views has an element for each of its own."""
+        return all(s != 0 or n == 1 for s, n in zip(view.strides, self.shape, strict=True))
 
     @property
     def is_stored(self) -> bool:
@@ -132,10 +65,10 @@ class Tensor:
 
     @property
     def is_leaf(self) -> bool:
-        return self.expr.op in ("load", "constant")
+        return self.expr.op in ("load", "constant", "index")
 
     @property
-    def has_product(self) -> bool:
+    def has_matmul(self) -> bool:
         return self.axis is not None and self.extent is None
 
     @property
@@ -147,7 +80,7 @@ class Tensor:
     def _restrided(
         self, shape: Sequence[Dim], axis: int | None, change: Callable[[View], View]
     ) -> "Tensor":
-        return Tensor(self.expr.with_views(change), tuple(shape), self.dtype, axis, self.extent)
+        return Tensor(self.expr.with_views(change), tuple(shape), axis, self.extent)
 
     def permuted(self, axes: Sequence[int | None]) -> "Tensor":
         """Reorder the axes. None is a new one of size 1; one that is left out must have size 1."""
@@ -168,7 +101,7 @@ class Tensor:
             # Sizes of different forms can be equal, so only the reasoner can tell what repeats.
             if old not in (1, new) and (new == 1 or not reasoner.equal(old, new)):
                 wide = wide.sliced(axis, 0, 1)
-        return Tensor(wide.expr, tuple(shape), wide.dtype, wide.axis, wide.extent)
+        return Tensor(wide.expr, tuple(shape), wide.axis, wide.extent)
 
     def with_rank(self, rank: int) -> "Tensor":
         return self.permuted([*[None] * (rank - len(self.shape)), *range(len(self.shape))])

@@ -1,18 +1,28 @@
-"""What fusion gives a code generator: loops, each a formula and the sizes that go with it."""
+"""The loop IR, which fusion gives a code generator: typed formulas, and their sizes."""
 
 import functools
 from typing import Any, Literal
 
 import attrs
+import numpy as np
 
+from opdock_core import as_dtype
+from opdock_graph._fusion.matmul_formats import Contraction, Matmul
+from opdock_graph._fusion.scalar_ops import COSTLY, SCALAR_OPS
 from opdock_graph._sizes import Dim
+
+REDUCTIONS = ("sum", "max", "min")
+#: The terms whose `detail` numbers an access.
+ACCESSING = ("load", "gather", "index")
+#: The terms whose first argument is an index. Each has a `Lookup`.
+INDEXING = ("gather", "scatter")
 
 
 @attrs.frozen
 class Access:
     """How an array is walked."""
 
-    dtype: str
+    dtype: str  #: The name of its elements' dtype.
     #: Its stride along the row: 0, 1, or one that is in `Loop.steps`.
     step: Literal["zero", "unit", "any"]
     #: Arrays in one group have the same strides along the outer axes.
@@ -21,29 +31,59 @@ class Access:
 
 @attrs.frozen
 class Term:
-    """A function of earlier terms, a reduction of one along the row, or a leaf.
+    """One value of a formula: a scalar operator of earlier terms, a reduction, or a leaf.
 
-    The leaves are "constant" (`detail` is `float.hex()` of it), "count" (the row's length),
-    "product" (an element of the loop's matrix product) and "load" (`detail` numbers an access).
-    "gather" loads through an access, at the index that its argument gives. "scatter" is only ever
-    the last term: its second argument is stored at the index that its first gives for the row.
+    "sum", "max" and "min" reduce a term along the row. "constant" has its number in `detail`, a
+    float as `float.hex()`. "count" is the row's length. "matmul" is an element of the product
+    that the `Matmul` in `detail` describes. "load" reads the access that `detail` numbers, and
+    "gather" does so at the index that its argument gives. "index" reads nothing: its value is the
+    address of its access, which counts bytes from null. "scatter" is only ever the last term: its
+    second argument is stored at the index that its first gives for the row.
     """
 
     op: str
+    dtype: str
     arguments: tuple[int, ...] = ()
     detail: Any = None
 
     @property
     def reduces(self) -> bool:
-        return self.op in ("sum", "max", "min")
+        return self.op in REDUCTIONS
+
+    @property
+    def cost(self) -> int:
+        return SCALAR_OPS[self.op].cost if self.op in SCALAR_OPS else 1
+
+    @property
+    def is_costly(self) -> bool:
+        return self.cost >= COSTLY
+
+    @property
+    def value(self) -> Any:
+        """The number of a constant, as a NumPy array of its dtype."""
+        return constant_value(self.detail, self.dtype)
+
+
+def constant_value(detail: str | int, dtype: str) -> Any:
+    number = float.fromhex(detail) if isinstance(detail, str) else detail
+    with np.errstate(over="ignore"):
+        return np.array(number, as_dtype(dtype))
+
+
+def identity_of(reduction: Term) -> Term:
+    """Return the constant that a reduction of no elements gives."""
+    dtype, end = reduction.dtype, ["min", "max", "sum"].index(reduction.op)
+    if "float" in dtype:
+        return Term("constant", dtype, detail=[np.inf, -np.inf, 0.0][end].hex())
+    return Term("constant", dtype, detail=[np.iinfo(dtype).max, np.iinfo(dtype).min, 0][end])
 
 
 @attrs.frozen(cache_hash=True, slots=False)
 class Formula:
     """What is computed for each element. It holds no size, so it can be the key of machine code.
 
-    The last term is stored through the first access. If that has the step "zero", it is stored
-    once for each row. With a product, the last two accesses are its A and its packed B.
+    The last term is stored through the first access, and has its dtype. If that access has the
+    step "zero", it is stored once for each row.
     """
 
     terms: tuple[Term, ...]
@@ -57,78 +97,62 @@ class Formula:
         """For each term, whether it changes along the row."""
         flags: list[bool] = []
         for term in self.terms:
-            moves = term.op in ("load", "gather") and self.accesses[term.detail].step != "zero"
+            moves = term.op in ACCESSING and self.accesses[term.detail].step != "zero"
             inherits = not term.reduces and any(flags[i] for i in term.arguments)
-            flags.append(moves or inherits or term.op == "product")
+            flags.append(moves or inherits or term.op == "matmul")
         return flags
 
     @property
     def reduces(self) -> bool:
         return any(term.reduces for term in self.terms)
 
+    @property
+    def matmul(self) -> Matmul:
+        """The matmul of a loop that has a contraction. The other terms are its epilogue."""
+        matmul: Matmul = next(term.detail for term in self.terms if term.op == "matmul")
+        return matmul
+
+    @property
+    def in_memory(self) -> list[int]:
+        """The accesses that are loaded or stored along the row."""
+        return [0, *(term.detail for term in self.terms if term.op in ("load", "gather"))]
+
 
 @attrs.frozen(eq=False)
 class Address:
-    """Where an access starts: `offset` bytes into one of a launch's arrays, or into a constant."""
+    """Where an access starts: `offset` bytes into a launch's array, a constant or scratch memory.
 
-    #: A position among the arena, the region's inputs and its outputs; None for a constant.
-    position: int | None
+    With none of those it counts from null, as that of an "index" term does.
+    """
+
     offset: Dim
+    #: A position among the arena, the region's inputs and its outputs.
+    position: int | None = None
     constant: Any = None
-    #: In place of all those: 0 or 1, for what that loop of a `Relay` passes to the next.
-    passed: int | None = None
+    #: 0 or 1, for what that loop of a `Chain` passes to the next.
+    scratch_index: int | None = None
 
 
 @attrs.frozen
 class Lookup:
     """The axis that a gather or a scatter indexes, and the node that it serves."""
 
-    size: Dim
-    stride: Dim
-    node: str
+    size: Dim  #: The number of valid positions.
+    stride: Dim  #: The bytes from one position to the next.
+    node: str  #: The node's label, for an error.
     #: For Gather, a negative index counts from the end. For any other it is out of range.
     op: str = "Gather"
 
 
-@attrs.frozen
-class Product:
-    """A matrix product, with its columns along the row. The outer axes of its batch come first.
-
-    A row of A is `run` neighbouring floats at each of the byte offsets `taps`. B lies in panels
-    of `width` columns, each of which holds all its `len(taps) * run` rows.
-
-    If A is int16, each float's place holds two of those, as does each of B's ("pair" makes such a
-    word), and the sums are int32. If A is uint8, each holds four, and B's hold four int8. A term
-    "to_int" then makes an int32 of a float, for the arithmetic on those sums.
-
-    With `bits`, each word of B holds the unsigned codes of several rows, the first in its lowest
-    bits. An element is its code less a zero point, times a scale. The scales are the access before
-    A, in panels that have a row for each `block` rows of B. There is one tap, of whole blocks.
-    """
-
-    taps: tuple[Dim, ...]
-    run: Dim
-    width: int
-    #: If given, B is not packed. Its rows lie this many bytes apart, there is one tap, and the
-    #: number of columns is a multiple of `width`.
-    pitch: "Dim | None" = None
-    bits: int = 0
-    block: int = 0
-    #: With `bits`, None means that the access before the scales has one for each of them.
-    zero_point: int | None = None
-    #: With `bits`, the model allows each block of A to be rounded to integers of 8 bits or more.
-    coarse: bool = False
-
-
 @attrs.frozen(eq=False)
-class Relay:
-    """Shared by three loops in a row: a product, a loop that reduces, and another product.
+class Chain:
+    """An attention chain, shared by three loops in a row: a matmul, a reduction and a matmul.
 
     They count their rows alike, and each needs only the same row of the one before. What they pass
     on has no place in the arena. Its strides are as if it lay whole, row after row.
     """
 
-    #: B stays the same for this many rows, in both products.
+    #: B stays the same for this many rows, in both matmuls.
     rows: Dim
     row_bytes: Dim
 
@@ -149,5 +173,17 @@ class Loop:
     steps: tuple[Dim, ...]
     #: For each "gather" or "scatter" term.
     lookups: tuple[Lookup, ...]
-    product: Product | None
-    relay: Relay | None = None
+    #: For a "matmul" term.
+    contraction: Contraction | None
+    chain: Chain | None = None
+
+    def all_sizes(self) -> list[Dim]:
+        """Return every size, stride and offset that it holds, each once."""
+        found = [self.length, *self.sizes, *self.steps, *(n for row in self.strides for n in row)]
+        found += [address.offset for address in self.addresses]
+        found += [n for lookup in self.lookups for n in (lookup.size, lookup.stride)]
+        if inner := self.contraction:
+            found += [*inner.taps, inner.depth, inner.row_stride]
+        if self.chain:
+            found += [self.chain.rows, self.chain.row_bytes]
+        return list(dict.fromkeys(found))

@@ -1,12 +1,22 @@
 """Turn the storing of a tensor into a loop: order its axes, merge them, and choose its row."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Literal, TypeAlias
 
 import attrs
 
-from opdock_graph._fusion.lazy_tensor import INDEXING, Expr, Tensor, View
-from opdock_graph._fusion.loop_ir import Access, Address, Formula, Lookup, Loop, Term
+from opdock_graph._fusion.expressions import Expr, View
+from opdock_graph._fusion.lazy_tensor import Tensor
+from opdock_graph._fusion.loop_ir import (
+    ACCESSING,
+    INDEXING,
+    Access,
+    Address,
+    Formula,
+    Lookup,
+    Loop,
+    Term,
+)
 from opdock_graph._sizes import Dim
 
 Estimate: TypeAlias = Callable[[Dim], int]
@@ -27,22 +37,23 @@ def make_loop(
     target: View,
     estimate: Estimate,
     locate: Callable[[View], Address],
-    guide: View | None = None,
+    row_order: View | None = None,
 ) -> Loop:
-    """With a `guide`, rows are taken in the order in which they lie in that view."""
+    """Return the loop of a store. With `row_order`, rows are taken as they lie in that view."""
     parts = list(source.expr.walk())
-    product = next((part for part in parts if part.op == "product"), None)
-    read = dict.fromkeys(view for part in parts if part.op != "product" for view in part.views)
-    views = [target, *read, *(product.views if product else ())]
+    matmul = source.expr.matmul()
+    read = dict.fromkeys(_access(part) for part in parts if part.op in ACCESSING)
+    views = [target, *(view for view, _ in read), *(matmul.views if matmul else ())]
+    b = matmul.views[matmul.detail[0].b.access] if matmul else None
 
     def axis(index: int, size: "Dim | None" = None) -> _Axis:
         strides = tuple(view.strides[index] for view in views)
         return _Axis(source.shape[index] if size is None else size, strides)
 
     def place(index: int) -> tuple[bool, int]:
-        # A product's batch axes, along which B moves, go outside its rows.
-        is_row = bool(product) and not guide and views[-1].strides[index] == 0
-        return is_row, -abs(estimate((guide or target).strides[index]))
+        # A matmul's batch axes, along which B moves, go outside its rows.
+        is_row = b is not None and not row_order and b.strides[index] == 0
+        return is_row, -abs(estimate((row_order or target).strides[index]))
 
     others = [i for i, size in enumerate(source.shape) if size != 1 and i != source.axis]
     outer = _merged([axis(index) for index in sorted(others, key=place)])
@@ -55,13 +66,12 @@ def make_loop(
     groups: dict[tuple[Dim, ...], int] = {}
     accesses, steps = [], []
     for index, view in enumerate(views):
-        dtype, stride = view.buffer.dtype, inner.strides[index]
-        strides = tuple(axis.strides[index] * dtype.itemsize for axis in outer)
-        accesses.append(
-            Access(dtype.name, _STEPS.get(stride, "any"), groups.setdefault(strides, len(groups)))
-        )
-        steps.append(stride * dtype.itemsize)
-    terms, lookups = _terms(parts, views)
+        buffer, stride = view.buffer, inner.strides[index]
+        strides = tuple(axis.strides[index] * buffer.itemsize for axis in outer)
+        group = groups.setdefault(strides, len(groups))
+        accesses.append(Access(buffer.dtype, _STEPS.get(stride, "any"), group))
+        steps.append(stride * buffer.itemsize)
+    terms, lookups = _terms(parts, {access: n for n, access in enumerate(read, 1)})
     return Loop(
         Formula(terms, tuple(accesses), len(outer), len(groups)),
         inner.size,
@@ -70,7 +80,7 @@ def make_loop(
         tuple(map(locate, views)),
         tuple(steps),
         lookups,
-        product.detail if product else None,
+        matmul.detail[1] if matmul else None,
     )
 
 
@@ -89,14 +99,25 @@ def _cost(axis: _Axis, estimate: Estimate) -> float:
     return scattered + _ROW_COST / max(estimate(axis.size), 1)
 
 
-def _terms(parts: list[Expr], views: list[View]) -> tuple[tuple[Term, ...], tuple[Lookup, ...]]:
+def _access(part: Expr) -> tuple[View, Lookup | None]:
+    """Each gather has an access of its own."""
+    return part.views[0], part.detail
+
+
+def _terms(
+    parts: list[Expr], accesses: Mapping[Hashable, int]
+) -> tuple[tuple[Term, ...], tuple[Lookup, ...]]:
     """Number the parts, so that those which are alike become one term."""
     terms: dict[tuple[Term, Lookup | None], int] = {}
     numbers: dict[Expr, int] = {}
     for part in parts:
-        detail = views.index(part.views[0], 1) if part.op in ("load", "gather") else part.detail
+        detail = part.detail if part.op == "constant" else None
+        if part.op in ACCESSING:
+            detail = accesses[_access(part)]
+        elif part.op == "matmul":
+            detail = part.detail[0].renumbered(1 + len(accesses))
         arguments = tuple(numbers[argument] for argument in part.arguments)
-        term = Term(part.op, arguments, None if part.op in ("product", "scatter") else detail)
+        term = Term(part.op, part.dtype, arguments, detail)
         lookup = part.detail if part.op in INDEXING else None
         numbers[part] = terms.setdefault((term, lookup), len(terms))
     return tuple(term for term, _ in terms), tuple(lookup for _, lookup in terms if lookup)

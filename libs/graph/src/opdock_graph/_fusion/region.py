@@ -12,9 +12,11 @@ import numpy as np
 from opdock_core import CPU, OutOfMemoryError, as_dtype
 from opdock_core.planning import ForkSafeLock, check_bytes
 from opdock_graph._fusion.arena import lay_out
-from opdock_graph._fusion.attention_chains import Stage, with_relays
+from opdock_graph._fusion.attention_chains import Stage, with_chains
+from opdock_graph._fusion.capabilities import Capabilities
+from opdock_graph._fusion.expressions import POSITIONS, View
 from opdock_graph._fusion.guards import Specialisation, host_inputs_of, signature_of
-from opdock_graph._fusion.lazy_tensor import View
+from opdock_graph._fusion.lazy_tensor import Tensor
 from opdock_graph._fusion.loop_ir import Address, Loop
 from opdock_graph._fusion.loop_order import make_loop
 from opdock_graph._fusion.lower_region import lower
@@ -51,7 +53,7 @@ class _Bound:
 
 
 class _Program:
-    """Serves all inputs that are like its example in which sizes are equal, and which are 1."""
+    """A region's loops, for all inputs that are like its example in which sizes are equal or 1."""
 
     def __init__(
         self,
@@ -59,36 +61,42 @@ class _Program:
         schedule: Schedule,
         region: Graph,
         generate: Generate,
-        relays: bool,
         on_host: bool,
     ) -> None:
         self._on_host = on_host
         lower(region, sizes.facts, schedule)
         stages = [Stage([store]) for store in schedule.stores]
-        stages = with_relays(schedule.stores, sizes.estimate) if relays else stages
+        if schedule.capabilities.chains:
+            stages = with_chains(schedule.stores, sizes.estimate)
         offsets, arena_bytes = lay_out(stages, sizes.estimate)
         passed = {buffer: i for stage in stages for i, buffer in enumerate(stage.passed)}
 
         def locate(view: View) -> Address:
-            buffer, offset = view.buffer, view.offset * view.buffer.dtype.itemsize
+            buffer, offset = view.buffer, view.offset * view.buffer.itemsize
+            if buffer is POSITIONS:
+                return Address(offset)
             if buffer.is_constant:
-                return Address(None, offset, schedule.weights.placed(buffer))
+                return Address(offset, constant=schedule.weights.placed(buffer))
             if buffer in passed:
-                return Address(None, 0, passed=passed[buffer])
-            return Address(buffer.position or 0, offsets.get(buffer, 0) + offset)
+                return Address(0, scratch_index=passed[buffer])
+            return Address(offsets.get(buffer, 0) + offset, buffer.position or 0)
+
+        def legalised(source: Tensor) -> Tensor:
+            return attrs.evolve(source, expr=source.expr.expanded(schedule.capabilities.terms))
 
         loops = [
             attrs.evolve(
-                make_loop(source, target, sizes.estimate, locate, guide), relay=stage.relay
+                make_loop(legalised(source), target, sizes.estimate, locate, row_order),
+                chain=stage.chain,
             )
             for stage in stages
-            for (source, target), guide in itertools.zip_longest(stage.stores, stage.guides)
+            for (source, target), row_order in itertools.zip_longest(stage.stores, stage.row_orders)
         ]
         wanted, self._bind = generate(loops)
         self._outputs = [sizes.facts[value.name] for value in region.outputs]
         self._count = len(wanted)
         shapes = [size for fact in self._outputs for size in fact.dims]
-        spans = {math.prod(loop.sizes) * loop.length for loop in loops if loop.relay is None}
+        spans = {math.prod(loop.sizes) * loop.length for loop in loops if loop.chain is None}
         self._evaluate = sizes.evaluator([*wanted, arena_bytes, *shapes, *spans])
 
     def bind(self, signature: Signature) -> _Bound | None:
@@ -122,34 +130,20 @@ def _all_named(node: Node) -> Node:
 
 
 class FusedRegion:
-    """What a compiler can return for a region of nodes that `declines` does not decline.
+    """A compiled region, for nodes that `declines` does not decline with these capabilities.
 
     On the first call, and when shapes change in kind rather than in size, it fuses the nodes into
     loops and calls `generate(loops)`. For each new set of sizes it then calls the function that
-    `generate` returned. To take products and convolutions, pass `panel_width`: a function from
-    the number of columns (None if that is not fixed) to the width that B is to be packed in.
-    If the generator also multiplies bytes (see `Product`), `byte_pair_limit` is the most that two
-    neighbours in B may add up to in magnitude for its sums to be exact; 256 allows any.
-    With `relays`, loops may come in threes that share a `Relay`. With `unpacked`, a product may
-    have a `pitch`.
+    `generate` returned.
     """
 
     def __init__(
-        self,
-        region: Graph,
-        options: CompileOptions,
-        generate: Generate,
-        *,
-        panel_width: Callable[[int | None], int] | None = None,
-        byte_pair_limit: int = 0,
-        relays: bool = False,
-        unpacked: bool = False,
+        self, region: Graph, options: CompileOptions, generate: Generate, capabilities: Capabilities
     ) -> None:
         self._region = attrs.evolve(region, nodes=map(_all_named, region.nodes), constants={})
         self._target = options._target
         self._generate = generate
-        self._relays = relays
-        self._products = panel_width, byte_pair_limit, unpacked
+        self._capabilities = capabilities
         self._weights = Weights(region.constants, self._target)
         self._programs: list[_Program] = []
         self._bound: dict[Hashable, _Bound] = {}
@@ -187,9 +181,9 @@ class FusedRegion:
             self._host_inputs,
             self._target.snapshot.schema,
         )
-        schedule = Schedule(sizes, self._weights, *self._products)
+        schedule = Schedule(sizes, self._weights, self._capabilities)
         on_host = self._target.device.device_type == CPU
-        program = _Program(sizes, schedule, self._region, self._generate, self._relays, on_host)
+        program = _Program(sizes, schedule, self._region, self._generate, on_host)
         if (bound := program.bind(signature)) is None:
             raise RuntimeError("A program refuses the inputs that it was made for.")
         self._programs = [*self._programs[1 - _MAX_PROGRAMS :], program]

@@ -10,7 +10,8 @@ from collections.abc import Mapping
 
 import attrs
 
-from opdock_graph._fusion.lazy_tensor import Buffer, Tensor, View, dense_strides
+from opdock_graph._fusion.expressions import Buffer, View
+from opdock_graph._fusion.lazy_tensor import Tensor, dense_strides
 
 
 def has_repeats(x: Tensor) -> bool:

@@ -4,45 +4,36 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
+from opdock_graph._fusion.capabilities import Capabilities
+from opdock_graph._fusion.expressions import FLOAT, Buffer, Expr, View, constant
 from opdock_graph._fusion.guards import Specialisation
-from opdock_graph._fusion.lazy_tensor import (
-    FLOAT,
-    Buffer,
-    Expr,
-    Tensor,
-    View,
-    constant,
-    dense_strides,
-)
+from opdock_graph._fusion.lazy_tensor import Tensor, dense_strides
 from opdock_graph._fusion.loop_ir import Lookup
 from opdock_graph._fusion.repeated_heads import has_repeats
+from opdock_graph._fusion.scalar_ops import SCALAR_OPS
 from opdock_graph._fusion.weights import Weights
 from opdock_graph._sizes import Dim, never_negative
 
 #: A longer formula is cut in two, to bound the time of compiling it.
 _MAX_TERMS = 96
 _LONG_ROW = 256
+#: A mask of up to this many terms is computed again wherever it is read.
+_MAX_MASK_TERMS = 16
 
 
 class Schedule:
-    """Operators build expressions on this. One is computed only when something needs it stored."""
+    """The stores of a region, in order. An expression is computed only when it must be stored."""
 
     def __init__(
         self,
         sizes: Specialisation,
         weights: Weights,
-        panel_width: Callable[[int | None], int] | None,
-        byte_pair_limit: int,
-        unpacked: bool,
+        capabilities: Capabilities,
     ) -> None:
         self.reasoner = sizes.reasoner
         self.estimate = sizes.estimate
         self.weights = weights
-        self.panel_width = panel_width
-        self.byte_pair_limit = byte_pair_limit
-        self.unpacked = unpacked
+        self.capabilities = capabilities
         #: What is to be computed, in order, and where it goes.
         self.stores: list[tuple[Tensor, View]] = []
         #: Each Gather, with its indices.
@@ -54,7 +45,7 @@ class Schedule:
         self._borders: dict[Tensor, tuple[Tensor, Sequence[tuple[int, int]]]] = {}
 
     def allocate(
-        self, shape: Sequence[Dim], order: Sequence[int] | None = None, dtype: np.dtype[Any] = FLOAT
+        self, shape: Sequence[Dim], order: Sequence[int] | None = None, dtype: str = FLOAT
     ) -> Tensor:
         """Return a place in the arena, with its axes lying in memory in `order`."""
         buffer = Buffer(dtype, math.prod(shape))
@@ -70,10 +61,10 @@ class Schedule:
         elif source.axis is not None and source.extent is not None:
             if self._scatters(target.view, source.axis, source.extent):
                 source = self.materialize(source)
-        self.stores.append((source, target.view))
+        self.stores.append((source.cast(target.dtype), target.view))
 
     def fill(self, target: Tensor, value: Tensor | float) -> None:
-        scalar = value if isinstance(value, Tensor) else Tensor(constant(value), ())
+        scalar = value if isinstance(value, Tensor) else Tensor(constant(value, target.dtype), ())
         self.store(scalar.broadcast(target.shape, self.reasoner), target)
 
     def latest(self, tensor: Tensor) -> Tensor:
@@ -85,6 +76,10 @@ class Schedule:
         tensor = self.latest(tensor)
         return tensor if tensor.is_stored else self.copied(tensor, order or self.order_of(tensor))
 
+    def repeatable(self, tensor: Tensor) -> Tensor:
+        """Return the tensor in a form whose elements may each be read many times."""
+        return tensor if is_repeatable(tensor) else self.materialize(tensor)
+
     def copied(self, tensor: Tensor, order: Sequence[int] | None = None) -> Tensor:
         copy = self.allocate(tensor.shape, order, tensor.dtype)
         self.store(tensor, copy)
@@ -95,13 +90,8 @@ class Schedule:
     def order_of(self, tensor: Tensor) -> list[int]:
         """Return the order of axes in memory, outermost first, that is cheapest to write."""
         axes = list(range(len(tensor.shape)))
-        views = [] if tensor.has_product else tensor.expr.all_views()
-        full = (
-            v
-            for v in views
-            if all(s != 0 or n == 1 for s, n in zip(v.strides, tensor.shape, strict=True))
-        )
-        if model := next(full, None):
+        views = [] if tensor.has_matmul else tensor.expr.memory_views()
+        if model := next(filter(tensor.fills, views), None):
             axes.sort(key=lambda axis: -abs(self.estimate(model.strides[axis])) or -math.inf)
         return sorted(axes, key=lambda axis: axis == tensor.axis)
 
@@ -123,25 +113,22 @@ class Schedule:
             unread = self.repeats.keys() - read
             self.stores = [(x, target) for x, target in self.stores if target.buffer not in unread]
 
-    def elementwise(
-        self, function: Callable[..., Expr], *inputs: Tensor, dtype: np.dtype[Any] = FLOAT
-    ) -> Tensor:
-        """Apply an elementwise function, storing first those inputs that cannot be fused."""
+    def elementwise(self, function: Callable[..., Expr], *inputs: Tensor) -> Tensor:
+        """Apply an elementwise function, storing first those inputs that cannot be fused.
+
+        The function gets halves as float32.
+        """
         shape = self.reasoner.broadcast(*(x.shape for x in inputs))
         ready: list[Tensor] = []
         lead, terms = None, 0
         for x in map(self.latest, inputs):
             size = sum(1 for _ in x.expr.walk())
-            if not x.is_leaf and (terms + size > _MAX_TERMS or not _fits(x, shape, lead)):
+            if not is_repeatable(x) and (terms + size > _MAX_TERMS or not _fits(x, shape, lead)):
                 x, size = self.materialize(x), 1
             ready.append(x.broadcast(shape, self.reasoner))
             lead, terms = lead or (ready[-1] if x.axis is not None else None), terms + size
-        expr = function(*(x.expr for x in ready))
-        return Tensor(expr, shape, dtype, *((lead.axis, lead.extent) if lead else ()))
-
-    def rounded(self, tensor: Tensor, dtype: Any) -> Tensor:
-        """Round to a narrower float even if it is never stored, so that fusing changes nothing."""
-        return self.elementwise(lambda x: Expr(f"to_{dtype.name}", (x,)), tensor, dtype=dtype)
+        expr = function(*(x.expr.widened() for x in ready))
+        return Tensor(expr, shape, *((lead.axis, lead.extent) if lead else ()))
 
     def in_rows(self, tensor: Tensor, axis: int) -> Tensor:
         """Return a tensor in a form that one pass along `axis`, or several, can read well."""
@@ -149,7 +136,9 @@ class Schedule:
         fits = tensor.axis is None or (tensor.axis, tensor.extent) == (axis, tensor.shape[axis])
         if not fits or sum(1 for _ in tensor.expr.walk()) > _MAX_TERMS:
             tensor = self.materialize(tensor)
-        if any(self._scatters(view, axis, tensor.shape[axis]) for view in tensor.expr.all_views()):
+        if any(
+            self._scatters(view, axis, tensor.shape[axis]) for view in tensor.expr.memory_views()
+        ):
             order = sorted(range(len(tensor.shape)), key=lambda other: other == axis)
             self._stored[tensor] = self.copied(tensor, order)
         return self.latest(tensor)
@@ -163,8 +152,10 @@ class Schedule:
         tensor = self.in_rows(tensor, axis)
         extent = tensor.shape[axis]
         shape = (*tensor.shape[:axis], 1, *tensor.shape[axis + 1 :])
-        total = Expr("sum" if op == "mean" else op, (tensor.expr,))
-        return Tensor(total / Expr("count") if op == "mean" else total, shape, FLOAT, axis, extent)
+        operand = tensor.expr.widened()
+        total = Expr("sum" if op == "mean" else op, operand.dtype, (operand,))
+        result = total / Expr("count", total.dtype) if op == "mean" else total
+        return Tensor(result, shape, axis, extent)
 
     def padded(
         self,
@@ -214,6 +205,15 @@ class Schedule:
         return whole
 
 
+def is_repeatable(x: Tensor) -> bool:
+    """Whether it is a leaf, or a mask that is far larger than all that it is quickly made of."""
+    if x.is_leaf or x.dtype != "bool" or x.axis is not None:
+        return x.is_leaf
+    parts = list(x.expr.walk())
+    is_quick = not any(map(_is_slow, parts)) and len(parts) <= _MAX_MASK_TERMS
+    return is_quick and not any(map(x.fills, x.expr.memory_views()))
+
+
 def _fits(x: Tensor, shape: Sequence[Dim], lead: Tensor | None) -> bool:
     """Whether an expression can be part of one that has this shape, and `lead` among its parts."""
     wide = x.with_rank(len(shape))
@@ -223,8 +223,12 @@ def _fits(x: Tensor, shape: Sequence[Dim], lead: Tensor | None) -> bool:
             return False
     if lead is None or wide.axis is None:
         return True
-    return (wide.axis, wide.extent) == (lead.axis, lead.extent) and _product(wide) == _product(lead)
+    return (wide.axis, wide.extent) == (lead.axis, lead.extent) and _matmul(wide) == _matmul(lead)
 
 
-def _product(tensor: Tensor) -> Any:
-    return next(((p.views, p.detail) for p in tensor.expr.walk() if p.op == "product"), None)
+def _is_slow(x: Expr) -> bool:
+    return x.op in ("gather", "/") or (x.op in SCALAR_OPS and SCALAR_OPS[x.op].cost > 1)
+
+
+def _matmul(tensor: Tensor) -> Any:
+    return (part := tensor.expr.matmul()) and (part.views, part.detail)

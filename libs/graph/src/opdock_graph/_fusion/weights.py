@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from opdock_core import CPU
+from opdock_core import CPU, as_dtype
 from opdock_core.planning import Target
-from opdock_graph._fusion.lazy_tensor import FLOAT, Buffer, Tensor, View, constant, dense_strides
+from opdock_graph._fusion.expressions import FLOAT, Buffer, View, constant
+from opdock_graph._fusion.lazy_tensor import Tensor, dense_strides
 from opdock_graph._ir.graph import Node
 from opdock_graph._shapes.facts import MAX_ELEMENTS, Fact
 
@@ -19,7 +20,7 @@ _MAX_BLOCK = 16 << 20
 
 
 class Weights:
-    """Shared by all the programs of a region, so that each form is made once.
+    """A region's constants, shared by all its programs, so that each form is made once.
 
     A weight is also held once: as soon as a form has all of it, the original is let go. Should a
     later program want another form, the original is recovered from that one. A form that is
@@ -27,7 +28,7 @@ class Weights:
     """
 
     def __init__(self, constants: Mapping[str, Any], target: Target) -> None:
-        self._target = target
+        self.target = target
         self._tensors: dict[str, Tensor] = {}
         #: For each buffer, a function that gives its elements on the host, as they lie in memory.
         self._contents: dict[Buffer, Callable[[], Any]] = {}
@@ -38,24 +39,26 @@ class Weights:
         self.choices: dict[Node, Any] = {}
         self._free = np.empty(0, np.uint8)
         self._expected = sum(array.nbytes + _ALIGNMENT for array in constants.values())
-        #: What the shape rules may know. Only a small constant or a list can steer a node.
+        #: What the shape rules may know. Only a small constant or a list can decide a size.
         self.facts = {
             name: Fact.of(array) if _may_decide_sizes(array) else Fact(array.dtype, array.shape)
             for name, array in constants.items()
         }
         for name, array in constants.items():
             is_number = array.size == 1 and array.dtype.name in ("float32", "float16", "bfloat16")
-            number = Tensor(constant(array.item()), array.shape, array.dtype) if is_number else None
-            self._tensors[name] = number or self._adopt(array)
+            number = constant(array.item(), array.dtype.name) if is_number else None
+            self._tensors[name] = Tensor(number, array.shape) if number else self._adopt(array)
 
     def _adopt(self, array: Any) -> Tensor:
         # A transposed constant stays as it lies in memory.
         order = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
         lying = array.transpose(order)
-        buffer = self._buffer(array.dtype, array.size, lambda: np.ascontiguousarray(lying).ravel())
+        buffer = self._buffer(
+            array.dtype.name, array.size, lambda: np.ascontiguousarray(lying).ravel()
+        )
         return Tensor.of(View(buffer, 0, dense_strides(array.shape, order)), array.shape)
 
-    def _buffer(self, dtype: np.dtype[Any], count: int, content: Callable[[], Any]) -> Buffer:
+    def _buffer(self, dtype: str, count: int, content: Callable[[], Any]) -> Buffer:
         buffer = Buffer(dtype, count, is_constant=True)
         self._contents[buffer] = content
         return buffer
@@ -88,7 +91,7 @@ class Weights:
         sources: Sequence[Tensor],
         form: Hashable,
         shape: Sequence[Any],
-        dtype: np.dtype[Any],
+        dtype: str,
         compute: Callable[..., Any],
     ) -> Tensor:
         """Return `compute(*sources' arrays)` as a constant. Only the forms made of it are kept."""
@@ -123,25 +126,26 @@ class Weights:
         """Return a constant's array on the device."""
         if buffer not in self._placed:
             content = self._contents[buffer]()
-            array = self._host_array(content.size, content.dtype)
+            array = self._host_array(content.size, buffer.dtype)
             array[:] = content
             self._keep(buffer, array)
         return self._placed[buffer]
 
     def _keep(self, buffer: Buffer, array: Any) -> None:
-        self._placed[buffer] = placed = self._target.place(array)
-        self._contents[buffer] = functools.partial(self._target.place, placed, host=True)
+        self._placed[buffer] = placed = self.target.place(array)
+        self._contents[buffer] = functools.partial(self.target.place, placed, host=True)
 
-    def _host_array(self, count: int, dtype: np.dtype[Any]) -> Any:
-        if self._target.device.device_type != CPU:
+    def _host_array(self, count: int, name: str) -> Any:
+        dtype = as_dtype(name)
+        if self.target.device.device_type != CPU:
             return np.empty(count, dtype)
         nbytes = count * dtype.itemsize
         padded = -(-nbytes // _ALIGNMENT) * _ALIGNMENT
         block, self._expected = min(self._expected, _MAX_BLOCK), self._expected - padded
         if padded > self._free.size:
             if padded > min(block, _MAX_BLOCK // 4):
-                return self._target.empty(count, dtype)
-            self._free = self._target.empty(block, self._free.dtype)
+                return self.target.empty(count, dtype)
+            self._free = self.target.empty(block, self._free.dtype)
         taken, self._free = self._free[:nbytes], self._free[padded:]
         return taken.view(dtype)
 
@@ -183,6 +187,6 @@ def _recover(
     count: Any = source.view.buffer.count
     origins = np.empty(shape, np.int64)
     fill(_strided(np.arange(1, count + 1), source), origins)
-    content = np.empty(count + 1, source.dtype)
+    content = np.empty(count + 1, as_dtype(source.dtype))
     content[origins.ravel()] = form()
     return content[1:]

@@ -74,15 +74,23 @@ def add_compiler(
     accepts: Callable[[Call], str | None] | None = None,
     priority: int = 100,
     static_shapes: bool = False,
+    decomposes: Iterable[str] = (),
 ) -> None:
     """Register `compile(region, options)` for the nodes of `ops` that it wins.
 
     It returns a callable that takes the region's inputs, contiguous and in order, and returns its
     outputs in order, in memory that no later call reuses. In a graph, `accepts` sees None for each
     size that is not fixed. With `static_shapes`, a region is compiled anew for each set of shapes.
+
+    In a graph it also competes for the operators in `decomposes`. It takes such a node if it wins
+    every node of the operator's body, and then gets those nodes in its place.
     """
-    if isinstance(ops, str):
-        raise RegistrationError(f"ops must be a list of operators, such as [{ops!r}].")
+    for keyword, names in (("ops", ops), ("decomposes", decomposes)):
+        if isinstance(names, str):
+            raise RegistrationError(f"{keyword} must be a list of operators, such as [{names!r}].")
+    ops, decomposes = dict.fromkeys(ops), dict.fromkeys(decomposes)
+    if both := [op for op in decomposes if op in ops]:
+        raise RegistrationError(f"{both[0]} is in both ops and decomposes. Leave it out of one.")
     compiler = Compiler(compile, engine.upper(), static_shapes)
 
     def takes(call: Call) -> str | None:
@@ -90,13 +98,23 @@ def add_compiler(
             return "takes only tensors"
         return None if accepts is None else accepts(call)
 
-    for op in dict.fromkeys(ops):
-        add = registry.kernel(op, device_type, engine=engine, priority=priority, accepts=takes)
-        add(OneNodeKernel(compiler, op))
+    kernel = functools.partial(registry.kernel, engine=engine, priority=priority)
+    for op in ops:
+        kernel(op, device_type, accepts=takes)(OneNodeKernel(compiler, op))
+    for op in decomposes:
+        kernel(op, device_type, accepts=_among_others)(Decomposer(compiler, op))
+
+
+def _among_others(call: Call) -> str | None:
+    return (
+        None if call.origin != "call" else "takes it through its body, in a graph that it can run"
+    )
 
 
 @attrs.frozen(eq=False)
 class Compiler:
+    """What was given to `add_compiler`."""
+
     compile: Callable[[Graph, CompileOptions], Compiled]
     engine: str
     static_shapes: bool
@@ -150,6 +168,10 @@ class OneNodeKernel:
 
     # Registering reads this for each operator, and would otherwise work it out each time.
     __signature__ = inspect.signature(functools.partial(__call__, None))  # type: ignore[arg-type]
+
+
+class Decomposer(OneNodeKernel):
+    """A compiler's bid for an operator's body. The planner tries it, so it is never called."""
 
 
 def _typed(region: Graph, target: Target) -> Graph:

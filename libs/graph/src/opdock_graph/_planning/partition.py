@@ -65,6 +65,10 @@ def _adjoins(task: Task, reader: Task, place: DeviceOption | None) -> bool:
     return task.compiler is reader.compiler and place == task.output_device == reader.output_device
 
 
+def _listed_ops(group: Sequence[Task]) -> tuple[str, ...]:
+    return tuple(op for task in group if task.step for op in task.step.ops)
+
+
 def _region_task(group: list[Task], visible: set[str], builder: Builder) -> Task:
     first = group[0]
     written = [name for task in group for name in task.node.outputs if name]
@@ -92,7 +96,7 @@ def _region_task(group: list[Task], visible: set[str], builder: Builder) -> Task
         constants,
         name=first.node.label,
     )
-    step = first.step and attrs.evolve(first.step, ops=tuple(node.op for node in nodes))
+    step = first.step and attrs.evolve(first.step, ops=_listed_ops(group))
     target = attrs.evolve(builder.target, device=first.output_device or builder.target.device)
     run = region_runner(first.compiler, region, target, step.plugin or "" if step else "")
     node = Node("region", [name for name, _ in inputs], outputs, name=region.name)

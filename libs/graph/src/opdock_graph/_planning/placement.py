@@ -1,6 +1,7 @@
 """Walk a graph once: check each node, fold what is constant, and choose what runs the rest."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Sequence, Set
 
 import attrs
 
@@ -12,6 +13,7 @@ from opdock_core import (
     Kernel,
     KernelError,
     NoKernelError,
+    OpdockError,
     UnknownOperatorError,
 )
 from opdock_core.planning import Body, Decision, Target, decide, signal_error
@@ -20,9 +22,10 @@ from opdock_graph._ir.graph import Function, Graph, Node
 from opdock_graph._ir.limits import budget, inside
 from opdock_graph._ir.op_names import check_known
 from opdock_graph._passes.dead_code import node_has_side_effects, side_effects_in
-from opdock_graph._planning.compilers import OneNodeKernel
+from opdock_graph._planning.compilers import Decomposer, OneNodeKernel
 from opdock_graph._planning.constant_folding import fold
 from opdock_graph._planning.inlining import inline
+from opdock_graph._planning.widening import Widener
 from opdock_graph._runtime import node_runners
 from opdock_graph._runtime.tasks import Step, Task
 from opdock_graph._shapes.facts import MAX_ELEMENTS, Fact
@@ -69,6 +72,7 @@ class Placer(Builder):
         self.has_side_effects = side_effects_in(target.snapshot)
         #: What the names of the graph being added mean here, for the subgraphs that capture them.
         self.scope: dict[str, str] = {}
+        self._widener = Widener() if target.device.device_type == CPU else None
 
     def add_graph(self, graph: Graph, names: dict[str, str]) -> list[str]:
         """Add a graph whose inputs `names` maps to values here. Return those of its outputs."""
@@ -116,11 +120,19 @@ class Placer(Builder):
         if decision.adapts and (results := self._adapt(node, decision)) is not None:
             return results
         facts, valid = self._facts_of(node, decision.call)
+        if valid and self._widener and (results := self._widener.add(self, node, decision, facts)):
+            return results
         if valid and all(f.constant is not None or f.symbolic is not None for f in facts):
             return self.define_outputs(node, facts)
         may_fold = valid and self._has_cpu and not self._in_side_effect
         if may_fold and (folded := self._fold(node, call, facts)) is not None:
             return self.define_outputs(node, folded)
+        declined: set[Kernel] = set()
+        while decision.kernel and isinstance(bid := decision.kernel.function, Decomposer):
+            if valid and (results := self._decompose(node, decision.call, bid)) is not None:
+                return results
+            declined.add(decision.kernel)
+            decision, certain = self._decide(self.target, call, declined)
         if node.op in ("Shape", "Size"):
             self.tasks.append(node_runners.measure(node, decision.call.attributes))
         elif arithmetic:
@@ -165,6 +177,22 @@ class Placer(Builder):
         del self.tasks[start:]
         return None
 
+    def _decompose(self, node: Node, call: Call, bid: Decomposer) -> Sequence[str] | None:
+        """Expand a node's body, if one compiler then wins all of it."""
+        start, body = (
+            len(self.tasks),
+            self.target.snapshot.bodies.get((call.op, call.schema.version)),
+        )
+        with contextlib.suppress(OpdockError):
+            results = (
+                None if call.schema in self.expanding else self.try_body(body, call, node.inputs)
+            )
+            placed = (task for task in self.tasks[start:] if task.step or task.missing)
+            if results is not None and all(task.compiler is bid.compiler for task in placed):
+                return results
+        del self.tasks[start:]
+        return None
+
     def _on_host(self, node: Node, call: Call) -> Decision | None:
         """Decide for a node that is arithmetic on shapes, if the host can run it."""
         if not self._is_arithmetic(node):
@@ -185,8 +213,13 @@ class Placer(Builder):
         others = [name for name in node.inputs if name and not is_small_constant(name)]
         return bool(others) and all(map(from_shapes, others))
 
-    def _decide(self, target: Target, call: Call) -> tuple[Decision, bool]:
-        """Also say whether a compiler that wins has accepted the node for all its sizes."""
+    def kernel_for(self, call: Call) -> Kernel | None:
+        return self._decide(self.target, call)[0].kernel
+
+    def _decide(
+        self, target: Target, call: Call, skip: Set[Kernel] = frozenset()
+    ) -> tuple[Decision, bool]:
+        """Dispatch, and say whether a compiler that wins has accepted the node for all sizes."""
         specs = [spec for spec in call.inputs if spec is not None]
         typed = all(spec.type_name is not None for spec in specs)
         ranked = all(spec.dtype is not None and spec.shape is not None for spec in specs)
@@ -199,12 +232,21 @@ class Placer(Builder):
             return fixed or (ranked and isinstance(kernel.function, OneNodeKernel))
 
         try:
-            return decide(target, call, self.expanding, can_ask), ranked
+            return decide(target, call, self.expanding, can_ask, skip), ranked
         except KernelError as error:
             # An `accepts` that computes with a size that is None is asked again at each run.
             if fixed or not isinstance(error, TypeError):
                 raise
-        return decide(target, call, self.expanding, lambda kernel: False), False
+        return decide(target, call, self.expanding, lambda kernel: False, skip), False
+
+    def _decide_whole(self, target: Target, call: Call) -> tuple[Decision, bool]:
+        """Dispatch among the kernels that take the node as it is."""
+        skip: set[Kernel] = set()
+        while True:
+            decision, certain = self._decide(target, call, skip)
+            if decision.kernel is None or not isinstance(decision.kernel.function, Decomposer):
+                return decision, certain
+            skip.add(decision.kernel)
 
     def _facts_of(self, node: Node, call: Call) -> tuple[list[Fact], bool]:
         try:
@@ -250,7 +292,7 @@ class Placer(Builder):
         fell_back = any(task.step and task.step.device != self.target.device for task in inner)
         elsewhere, certain = None, False
         if self.policy.fallback and self._has_cpu and (results is None or lacking or fell_back):
-            elsewhere, certain = self._decide(self.host, decision.call)
+            elsewhere, certain = self._decide_whole(self.host, decision.call)
         if elsewhere is not None and elsewhere.kernel is not None:
             del self.tasks[start:]
             self._add_task(node, elsewhere, facts, compiled=certain)

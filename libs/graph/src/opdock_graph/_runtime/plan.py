@@ -163,7 +163,7 @@ class Plan:
         """Return what runs where. The steps of a subgraph follow the node that holds it."""
         found = []
         for task in self.tasks:
-            found += [task.step] if task.step else []
+            found += [task.step] if task.step and task.step.ops else []
             found += [step for plan in task.inner for step in plan.steps()]
         return found
 

@@ -35,6 +35,7 @@ class Task:
     #: None for a node that waits for its compiler.
     run: Callable[[list[Any]], Sequence[Any]] | None = None
     #: None for arithmetic on shapes and for copies, which are not reported.
+    #: Nor is one without operators: it only converts between a half and float32.
     step: Step | None = None
     compiler: Any = None
     #: The positions of the inputs that are shapes, axes and the like.

@@ -60,6 +60,9 @@ class _Stopwatch:
         return self._timed.get(plan, plan._instructions)
 
     def _timing(self, run: Callable[..., Any], task: Task | None) -> Callable[..., Any]:
+        if task and task.step and not task.step.ops:
+            task = None  # Converting halves counts as a copy.
+
         def timed(*arguments: Any) -> Any:
             start, before = perf_counter() - self._start, self._accounted
             results = run(*arguments)
@@ -90,7 +93,7 @@ class _Stopwatch:
             tuple(
                 StepTime(task.step, task.node.label, self._seconds[task], self._calls[task])
                 for task in tasks
-                if task.step
+                if task.step and task.step.ops
             ),
             copies=self._seconds[None],
             shapes=sum(self._seconds[task] for task in tasks if not task.step),

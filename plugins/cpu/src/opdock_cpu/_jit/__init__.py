@@ -8,35 +8,48 @@ from typing import Any
 
 from opdock_core import CPU, Call, DeviceUnavailableError, Registry
 from opdock_core.planning import signal_error
-from opdock_graph import CompileOptions, Graph, add_compiler, compiling
+from opdock_cpu._jit.capabilities import capabilities
+from opdock_cpu._jit.machine import Machine
+from opdock_graph import CompileOptions, Graph, add_compiler, fuser
 
-# NumPy takes several passes for each of the first, and one for each of the second.
-_COSTLY = (
-    "AveragePool BatchNormalization Conv ConvTranspose Elu EluGradient Erf Exp Gelu HardSigmoid "
-    "HardSwish InstanceNormalization LayerNormalization LeakyRelu Log LogSoftmax MaxPool Mish "
-    "PRelu RMSNormalization ReluGradient Selu Sigmoid SigmoidGradient Softmax Softplus Swish "
-    "Tanh TanhGradient"
-)
-_CHEAP = "Abs Add Ceil Clip Div Floor Max Mean Min Mul Neg Reciprocal Relu Round Sqrt Sub Sum Where"
-#: The fewest elements for which a lone call repays compiling and launching.
-_MIN_ELEMENTS = dict.fromkeys(_COSTLY.split(), 1 << 15) | dict.fromkeys(_CHEAP.split(), 1 << 19)
+#: The fewest elements for which a lone call repays compiling and launching, by its cost.
+_MIN_ELEMENTS = {"costly": 1 << 15, "cheap": 1 << 19}
 _MIN_IN_BODY = 1 << 12
+#: Which operators it takes depends on no processor, and asking for the host's would run LLVM.
+_CAPABILITIES = capabilities(Machine("any", "generic", "", lanes=4))
 
 
 def register(registry: Registry) -> None:
-    families = compiling.PRODUCT_OPS, compiling.QUANTIZED_OPS, compiling.DECODER_OPS
-    ops = sorted(compiling.OPS.union(*families))
-    add_compiler(registry, CPU, _compile, engine="JIT", ops=ops, accepts=_accepts, priority=50)
+    add_compiler(
+        registry,
+        CPU,
+        _compile,
+        engine="JIT",
+        ops=fuser.ops_for(_CAPABILITIES),
+        decomposes=fuser.DECOMPOSED_OPS,
+        accepts=_accepts,
+        priority=50,
+    )
 
 
 def _accepts(call: Call) -> str | None:
-    return compiling.declines(call) or _too_small(call) or _obstacle()
+    reason = fuser.declines(call, _CAPABILITIES) or _too_small(call) or _obstacle()
+    return reason or fuser.declines(call, _of_host())
+
+
+@functools.cache
+def _of_host() -> fuser.Capabilities:
+    from opdock_cpu._jit import code_cache
+
+    return capabilities(code_cache.host())
 
 
 def _too_small(call: Call) -> str | None:
     if call.by_name or call.origin == "graph":
         return None
-    least = _MIN_IN_BODY if call.origin == "body" else _MIN_ELEMENTS.get(call.op)
+    least = (
+        _MIN_IN_BODY if call.origin == "body" else _MIN_ELEMENTS.get(fuser.cost_of(call.op) or "")
+    )
     if least is None:
         return "gains nothing on this operator alone, and was not asked for by name"
     shapes = [spec.shape or () for spec in call.inputs if spec]

@@ -24,7 +24,8 @@ from opdock_core.planning import signal_error
 from opdock_cpu._jit.codegen.ir import ENTRY
 from opdock_cpu._jit.elf import Function, flatten, map_image
 from opdock_cpu._jit.machine import Machine
-from opdock_graph.compiling import Formula, cached_binary
+from opdock_graph.compiling import cached_binary
+from opdock_graph.fuser import SCALAR_OPS, Formula, Matmul
 
 #: Programs also hold the functions that they use.
 _MAX_KEPT = 1024
@@ -53,7 +54,8 @@ def _toolchain() -> str:
     import llvmlite
 
     digest = hashlib.sha256(llvmlite.__version__.encode())
-    for path in [*sorted(Path(__file__).parent.rglob("*.py")), Path(inspect.getfile(Formula))]:
+    of_ir = (Path(inspect.getfile(kind)) for kind in (Formula, Matmul, type(SCALAR_OPS["+"])))
+    for path in [*sorted(Path(__file__).parent.rglob("*.py")), *of_ir]:
         digest.update(path.read_bytes())
     return digest.hexdigest()
 

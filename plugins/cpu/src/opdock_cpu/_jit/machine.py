@@ -10,6 +10,8 @@ from opdock_cpu._jit.codegen.gemm import Tile
 
 @attrs.frozen(cache_hash=True)
 class Machine:
+    """A processor as LLVM names it, with the width of vector that is used."""
+
     triple: str
     cpu: str
     features: str
@@ -33,26 +35,32 @@ class Machine:
         return [Tile(rows, vectors, self.lanes) for rows, vectors in shapes]
 
     @property
+    def converts_float16(self) -> bool:
+        return self.architecture != "x86_64" or "+f16c" in self.features.split(",")
+
+    @property
     def byte_method(self) -> str | None:
         """How it multiplies bytes, if that is quicker than widening them."""
         present = self.features.split(",")
         if {16: "+avx512vnni", 8: "+avxvnni"}.get(self.lanes) in present:
             return "vnni"
         return (
-            "bytes" if {16: "+avx512bw", 8: "+avx2", 4: "+ssse3"}[self.lanes] in present else None
+            "dot_u8i8"
+            if {16: "+avx512bw", 8: "+avx2", 4: "+ssse3"}[self.lanes] in present
+            else None
         )
 
     @property
     def byte_pair_limit(self) -> int:
-        return {"vnni": 256, "bytes": SATURATING_PAIR_LIMIT, None: 0}[self.byte_method]
+        return {"vnni": 256, "dot_u8i8": SATURATING_PAIR_LIMIT, None: 0}[self.byte_method]
 
     def tile(self, columns: int, dtype: str) -> Tile:
         """Return the tile for panels of this width, and an A of this dtype."""
         tile = next(tile for tile in self.tiles if tile.columns == columns)
-        method = {"int16": "halves", "uint8": self.byte_method}.get(dtype) or "float"
+        method = {"int16": "dot_i16", "uint8": self.byte_method}.get(dtype) or "float"
         # That method needs two more registers.
         return Tile(
-            tile.rows - 2 * (method == "bytes"),
+            tile.rows - 2 * (method == "dot_u8i8"),
             tile.vectors,
             tile.lanes,
             method,

@@ -11,12 +11,14 @@ import numpy as np
 from opdock_core import ArgumentError
 from opdock_core.planning import usable_cores
 from opdock_cpu._jit import code_cache, pool
-from opdock_cpu._jit.codegen.operands import OWN
+from opdock_cpu._jit.capabilities import capabilities
+from opdock_cpu._jit.codegen.operands import OWN, Code
 from opdock_cpu._jit.elf import Function
 from opdock_cpu._jit.machine import Machine
-from opdock_cpu._jit.steps import Argument, Code, Inner, Scratch, make_steps
+from opdock_cpu._jit.steps import Argument, Inner, Scratch, make_steps
 from opdock_graph import CompileOptions, Graph
-from opdock_graph.compiling import Address, Dim, FusedRegion, Lookup, Loop, maximum
+from opdock_graph.compiling import Dim, maximum
+from opdock_graph.fuser import Address, FusedRegion, Lookup, Loop
 
 #: Work that takes some tenths of a second, and so should heed Ctrl-C.
 _LONG_RUN = 30e9
@@ -35,19 +37,14 @@ def compile_region(region: Graph, options: CompileOptions) -> FusedRegion:
         program = _Program(loops, machine, threads, options)
         return program.sizes, program.bind
 
-    return FusedRegion(
-        region,
-        options,
-        generate,
-        panel_width=machine.panel_width,
-        byte_pair_limit=machine.byte_pair_limit,
-        relays=True,
-        unpacked=True,
-    )
+    return FusedRegion(region, options, generate, capabilities(machine))
 
 
 class _Program:
-    """Its bases are null, from which constants count, its scratch memory, and a launch's arrays."""
+    """The table of a region's steps, with gaps for its sizes.
+
+    An address counts from a base: null, as for a constant, the scratch memory, or a launch's array.
+    """
 
     def __init__(
         self, loops: Sequence[Loop], machine: Machine, threads: int, options: CompileOptions
@@ -122,7 +119,7 @@ class _Program:
 
 
 def _base_and_offset(address: Address) -> list[Dim]:
-    if address.passed is not None:
+    if address.scratch_index is not None:
         return [OWN, address.offset]
     if address.position is None:
         return [0, pool.data_address(address.constant) + address.offset]

@@ -1,14 +1,13 @@
 """The kernel for formulas that do not reduce: fused chains, casts, strided copies and pools."""
 
-from opdock_gpu._kernels.bound_loop import needed_for
 from opdock_gpu._kernels.codegen import operands, terms
 from opdock_gpu._kernels.codegen.blocks import block, over_grid, unrolled
 from opdock_gpu._kernels.launch_config import Variant
-from opdock_graph.compiling import Formula
+from opdock_graph.fuser import Formula
 
 
 def elementwise_body(variant: Variant) -> list[str]:
-    """A thread starts all its loads before it computes, so that they wait for memory together."""
+    """Write the body. A thread starts all its loads first, so they wait for memory together."""
     formula, packs = variant.formula, variant.packs
     registers = [
         f"{operands.pack_type(formula, n, variant.width)} loaded{n}[{packs}];"
@@ -49,17 +48,16 @@ def _finish(variant: Variant) -> list[str]:
 
 
 def _evaluate(formula: Formula, width: int, at: str) -> list[str]:
-    result = terms.stored_term(formula)
-    lane = terms.compute(formula, needed_for(formula.terms, result))
+    lane = terms.compute(formula, range(len(formula.terms)))
     return [
         f"{operands.pack_type(formula, 0, width)} y;",
-        *unrolled("k", width, [*lane, f"y.lanes[k] = {operands.narrowed(formula, result)};"]),
+        *unrolled("k", width, [*lane, f"y.lanes[k] = {operands.result(formula)};"]),
         operands.store(formula, at),
     ]
 
 
 def _tail(variant: Variant) -> list[str]:
-    """The elements after the last whole pack get a thread each."""
+    """Give a thread to each element after the last whole pack."""
     formula = variant.formula
     body = [
         *operands.coordinates(variant, "", 0),

@@ -11,15 +11,18 @@ _INTEGERS = {32: "int", 64: "long long"}
 
 
 def kernel_source(name: str, variant: Variant, declarations: Iterable[str]) -> str:
-    """The kernel takes a pointer for each access, and then what `declarations` lists."""
+    """Write a kernel. It takes a pointer for each access, any fault flag, then `declarations`."""
     formula, integer = variant.formula, _INTEGERS[variant.index_bits]
     pointers = [
         f"{'const ' if number else ''}char* __restrict__ p{number}"
         for number in range(len(formula.accesses))
     ]
-    parameters = ", ".join([*pointers, *declarations])
+    fault = ["unsigned char* fault"] * any(term.op == "gather" for term in formula.terms)
+    parameters = ", ".join([*pointers, *fault, *declarations])
     head = f'extern "C" __global__ void __launch_bounds__({variant.threads}) {name}({parameters})'
     body = rows_body(variant) if formula.reduces else elementwise_body(variant)
     types = [f"using Count = unsigned {integer};", f"using Offset = {integer};"]
     # Inside ours, so that our `load` or `maximum` hides any that a vendor declares.
-    return "\n".join([*block(f"namespace opdock::for_{name}", [*types, *block(head, body)]), ""])
+    return "\n".join(
+        [*block(f"namespace opdock::generated::for_{name}", [*types, *block(head, body)]), ""]
+    )

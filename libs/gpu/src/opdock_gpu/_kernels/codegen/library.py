@@ -50,32 +50,80 @@ DEVICE unsigned quotient(unsigned n, unsigned factor, unsigned shift) {
 }
 """
 
+_ADDRESSES = """
+struct Cursor {
+  const char* at;
+  long long step;
+  DEVICE const char* lane(int k) const { return at + k * step; }
+};
+
+// An index out of range is reported, and reads the first element.
+DEVICE long long checked(long long index, long long size, unsigned char* fault) {
+  const long long position = index < 0 ? index + size : index;
+  if (position >= 0 && position < size) return position;
+  *fault = 1;
+  return 0;
+}
+"""
+
 _ARITHMETIC = """
 // Unlike in fmaxf and fminf, NaN wins.
-DEVICE float maximum(float a, float b) { return b != b || a < b ? b : a; }
-DEVICE float minimum(float a, float b) { return b != b || a > b ? b : a; }
+template <class T> DEVICE T maximum(T a, T b) { return b != b || a < b ? b : a; }
+template <class T> DEVICE T minimum(T a, T b) { return b != b || a > b ? b : a; }
 
 DEVICE float sigmoid(float x) {
   const float small = expf(-fabsf(x));
   return (x < 0.0f ? small : 1.0f) / (small + 1.0f);
 }
+
+// C++ leaves a division by 0 undefined, and that of the least integer by -1.
+template <class T> DEVICE T divide(T a, T b) {
+  if constexpr (T(-1) < T(1)) {
+    if (b == T(-1)) return T(0ull - (unsigned long long)a);
+  }
+  return b == 0 ? T(0) : T(a / b);
+}
+
+// And the conversion of a float that does not fit.
+template <class T> DEVICE int to_int32(T x) {
+  return x > T(-0x1p31) && x < T(0x1p31) ? int(x) : int(0x80000000u);
+}
+template <class T> DEVICE long long to_int64(T x) {
+  return x > T(-0x1p63) && x < T(0x1p63) ? (long long)x : (long long)(1ull << 63);
+}
+template <class T> DEVICE unsigned long long to_uint64(T x) {
+  return x >= T(0x1p63) ? to_int64(x - T(0x1p63)) ^ 1ull << 63 : (unsigned long long)to_int64(x);
+}
 """
 
 _TEAMS = """
-struct Sum { static DEVICE float of(float a, float b) { return a + b; } };
-struct Max { static DEVICE float of(float a, float b) { return maximum(a, b); } };
-struct Min { static DEVICE float of(float a, float b) { return minimum(a, b); } };
+struct Sum {
+  static DEVICE float of(float a, float b) { return a + b; }
+  static DEVICE double of(double a, double b) { return a + b; }
+  template <class T> static DEVICE T of(T a, T b) { return T((unsigned long long)a + b); }
+};
+struct Max { template <class T> static DEVICE T of(T a, T b) { return maximum(a, b); } };
+struct Min { template <class T> static DEVICE T of(T a, T b) { return minimum(a, b); } };
+
+// A shuffle moves the bits of a float, so any other type goes as one or two of those.
+template <class T> DEVICE T from_neighbour(T x, int distance) {
+  auto words = same_bits<Pack<float, sizeof(T) / 4>>(x);
+#pragma unroll
+  for (int k = 0; k < int(sizeof(T) / 4); ++k)
+    words.lanes[k] = shuffle_xor(words.lanes[k], distance);
+  return same_bits<T>(words);
+}
 
 // Gives each of TEAM neighbouring threads their total. The whole block must call it.
-template <class Fold, int TEAM> DEVICE float across(float x) {
+template <class Fold, int TEAM, class T> DEVICE T across(T x) {
 #pragma unroll
   for (int distance = (TEAM < WARP ? TEAM : WARP) / 2; distance > 0; distance /= 2)
-    x = Fold::of(x, shuffle_xor(x, distance));
+    x = Fold::of(x, from_neighbour(x, distance));
   if constexpr (TEAM > WARP) {
-    __shared__ float totals[1024 / WARP];
+    __shared__ T totals[1024 / WARP];
     if (threadIdx.x % WARP == 0) totals[threadIdx.x / WARP] = x;
     __syncthreads();
-    const float* ours = totals + threadIdx.x / TEAM * (TEAM / WARP);
+    const T* ours = totals + threadIdx.x / TEAM * (TEAM / WARP);
     x = ours[0];
 #pragma unroll
     for (int warp = 1; warp < TEAM / WARP; ++warp) x = Fold::of(x, ours[warp]);
@@ -88,6 +136,7 @@ template <class Fold, int TEAM> DEVICE float across(float x) {
 
 
 def header(prelude: str, warp: int) -> str:
-    parts = [f"constexpr int WARP = {warp};\n", prelude, _TYPES, _MEMORY, _ARITHMETIC, _TEAMS]
-    body = "".join(parts).replace("DEVICE", "__device__ __forceinline__")
-    return f"namespace opdock {{\n{body}}}\n"
+    """Return what comes before any source. Names that only our kernels use lie a level deeper."""
+    inner = "".join([_MEMORY, _ADDRESSES, _ARITHMETIC, _TEAMS])
+    body = f"constexpr int WARP = {warp};\n{prelude}{_TYPES}namespace generated {{{inner}}}\n"
+    return f"namespace opdock {{\n{body}}}\n".replace("DEVICE", "__device__ __forceinline__")

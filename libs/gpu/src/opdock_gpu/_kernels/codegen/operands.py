@@ -1,18 +1,9 @@
 """Emit the finding, loading and storing of elements. Access 1 starts at the pointer `p1`."""
 
 from opdock_core import as_dtype
+from opdock_gpu._kernels.codegen.terms import stored_type
 from opdock_gpu._kernels.launch_config import Variant
-from opdock_graph.compiling import Formula
-
-_TYPES = {
-    "bfloat16": "Bfloat16",
-    "bool": "Bool",
-    "float16": "Half",
-    "float32": "float",
-    "int32": "int",
-    "int64": "long long",
-    "uint8": "unsigned char",
-}
+from opdock_graph.fuser import Formula
 
 
 def coordinates(variant: Variant, index: str, rank: int) -> list[str]:
@@ -32,25 +23,38 @@ def coordinates(variant: Variant, index: str, rank: int) -> list[str]:
 
 
 def offset(formula: Formula, number: int) -> str:
-    """Of the element at `column`, in bytes."""
+    """Return the offset in bytes of the element at `column`."""
     access = formula.accesses[number]
     if access.step == "zero":
         return f"row{access.group}"
-    step = f"step{number}" if access.step == "any" else as_dtype(access.dtype).itemsize
-    return f"row{access.group} + Offset(column) * {step}"
+    return f"row{access.group} + Offset(column) * {_step(formula, number)}"
+
+
+def _step(formula: Formula, number: int) -> str:
+    access = formula.accesses[number]
+    return f"step{number}" if access.step == "any" else str(as_dtype(access.dtype).itemsize)
+
+
+def _is_cursor(formula: Formula, number: int) -> bool:
+    """Whether its term wants the address of each lane, and not what lies there."""
+    return any(term.op in ("gather", "index") and term.detail == number for term in formula.terms)
 
 
 def pack_type(formula: Formula, number: int, width: int) -> str:
-    return f"Pack<{_form(formula, number, width)}>"
+    return "Cursor" if _is_cursor(formula, number) else f"Pack<{_form(formula, number, width)}>"
 
 
 def load(formula: Formula, number: int, width: int) -> str:
+    if _is_cursor(formula, number):
+        return f"Cursor{{p{number} + ({offset(formula, number)}), {_step(formula, number)}}}"
     place = _place(formula, number, offset(formula, number))
     return f"load<{_form(formula, number, width)}>({place})"
 
 
-def narrowed(formula: Formula, term: int) -> str:
-    return f"narrow<{_TYPES[formula.accesses[0].dtype]}>(t{term})"
+def result(formula: Formula) -> str:
+    """Return the last term as it is stored."""
+    last = f"t{len(formula.terms) - 1}"
+    return f"Bool{{{last}}}" if formula.accesses[0].dtype == "bool" else last
 
 
 def store(formula: Formula, at: str) -> str:
@@ -60,7 +64,7 @@ def store(formula: Formula, at: str) -> str:
 
 def _form(formula: Formula, number: int, width: int) -> str:
     access = formula.accesses[number]
-    return f"{_TYPES[access.dtype]}, {1 if access.step == 'zero' else width}"
+    return f"{stored_type(access.dtype)}, {1 if access.step == 'zero' else width}"
 
 
 def _place(formula: Formula, number: int, at: str) -> str:

@@ -1,17 +1,16 @@
 """The kernel for formulas that reduce: a team of threads passes over a row for each reduction."""
 
-import math
-
 from opdock_gpu._kernels.bound_loop import needed_for
 from opdock_gpu._kernels.codegen import operands, terms
 from opdock_gpu._kernels.codegen.blocks import block, over_grid, unrolled
 from opdock_gpu._kernels.launch_config import Variant
+from opdock_graph.fuser import identity_of
 
-_FOLDS = {"sum": ("Sum", 0.0), "max": ("Max", -math.inf), "min": ("Min", math.inf)}
+_FOLDS = {"sum": "Sum", "max": "Max", "min": "Min"}
 
 
 def rows_body(variant: Variant) -> list[str]:
-    """A team with no row of its own repeats the last: all must reach shuffles and barriers."""
+    """Write the body. A team with no row repeats the last, since all must reach the barriers."""
     formula, team = variant.formula, variant.team
     row = [
         f"const Count row = first + threadIdx.x / {team};",
@@ -49,9 +48,9 @@ def _sweep(variant: Variant, term: int, use: str, then: list[str]) -> list[str]:
 
 def _reduction(variant: Variant, index: int) -> list[str]:
     term = variant.formula.terms[index]
-    (fold, identity), (operand,) = _FOLDS[term.op], term.arguments
+    fold, (operand,) = _FOLDS[term.op], term.arguments
     return [
-        f"float t{index} = {terms.literal(identity)};",
+        f"{terms.TYPES[term.dtype]} t{index} = {terms.literal(identity_of(term))};",
         *_sweep(variant, operand, f"t{index} = {fold}::of(t{index}, t{operand});", []),
         f"t{index} = across<{fold}, {variant.team}>(t{index});",
     ]
@@ -59,8 +58,8 @@ def _reduction(variant: Variant, index: int) -> list[str]:
 
 def _result(variant: Variant) -> list[str]:
     formula = variant.formula
-    result = terms.stored_term(formula)
-    pack, value = operands.pack_type(formula, 0, variant.width), operands.narrowed(formula, result)
+    result = len(formula.terms) - 1
+    pack, value = operands.pack_type(formula, 0, variant.width), operands.result(formula)
     store = operands.store(formula, operands.offset(formula, 0))
     if formula.accesses[0].step == "zero":
         return [f"const {pack} y = {{{{{value}}}}};", f"if (member == 0) {store}"]

@@ -1,67 +1,126 @@
-"""Emit the arithmetic of a formula, in float32. Term 3 is `t3`, and the pack of access 1 `x1`."""
+"""Emit the arithmetic of a formula. Term 3 is `t3`, and what access 1 has loaded is `x1`."""
 
 import math
 from collections.abc import Iterable
 
-import numpy as np
+from opdock_core import as_dtype
+from opdock_graph.fuser import ACCESSING, HALVES, SCALAR_OPS, Formula, Term
 
-from opdock_graph.compiling import Formula
-
-_INFIX = ("+", "-", "*", "/", "<", "<=", ">", ">=", "==", "!=")
-_FROM_LIBM = ("ceil", "erf", "exp", "fabs", "floor", "log", "log1p", "sqrt", "tanh")
-_FUNCTIONS = {
-    **{sign: f"{{0}} {sign} {{1}}" for sign in _INFIX},
-    **{name: f"{name}f({{0}})" for name in _FROM_LIBM},
-    "and": "{0} && {1}",
-    "at_least": "{0} < {1} ? {1} : {0}",
-    "at_most": "{0} > {1} ? {1} : {0}",
-    "count": "count",
-    "expm1_negative": "expm1f({0} > 0.0f ? 0.0f : {0})",
+#: The type of a term, by its dtype.
+TYPES = {
+    "bool": "bool",
+    "int8": "signed char",
+    "int16": "short",
+    "int32": "int",
+    "int64": "long long",
+    "uint8": "unsigned char",
+    "uint16": "unsigned short",
+    "uint32": "unsigned",
+    "uint64": "unsigned long long",
+    "bfloat16": "Bfloat16",
+    "float16": "Half",
+    "float32": "float",
+    "float64": "double",
+}
+_FOR_ALL = {
+    **{sign: f"{{0}} {sign} {{1}}" for sign in ("<", "<=", ">", ">=", "==", "!=")},
+    "and": "{0} & {1}",
     "maximum": "maximum({0}, {1})",
     "minimum": "minimum({0}, {1})",
-    "neg": "-{0}",
-    "not": "!{0}",
-    "or": "{0} || {1}",
-    "pow": "powf({0}, {1})",
-    "roundeven": "rintf({0})",
-    "sigmoid": "sigmoid({0})",
-    "to_bfloat16": "widen(narrow<Bfloat16>({0}))",
-    "to_float": "float({0})",
-    "to_float16": "widen(narrow<Half>({0}))",
+    "or": "{0} | {1}",
     "where": "{0} ? {1} : {2}",
-    "xor": "{0} != {1}",
+    "xor": "{0} ^ {1}",
 }
+#: `{f}` is the suffix that a function of C's library has for a float.
+_FOR_FLOATS = {
+    **{sign: f"{{0}} {sign} {{1}}" for sign in "+-*/"},
+    **{
+        op: f"{row.libm}{{f}}({', '.join(f'{{{i}}}' for i in range(row.arity))})"
+        for op, row in SCALAR_OPS.items()
+        if row.libm
+    },
+    "abs": "fabs{f}({0})",
+    "neg": "-{0}",
+    "sigmoid": "sigmoid({0})",
+}
+#: Signed overflow is undefined in C++, so these compute in the unsigned type `{U}`.
+_FOR_INTEGERS = {
+    **{sign: f"({{U}}){{0}} {sign} ({{U}}){{1}}" for sign in "+-*"},
+    "/": "divide({0}, {1})",
+    "<<": "({U}){0} << ({1} & {last_bit})",
+    ">>": "{0} >> ({1} & {last_bit})",
+    "abs": "{0} > 0 ? ({U}){0} : 0 - ({U}){0}",
+    "neg": "0 - ({U}){0}",
+    "not": "~{0}",
+}
+#: All that this module can emit.
+TERMS = frozenset([*_FOR_ALL, *_FOR_FLOATS, *_FOR_INTEGERS, "cast", "gather", "index"])
 
 
-def literal(number: float) -> str:
-    with np.errstate(over="ignore"):
-        single = np.float32(number)
-    if math.isfinite(single):
-        return f"{float(single)!r}f"
-    # Neither runtime compiler defines INFINITY or NAN.
-    return f"same_bits<float>({int(single.view(np.uint32)):#x}u)"
+def literal(constant: Term) -> str:
+    value, type = constant.value, TYPES[constant.dtype]
+    if constant.dtype in ("float32", "float64") and math.isfinite(value):
+        return f"{float(value)!r}{'f' * (constant.dtype == 'float32')}"
+    # Neither runtime compiler defines INFINITY or NAN, and the least integer has no literal.
+    unsigned = f"uint{8 * value.itemsize}"
+    bits = f"({TYPES[unsigned]}){int(value.view(unsigned)):#x}ull"
+    return f"same_bits<{type}>({bits})" if "float" in constant.dtype else f"({type}){bits}"
 
 
 def compute(formula: Formula, indices: Iterable[int]) -> list[str]:
-    """A pack is read at lane `k`, unless it is the same along the row."""
-    return [f"const auto t{index} = {_expression(formula, index)};" for index in indices]
+    """Define some terms. A pack is read at lane `k`, unless it is the same along the row."""
+    return [
+        f"const {TYPES[formula.terms[index].dtype]} t{index} = {_expression(formula, index)};"
+        for index in indices
+    ]
 
 
 def _expression(formula: Formula, index: int) -> str:
     term = formula.terms[index]
+    operands = [f"t{argument}" for argument in term.arguments]
     if term.op == "constant":
-        return literal(float.fromhex(term.detail))
-    if term.op == "load":
-        return f"widen(x{term.detail}.lanes[{'k' if formula.varies[index] else 0}])"
-    return _FUNCTIONS[term.op].format(*(f"t{argument}" for argument in term.arguments))
+        return literal(term)
+    if term.op == "count":
+        return "count"
+    if term.op in ACCESSING:
+        return _read(formula, term, *operands)
+    dtype = formula.terms[term.arguments[-1]].dtype
+    if term.op == "cast":
+        return _cast(operands[0], dtype, term.dtype)
+    if (term.op, dtype) == ("not", "bool"):
+        return f"!{operands[0]}"
+    bits = 8 * as_dtype(dtype).itemsize
+    text = _FOR_ALL.get(term.op) or (_FOR_FLOATS if "float" in dtype else _FOR_INTEGERS)[term.op]
+    unsigned = TYPES[f"uint{max(bits, 32)}"]
+    return text.format(*operands, f="f" * (bits == 32), U=unsigned, last_bit=bits - 1)
 
 
-def stored_term(formula: Formula) -> int:
-    """The last term, or what it rounds if storing that rounds it in the same way."""
-    last = formula.terms[-1]
-    rounds = last.op == f"to_{formula.accesses[0].dtype}"
-    return last.arguments[0] if rounds else len(formula.terms) - 1
+def _read(formula: Formula, term: Term, index: str = "") -> str:
+    n, lane = term.detail, "0" if formula.accesses[term.detail].step == "zero" else "k"
+    if term.op == "index":
+        return f"(long long)x{n}.lane({lane})"
+    element = f"x{n}.lanes[{lane}]"
+    if term.op == "gather":
+        distance = f"checked({index}, extent{n}, fault) * lookup_stride{n}"
+        element = f"*(const {stored_type(term.dtype)}*)(x{n}.lane({lane}) + {distance})"
+    return f"widen({element})" if term.dtype == "bool" else element
+
+
+def _cast(x: str, source: str, target: str) -> str:
+    if source in HALVES:
+        return f"widen({x})"
+    if target in HALVES:
+        return f"narrow<{TYPES[target]}>({x})"
+    if "float" not in source or "int" not in target:
+        return f"({TYPES[target]}){x}"
+    through = {"int64": "int64", "uint32": "int64", "uint64": "uint64"}.get(target, "int32")
+    return f"to_{through}({x})"
+
+
+def stored_type(dtype: str) -> str:
+    """Return the type of an element in memory, where any byte but 0 is true."""
+    return "Bool" if dtype == "bool" else TYPES[dtype]
 
 
 def accesses_of(formula: Formula, indices: Iterable[int]) -> list[int]:
-    return [formula.terms[index].detail for index in indices if formula.terms[index].op == "load"]
+    return [term.detail for i in indices if (term := formula.terms[i]).op in ACCESSING]

@@ -1,52 +1,58 @@
-"""Each operator, as expressions on a schedule."""
+"""Lowerings: each operator as expressions on a schedule, and which of them a back end can take."""
 
 import importlib
 import pkgutil
-from collections.abc import Sequence
+from collections.abc import Collection
 
 from opdock_core import Call, dtype_code
+from opdock_graph._fusion.capabilities import Capabilities
 from opdock_graph._fusion.ops.table import LOWERINGS
 
 for _family in pkgutil.iter_modules(__path__, f"{__name__}."):
     importlib.import_module(_family.name)
 
-#: Operators on floats whose loops have a `Product`.
-PRODUCT_OPS = frozenset(["Conv", "ConvTranspose", "Gemm", "MatMul"])
-#: Operators whose loops load or store 8- and 16-bit integers, which terms hold as floats.
-QUANTIZED_OPS = frozenset(
-    ["DequantizeLinear", "DynamicQuantizeLinear", "MatMulInteger", "QuantizeLinear"]
+#: These are worth taking through their bodies, as `add_compiler(decomposes=...)` does.
+DECOMPOSED_OPS = (
+    *("CastLike", "Celu", "DepthToSpace", "Dropout", "GeGLU", "Softsign"),
+    *("SpaceToDepth", "SwiGLU", "ThresholdedRelu", "Tile"),
 )
-#: Operators of language models. They need all that the other sets do, and also `Lookup.op`,
-#: the term "scatter" and `Product.bits`.
-DECODER_OPS = frozenset(
-    ["Attention", "RotaryEmbedding", "TensorScatter", "com.microsoft.MatMulNBits"]
-)
-_OPS = """
-Abs Add And AveragePool BatchNormalization Cast Ceil Clip Concat ConstantOfShape Div Elu
-EluGradient Equal Erf Exp Expand Flatten Floor Gather Gelu GlobalAveragePool GlobalMaxPool
-Greater GreaterOrEqual HardSigmoid HardSwish Identity InstanceNormalization IsNaN
-LayerNormalization LeakyRelu Less LessOrEqual Log LogSoftmax Max MaxPool Mean Min Mish Mul
-Neg Not Or PRelu Pad Pow RMSNormalization Reciprocal ReduceL1 ReduceL2 ReduceMax
-ReduceMean ReduceMin ReduceSum ReduceSumSquare Relu ReluGradient Reshape Round Selu
-Sigmoid SigmoidGradient Slice Softmax Softplus Split Sqrt Squeeze Sub Sum Swish Tanh
-TanhGradient Transpose Unsqueeze Where Xor
-"""
-#: Operators on floats that need no product. Generators register these sets whole, so none may grow.
-OPS = frozenset(_OPS.split())
 
 
-def declines(call: Call, *, floats: Sequence[str] = ("float32",)) -> str | None:
-    """Say why a call of one of these operators cannot be fused, as `accepts` does.
+def ops_for(capabilities: Capabilities) -> list[str]:
+    """Return the operators that can be fused for a back end."""
+    return sorted(op for op, row in LOWERINGS.items() if all(map(capabilities.has, row.needs)))
 
-    For `OPS`, `floats` may add "float16" and "bfloat16". Terms are float32 all the same: a load
-    widens, and a term "to_float16" or "to_bfloat16" rounds the result of each such node.
-    """
-    entry = LOWERINGS[call.op]
-    floats = floats if call.op in OPS else ("float32",)
-    dtypes = [name for kind in entry.dtypes for name in (floats if kind == "float32" else [kind])]
+
+def cost_of(op: str) -> str | None:
+    """Say whether a lone call is "cheap" or "costly", or None if compiling it gains nothing."""
+    return LOWERINGS[op].cost
+
+
+def declines(call: Call, capabilities: Capabilities) -> str | None:
+    """Say why a call of one of `ops_for(capabilities)` cannot be fused, as `accepts` does."""
+    row = LOWERINGS[call.op]
+    if reason := other_dtype(call, row.dtypes & capabilities.dtypes):
+        return reason
+    return other_result(call, capabilities.dtypes) or (row.check(call) if row.check else None)
+
+
+def other_dtype(call: Call, dtypes: Collection[str]) -> str | None:
+    """Decline a call that has an input of any other dtype on the device."""
     specs = (x for i, x in enumerate(call.inputs) if x and not call.schema.input(i).host)
-    if any(spec.type_name not in dtypes for spec in specs):
-        return f"takes {' or '.join(dtypes)}"
-    if call.op == "Cast" and call.attributes["to"] not in map(dtype_code, floats):
-        return f"casts only to {' or '.join(floats)}"
-    return entry.check(call) if entry.check else None
+    return None if all(x.type_name in dtypes for x in specs) else f"takes {_listed(dtypes)}"
+
+
+def other_result(call: Call, dtypes: Collection[str]) -> str | None:
+    """Decline a call whose attributes, or inputs on the host, ask for any other dtype."""
+    asked = call.attributes.get("to")
+    if (value := call.attributes.get("value")) is not None:
+        asked = dtype_code(value.dtype)
+    elif call.op == "Range" and call.inputs[0] and call.inputs[0].dtype is not None:
+        asked = dtype_code(call.inputs[0].dtype)
+    fits = asked is None or asked in map(dtype_code, dtypes)
+    return None if fits else f"gives only {_listed(dtypes)}"
+
+
+def _listed(dtypes: Collection[str]) -> str:
+    *rest, last = sorted(dtypes) or ["no dtype"]
+    return f"{', '.join(rest)} or {last}" if rest else last

@@ -1,4 +1,4 @@
-"""Attention as two products around a softmax, and rotary positions.
+"""Attention as two matmuls around a softmax, and rotary positions.
 
 Tensors here have the axes batch, head of keys, head of queries within it, token and channel.
 """
@@ -8,9 +8,11 @@ import operator
 from collections.abc import Sequence
 
 from opdock_core import Call, dtype_code
-from opdock_graph._fusion.lazy_tensor import BOOL, Expr, Tensor, View, call
+from opdock_graph._fusion.expressions import FLOAT, Expr, View, call
+from opdock_graph._fusion.lazy_tensor import Tensor
+from opdock_graph._fusion.matmul_formats import Panels
 from opdock_graph._fusion.ops.layout import concatenated, gathered
-from opdock_graph._fusion.ops.matmul import multiply_values
+from opdock_graph._fusion.ops.matmul import matmul_of_values
 from opdock_graph._fusion.ops.reductions import softmax
 from opdock_graph._fusion.ops.table import LoweringContext, lowers
 from opdock_graph._fusion.schedule import Schedule
@@ -24,7 +26,7 @@ _WIDEST_WINDOW = 1 << 48
 
 def _heads(schedule: Schedule, x: Tensor, count: int | None) -> Tensor:
     """Return (batch, heads, tokens, size), with a fixed number of heads."""
-    r, x = schedule.reasoner, x if x.is_leaf else schedule.materialize(x)
+    r, x = schedule.reasoner, schedule.repeatable(x)
     if count is None or len(x.shape) == 4:
         return x.broadcast([x.shape[0], r.integer(x.shape[1]), *x.shape[2:]], r)
     size = r.integer(x.shape[2]) // count
@@ -59,7 +61,7 @@ def _is_plain(node: Call) -> str | None:
     return None if is_valid else "needs attributes and a past that agree with the inputs"
 
 
-@lowers("Attention", dtypes=("float32", "bool"), check=_is_plain)
+@lowers("Attention", dtypes=frozenset(["float32", "bool"]), check=_is_plain, needs=[Panels])
 def _attention(
     ctx: LoweringContext,
     q: Tensor,
@@ -77,7 +79,7 @@ def _attention(
     shape = [*q.shape[:3], k.shape[2]]
     q, k, v = (_grouped(schedule, x, groups) for x in (q, k, v))
 
-    scores = multiply_values(schedule, q, k.permuted([0, 1, 2, 4, 3]))
+    scores = matmul_of_values(schedule, q, k.permuted([0, 1, 2, 4, 3]))
     scores = _scaled(ctx, schedule.reshape(scores, [*q.shape[:4], shape[3]]), q.shape[4])
     if mask is not None:
         scores = _masked(schedule, scores, mask, shape)
@@ -89,7 +91,7 @@ def _attention(
         lambda x, peak: call("where", call("==", peak, -math.inf), 0, x), shares, peak
     )
 
-    y = schedule.reshape(multiply_values(schedule, shares, v), [*q.shape[:4], v.shape[4]])
+    y = schedule.reshape(matmul_of_values(schedule, shares, v), [*q.shape[:4], v.shape[4]])
     by_token = [0, 3, 1, 2, 4]
     if is_packed:
         y = y.permuted(by_token)
@@ -118,17 +120,17 @@ def _scaled(ctx: LoweringContext, scores: Tensor, size: Dim) -> Tensor:
 
 def _masked(schedule: Schedule, scores: Tensor, mask: Tensor, shape: Sequence[Dim]) -> Tensor:
     """`shape` is that of the scores, with one axis of heads. Keys past the mask are hidden."""
-    r, is_bool = schedule.reasoner, mask.dtype == BOOL
+    r, is_bool = schedule.reasoner, mask.dtype == "bool"
     shown = f"[{','.join(map(r.show, mask.shape))}]"
     if mask.shape and not r.at_least(mask.shape[-1], shape[3]):
         border = [*[(0, 0)] * len(mask.shape[1:]), (0, shape[3] - mask.shape[-1])]
-        mask = schedule.elementwise(lambda x: call("to_float", x), mask) if is_bool else mask
+        mask = schedule.elementwise(lambda x: x.cast(FLOAT), mask) if is_bool else mask
         mask = schedule.padded(mask, border, 0.0 if is_bool else -math.inf, None)
     pairs = zip(reversed(mask.shape), reversed(shape), strict=False)
     if len(mask.shape) > 4 or not all(r.equal(m, n) or r.equal(m, 1) for m, n in pairs):
         wanted = ",".join(map(r.show, shape))
         raise ValueError(f"attn_mask has the shape {shown}, but must broadcast to [{wanted}].")
-    mask = (mask if mask.is_leaf else schedule.materialize(mask)).broadcast(shape, r)
+    mask = (schedule.repeatable(mask)).broadcast(shape, r)
     mask = _grouped(schedule, mask, scores.shape[1])
     return (
         _hidden(schedule, scores, mask)
@@ -141,7 +143,7 @@ def _hidden(schedule: Schedule, scores: Tensor, visible: Tensor) -> Tensor:
     """`visible` holds booleans, or ones and zeros."""
 
     def formula(x: Expr, flag: Expr) -> Expr:
-        return call("where", flag if visible.dtype == BOOL else call("!=", flag, 0), x, -math.inf)
+        return call("where", flag if visible.dtype == "bool" else call("!=", flag, 0), x, -math.inf)
 
     return schedule.elementwise(formula, scores, visible)
 
@@ -165,7 +167,9 @@ def _has_tables(node: Call) -> str | None:
     )
 
 
-@lowers("RotaryEmbedding", dtypes=("float32", "int64"), check=_has_tables)
+@lowers(
+    "RotaryEmbedding", dtypes=frozenset(["float32", "int64"]), check=_has_tables, needs=["gather"]
+)
 def _rotary(
     ctx: LoweringContext, x: Tensor, cos: Tensor, sin: Tensor, ids: Tensor | None
 ) -> Tensor:
@@ -199,5 +203,5 @@ def _by_token(
     ):
         found, wanted = (",".join(map(r.show, each)) for each in (table.shape, shape))
         raise ValueError(f"a cache gives the tokens the shape [{found}], but must give [{wanted}].")
-    table = table if table.is_leaf else ctx.schedule.materialize(table)
+    table = ctx.schedule.repeatable(table)
     return table.broadcast(shape, r).permuted([0, None, 1, 2])

@@ -1,17 +1,20 @@
-"""Convolutions: products whose rows are read in place from an input with its channels innermost."""
+"""Convolutions: matmuls whose rows are read in place from an input with its channels innermost."""
 
 import itertools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import attrs
 import numpy as np
 
 from opdock_core import Call
-from opdock_graph._fusion.lazy_tensor import Tensor, View, constant, dense_strides, dot
+from opdock_graph._fusion.expressions import View, constant, dot
+from opdock_graph._fusion.lazy_tensor import Tensor, dense_strides
+from opdock_graph._fusion.matmul_formats import Panels
 from opdock_graph._fusion.ops import winograd
-from opdock_graph._fusion.ops.matmul import product
+from opdock_graph._fusion.ops.matmul import contract
 from opdock_graph._fusion.ops.table import LoweringContext, lowers
 from opdock_graph._fusion.ops.windows import (
     MAX_TAPS,
@@ -29,17 +32,17 @@ _MIN_SUMMED = 8
 
 
 def _taps(
-    schedule: Schedule, padded: Tensor, windows: Sequence[Window], run: Dim
+    schedule: Schedule, padded: Tensor, windows: Sequence[Window], depth: Dim
 ) -> tuple[list[Dim], Dim]:
     """Return the offsets at which a row is read, and how much at each. Neighbours are joined."""
     steps = [
         s * window.dilation for s, window in zip(padded.view.strides[2:], windows, strict=True)
     ]
     windows = list(windows)
-    if steps[-1] == run:
-        run = run * windows.pop().taps
+    if steps[-1] == depth:
+        depth = depth * windows.pop().taps
     offsets = [sum(map(operator.mul, steps, tap)) for tap in positions(schedule, windows)]
-    return offsets, run
+    return offsets, depth
 
 
 def _biased(schedule: Schedule, x: Tensor, bias: Tensor | None) -> Tensor:
@@ -48,7 +51,11 @@ def _biased(schedule: Schedule, x: Tensor, bias: Tensor | None) -> Tensor:
     return schedule.elementwise(operator.add, x, bias.permuted([0, *[None] * len(x.shape[2:])]))
 
 
-@lowers("Conv")
+def _explicit_pads(attributes: Mapping[str, Any]) -> Sequence[int]:
+    return attributes["pads"] or () if attributes["auto_pad"] == "NOTSET" else ()
+
+
+@lowers("Conv", needs=[Panels], cost="costly", input_padding=_explicit_pads)
 def _conv(ctx: LoweringContext, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
     schedule, r, groups = ctx.schedule, ctx.schedule.reasoner, ctx.attributes["group"]
     windows = windows_of(r, x.shape[2:], w.shape[2:], dict(ctx.attributes))
@@ -60,19 +67,19 @@ def _conv(ctx: LoweringContext, x: Tensor, w: Tensor, bias: Tensor | None) -> Te
             return _biased(schedule, _depthwise(schedule, padded, w, windows), bias)
     if w.shape[0] == 1 and r.at_least(w.shape[1], _MIN_SUMMED):
         if len(positions(schedule, windows)) <= MAX_TAPS:
-            # A product of one column would leave all but one lane of each vector idle.
+            # A matmul of one column would leave all but one lane of each vector idle.
             each = _depthwise(
                 schedule, padded, w.permuted([1, 0, *range(2, len(w.shape))]), windows
             )
             return _biased(schedule, schedule.materialize(schedule.reduce("sum", each, 1)), bias)
-    rank, (outputs, run) = len(x.shape), w.shape[:2]
+    rank, (outputs, depth) = len(x.shape), w.shape[:2]
     corner = under_tap(padded, windows, [0] * len(windows)).view
     batch, _, *spatial = corner.strides
     shape = (ctx.shape[0], groups, outputs // groups, *ctx.shape[2:])
-    rows = View(corner.buffer, corner.offset, (batch, run * (groups > 1), 0, *spatial))
+    rows = View(corner.buffer, corner.offset, (batch, depth * (groups > 1), 0, *spatial))
     by_group = schedule.reshape(w, [groups, outputs // groups, *w.shape[1:]])
     b = by_group.permuted([None, 0, *[None] * (rank - 1), *range(3, rank + 1), 2, 1])
-    result = product(schedule, shape, 2, rows, *_taps(schedule, padded, windows, run), b)
+    result = contract(schedule, shape, 2, rows, *_taps(schedule, padded, windows, depth), b)
     if groups == 1:
         return _biased(schedule, result.permuted([0, *range(2, rank + 1)]), bias)
     stored = schedule.materialize(result, [0, *range(3, rank + 1), 1, 2])
@@ -95,7 +102,7 @@ def _by_winograd(
 
 
 def _depthwise(schedule: Schedule, padded: Tensor, w: Tensor, windows: Sequence[Window]) -> Tensor:
-    """Each channel has its own window, so there is no product: rows run along the channels."""
+    """Each channel has its own window, so there is no matmul: rows depth along the channels."""
     order = [*range(1, len(w.shape)), 0]
     if is_fixed(w):
         source = w.permuted(order)
@@ -134,7 +141,7 @@ def _phases(taps: int, stride: int) -> list[_Phases]:
     return [run for run in both if run.count]
 
 
-def _phase_product(
+def _phase_matmul(
     schedule: Schedule,
     shape: Sequence[Dim],
     padded: Tensor,
@@ -157,10 +164,10 @@ def _phase_product(
     spatial = (s for stride in corner.strides[2:] for s in (stride, 0))
     rows = View(corner.buffer, corner.offset, (corner.strides[0], 0, *spatial))
     shorter = [attrs.evolve(window, taps=run.taps) for window, run in pairs]
-    return product(schedule, shape, 1, rows, *_taps(schedule, padded, shorter, sizes[0]), b)
+    return contract(schedule, shape, 1, rows, *_taps(schedule, padded, shorter, sizes[0]), b)
 
 
-@lowers("ConvTranspose", check=_is_plain)
+@lowers("ConvTranspose", check=_is_plain, needs=[Panels], cost="costly")
 def _conv_transpose(ctx: LoweringContext, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
     """Output j * stride + p is an ordinary convolution, at j, with every stride-th tap from p."""
     schedule, r, rank = ctx.schedule, ctx.schedule.reasoner, len(x.shape)
@@ -180,7 +187,7 @@ def _conv_transpose(ctx: LoweringContext, x: Tensor, w: Tensor, bias: Tensor | N
             part = part.sliced(axis, run.first, run.count)
         result = Tensor(constant(0), part.shape)
         if all(run.taps for run in phases):
-            result = _phase_product(schedule, part.shape, padded, windows, w, phases)
+            result = _phase_matmul(schedule, part.shape, padded, windows, w, phases)
         schedule.store(_biased(schedule, result, bias), part)
     whole = schedule.reshape(stored, [*ctx.shape[:2], *map(math.prod, sizes)])
     for axis, cut in zip(range(2, rank), cuts, strict=True):

@@ -3,30 +3,40 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
-from opdock_core import Call
-from opdock_graph._fusion.lazy_tensor import BOOL, FLOAT, Expr, Tensor, call, constant
-from opdock_graph._fusion.ops.table import LoweringContext, lowers
+import numpy as np
 
-Formula = Callable[..., Expr]
-_LARGEST = {"float32": (2 - 2**-23) * 2**127, "float16": 65504.0, "bfloat16": (2 - 2**-7) * 2**127}
+from opdock_core import Call, as_dtype
+from opdock_graph._fusion.expressions import Expr, call, constant
+from opdock_graph._fusion.lazy_tensor import Tensor
+from opdock_graph._fusion.ops.table import SINGLES, LoweringContext, lowers
+from opdock_graph._fusion.scalar_ops import (
+    BOOLS,
+    COSTLY,
+    DTYPES,
+    HALVES,
+    INTEGERS,
+    NUMBERS,
+    SCALAR_OPS,
+)
+from opdock_graph._shapes.facts import Fact
+
+Formula: TypeAlias = Callable[..., Expr]
+REALS = NUMBERS | HALVES
+_LARGEST = {"float16": 65504.0, "bfloat16": (2 - 2**-7) * 2**127}
 
 
 def _named(function: str) -> Formula:
     return lambda *inputs: call(function, *inputs)
 
 
-def _folded(function: str) -> Formula:
-    return lambda *inputs: functools.reduce(_named(function), inputs)
-
-
-def _by_sign(x: Expr, positive: Expr | float, otherwise: Expr | float) -> Expr:
-    return call("where", call(">", x, 0), positive, otherwise)
-
-
 def _elu(x: Expr, alpha: float) -> Expr:
     return call("where", call("<", x, 0), call("expm1_negative", x) * alpha, x)
+
+
+def _leaky(x: Expr, alpha: Expr | float) -> Expr:
+    return call("where", call("<", x, 0), x * alpha, x)
 
 
 def _hard_sigmoid(x: Expr, alpha: float, beta: float) -> Expr:
@@ -34,7 +44,7 @@ def _hard_sigmoid(x: Expr, alpha: float, beta: float) -> Expr:
 
 
 def _softplus(x: Expr) -> Expr:
-    return call("at_least", x, 0) + call("log1p", call("exp", call("neg", call("fabs", x))))
+    return call("at_least", x, 0) + call("log1p", call("exp", call("neg", call("abs", x))))
 
 
 def _gelu(x: Expr, approximate: str) -> Expr:
@@ -44,101 +54,95 @@ def _gelu(x: Expr, approximate: str) -> Expr:
     return x * 0.5 * (call("erf", x * math.sqrt(0.5)) + 1)
 
 
-_ARITHMETIC: dict[str, Formula] = {
-    "Abs": _named("fabs"),
-    "Add": _named("+"),
-    "Ceil": _named("ceil"),
-    "Div": _named("/"),
-    "Floor": _named("floor"),
-    "Mul": _named("*"),
-    "Neg": _named("neg"),
-    "Reciprocal": lambda x: call("/", 1, x),
-    "Relu": lambda x: call("at_least", x, 0),
-    "Round": _named("roundeven"),
-    "Sqrt": _named("sqrt"),
-    "Sub": _named("-"),
-}
+def _bit_shift(x: Expr, count: Expr, direction: str) -> Expr:
+    """Shift. A count beyond the width shifts all the bits out, in two steps."""
+    op, last = "<<" if direction == "LEFT" else ">>", 8 * as_dtype(x.dtype).itemsize - 1
+    beyond = call("or", call("<", count, 0), call(">", count, last))
+    return call(op, call(op, x, call("where", beyond, last, count)), beyond.cast(x.dtype))
+
+
+def _one_of(attribute: str, *known: str) -> Callable[[Call], str | None]:
+    reason = f"knows {' and '.join(map(repr, known))}"
+    return lambda node: None if node.attributes[attribute] in known else reason
+
+
+#: By operator: a function of expressions and attributes.
+FORMULAS: dict[str, Formula] = {}
+
+
+def apply(formula: Formula, ctx: LoweringContext, *inputs: Tensor) -> Tensor:
+    operands = map(_spelled_out, inputs, ctx.inputs)
+    return ctx.schedule.elementwise(functools.partial(formula, **ctx.attributes), *operands)
+
+
+def _spelled_out(x: Tensor, fact: Fact | None) -> Tensor:
+    """Put a single integer into the code, where a division by it becomes a multiplication."""
+    if x.dtype in INTEGERS and fact and fact.constant is not None and fact.constant.size == 1:
+        return Tensor(constant(fact.constant.item(), x.dtype), x.shape)
+    return x
+
+
+def _add(table: dict[str, Formula], dtypes: frozenset[str], **fields: Any) -> None:
+    FORMULAS.update(table)
+    for op, formula in table.items():
+        lowers(op, dtypes=dtypes, fuses=True, **fields)(functools.partial(apply, formula))
+
+
+def _terms(**terms: str) -> dict[str, Formula]:
+    return {op: _named(term) for op, term in terms.items()}
+
+
+for _term, _row in SCALAR_OPS.items():
+    if _row.onnx:
+        _cost = "costly" if _row.cost >= COSTLY else "cheap"
+        _add({_row.onnx: _named(_term)}, _row.takes | HALVES, needs=[_term], cost=_cost)
+_add(_terms(Add="+", Div="/", Mul="*", Sub="-"), REALS, cost="cheap")
+_add({"Relu": lambda x: call("at_least", x, 0)}, REALS, cost="cheap")
+_add(_terms(Where="where"), DTYPES, cost="cheap")
+_add(_terms(Equal="==", Greater=">", GreaterOrEqual=">=", Less="<", LessOrEqual="<="), DTYPES)
+_add(_terms(And="and", Not="not", Or="or", Xor="xor"), BOOLS)
+_add(_terms(BitwiseAnd="and", BitwiseNot="not", BitwiseOr="or", BitwiseXor="xor"), INTEGERS)
+_add(
+    {"BitShift": _bit_shift},
+    INTEGERS,
+    needs=["<<", ">>"],
+    check=_one_of("direction", "LEFT", "RIGHT"),
+)
+_add({"Gelu": _gelu}, SINGLES, cost="costly", check=_one_of("approximate", "none", "tanh"))
+# The bodies of these are ONNX's, and reading them would make a lone call import `onnx`.
 _ACTIVATIONS: dict[str, Formula] = {
     "Elu": _elu,
-    "EluGradient": lambda y, dy, alpha: _by_sign(y, dy, dy * (y + alpha)),
-    "Erf": _named("erf"),
-    "Exp": _named("exp"),
     "HardSigmoid": _hard_sigmoid,
     "HardSwish": lambda x: x * _hard_sigmoid(x, 1 / 6, 0.5),
-    "LeakyRelu": lambda x, alpha: call("where", call("<", x, 0), x * alpha, x),
-    "Log": _named("log"),
+    "LeakyRelu": _leaky,
     "Mish": lambda x: x * call("tanh", _softplus(x)),
-    "PRelu": lambda x, slope: call("where", call("<", x, 0), x * slope, x),
-    "ReluGradient": lambda y, dy: _by_sign(y, dy, 0),
+    "PRelu": _leaky,
     "Selu": lambda x, alpha, gamma: _elu(x, alpha) * gamma,
-    "Sigmoid": _named("sigmoid"),
-    "SigmoidGradient": lambda y, dy: dy * y * call("-", 1, y),
     "Softplus": _softplus,
     "Swish": lambda x, alpha: x * call("sigmoid", x * alpha),
-    "Tanh": _named("tanh"),
-    "TanhGradient": lambda y, dy: dy * call("-", 1, y * y),
 }
-_TESTS: dict[str, Formula] = {
-    "Equal": _named("=="),
-    "Greater": _named(">"),
-    "GreaterOrEqual": _named(">="),
-    "IsNaN": lambda x: call("!=", x, x),
-    "Less": _named("<"),
-    "LessOrEqual": _named("<="),
-}
-_LOGIC: dict[str, Formula] = {name: _named(name.lower()) for name in ("And", "Not", "Or", "Xor")}
-
-
-def _apply(formula: Formula, dtype: Any, ctx: LoweringContext, *inputs: Tensor) -> Tensor:
-    bound = functools.partial(formula, **ctx.attributes)
-    return ctx.schedule.elementwise(bound, *inputs, dtype=dtype)
-
-
-def _add_all(table: dict[str, Formula], takes: str, gives: Any) -> None:
-    for op, formula in table.items():
-        lowers(op, dtypes=[takes], fuses=True)(functools.partial(_apply, formula, gives))
-
-
-_add_all(_ARITHMETIC | _ACTIVATIONS, "float32", FLOAT)
-_add_all(_TESTS, "float32", BOOL)
-_add_all(_LOGIC, "bool", BOOL)
-
+_add(_ACTIVATIONS, SINGLES, cost="costly")
 
 _VARIADIC = {"Max": "maximum", "Mean": "+", "Min": "minimum", "Sum": "+"}
 
 
+@lowers(" ".join(_VARIADIC), dtypes=REALS, fuses=True, cost="cheap")
 def _variadic(ctx: LoweringContext, *inputs: Tensor) -> Tensor:
-    """Two at a time, so that the schedule can cut a long formula."""
+    """Fold the inputs two at a time, so that the schedule can cut a long formula."""
     elementwise, step = ctx.schedule.elementwise, _named(_VARIADIC[ctx.node.op])
     result = functools.reduce(functools.partial(elementwise, step), inputs)
     return elementwise(lambda x: x / len(inputs), result) if ctx.node.op == "Mean" else result
 
 
-lowers(" ".join(_VARIADIC), fuses=True)(_variadic)
-
-
-def _known_approximation(call: Call) -> str | None:
-    return None if call.attributes["approximate"] in ("none", "tanh") else "knows 'none' and 'tanh'"
-
-
-lowers("Gelu", check=_known_approximation, fuses=True)(functools.partial(_apply, _gelu, FLOAT))
-
-
-def _chooses_floats(call: Call) -> str | None:
-    return None if call.inputs[1] and call.inputs[1].dtype != BOOL else "chooses among floats"
-
-
-lowers("Where", dtypes=["bool", "float32"], check=_chooses_floats, fuses=True)(
-    functools.partial(_apply, _named("where"), FLOAT)
-)
-
-
-@lowers("Clip", fuses=True)
+@lowers("Clip", dtypes=REALS, fuses=True, cost="cheap")
 def _clip(ctx: LoweringContext, x: Tensor, low: Tensor | None, high: Tensor | None) -> Tensor:
-    largest = _LARGEST[x.dtype.name]
-    for function, bound, default in (("maximum", low, -largest), ("minimum", high, largest)):
-        limit = Tensor(constant(default), ()) if bound is None else ctx.schedule.reshape(bound, ())
-        x = ctx.schedule.elementwise(_named(function), x, limit)
+    """Clip. An absent bound is the dtype's largest finite value, which an integer never passes."""
+    for function, bound, sign in (("maximum", low, -1), ("minimum", high, 1)):
+        if bound is None and ctx.dtype not in INTEGERS:
+            largest = _LARGEST.get(ctx.dtype) or float(np.finfo(ctx.dtype).max)
+            bound = Tensor(constant(sign * largest, ctx.dtype), ())
+        if bound is not None:
+            x = ctx.schedule.elementwise(_named(function), x, ctx.schedule.reshape(bound, ()))
     return x
 
 
@@ -147,17 +151,18 @@ def _one_exponent(call: Call) -> str | None:
     return None if isinstance(shape, tuple) and set(shape) <= {1} else "takes a single exponent"
 
 
-@lowers("Pow", dtypes=["float32"], check=_one_exponent, fuses=True)
+@lowers("Pow", dtypes=SINGLES, check=_one_exponent, fuses=True)
 def _pow(ctx: LoweringContext, x: Tensor, exponent: Tensor) -> Tensor:
     def formula(base: Expr, power: Expr) -> Expr:
         for count in (1, 2, 3, 4):
             if power.op == "constant" and power.detail == constant(count).detail:
-                return _folded("*")(*[base] * count)
+                return functools.reduce(_named("*"), [base] * count)
         return call("pow", base, power)
 
     return ctx.schedule.elementwise(formula, x, exponent)
 
 
-@lowers("Cast", dtypes=["bool", "float32", "int32", "int64", "uint8"], fuses=True)
+@lowers("Cast", dtypes=DTYPES, fuses=True)
 def _cast(ctx: LoweringContext, x: Tensor) -> Tensor:
-    return x if x.dtype == FLOAT else ctx.schedule.elementwise(_named("to_float"), x)
+    """Convert. A cast to a half rounds, even where its result is never stored."""
+    return x if x.dtype == ctx.dtype else ctx.schedule.elementwise(lambda x: x.cast(ctx.dtype), x)

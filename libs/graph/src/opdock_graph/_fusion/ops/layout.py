@@ -4,51 +4,48 @@ from collections.abc import Sequence
 from typing import Any
 
 from opdock_core import Call
-from opdock_graph._fusion.lazy_tensor import FLOAT, Expr, Tensor, View, constant
+from opdock_graph._fusion.expressions import Expr, View, constant
+from opdock_graph._fusion.lazy_tensor import Tensor
 from opdock_graph._fusion.loop_ir import Lookup
 from opdock_graph._fusion.ops.table import LoweringContext, lowers
+from opdock_graph._fusion.scalar_ops import DTYPES, HALVES
 from opdock_graph._fusion.schedule import Schedule
 from opdock_graph._shapes.rules.layout import paddings, slices
 from opdock_graph._sizes import Dim
 
-_MOVABLE = ("bool", "float32")
 
-
-@lowers("Flatten Identity Reshape Squeeze Unsqueeze", dtypes=_MOVABLE)
+@lowers("Flatten Identity Reshape Squeeze Unsqueeze", dtypes=DTYPES)
 def _reshape(ctx: LoweringContext, x: Tensor, *host_inputs: Tensor | None) -> Tensor:
     return ctx.schedule.reshape(x, ctx.shape)
 
 
-@lowers("Transpose", dtypes=_MOVABLE)
+@lowers("Transpose", dtypes=DTYPES)
 def _transpose(ctx: LoweringContext, x: Tensor) -> Tensor:
     rank = len(x.shape)
     return x.permuted([axis % rank for axis in ctx.attributes["perm"] or range(rank)[::-1]])
 
 
-@lowers("Expand", dtypes=_MOVABLE)
+@lowers("Expand", dtypes=DTYPES)
 def _expand(ctx: LoweringContext, x: Tensor, shape: Tensor) -> Tensor:
-    return (x if x.is_leaf else ctx.schedule.materialize(x)).broadcast(
-        ctx.shape, ctx.schedule.reasoner
-    )
+    return (ctx.schedule.repeatable(x)).broadcast(ctx.shape, ctx.schedule.reasoner)
 
 
-def _fills_with_float(call: Call) -> str | None:
+def _has_one_value(call: Call) -> str | None:
     value = call.attributes["value"]
-    is_float = value is None or (value.dtype, value.size) == (FLOAT, 1)
-    return None if is_float else "fills only with one float32"
+    return None if value is None or value.size == 1 else "fills only with one value"
 
 
-@lowers("ConstantOfShape", check=_fills_with_float)
+@lowers("ConstantOfShape", check=_has_one_value)
 def _constant_of_shape(ctx: LoweringContext, shape: Tensor) -> Tensor:
     value = ctx.attributes["value"]
-    return Tensor(constant(0 if value is None else value.item()), ctx.shape)
+    return Tensor(constant(0 if value is None else value.item(), ctx.dtype), ctx.shape)
 
 
 def _cuttable(ctx: LoweringContext, x: Tensor) -> Tensor:
     return x if x.axis is None else ctx.schedule.materialize(x)
 
 
-@lowers("Slice", dtypes=_MOVABLE)
+@lowers("Slice", dtypes=DTYPES)
 def _slice(ctx: LoweringContext, x: Tensor, *bounds: Tensor | None) -> Tensor:
     x = _cuttable(ctx, x)
     for axis, (first, _, step) in slices(ctx.schedule.reasoner, x.shape, *ctx.inputs[1:]).items():
@@ -57,22 +54,24 @@ def _slice(ctx: LoweringContext, x: Tensor, *bounds: Tensor | None) -> Tensor:
     return x
 
 
-@lowers("Split", dtypes=_MOVABLE)
+@lowers("Split", dtypes=DTYPES)
 def _split(ctx: LoweringContext, x: Tensor, sizes: Tensor | None) -> list[Tensor]:
     x, axis = _cuttable(ctx, x), ctx.attributes["axis"] % len(x.shape)
     parts = []
     first: Dim = 0
-    for shape in ctx.shapes:
+    for shape in (fact.dims for fact in ctx.outputs):
         parts.append(x.sliced(axis, first, shape[axis]))
         first += shape[axis]
     return parts
 
 
-@lowers("Concat")
+@lowers("Concat", dtypes=DTYPES)
 def _concat(ctx: LoweringContext, *inputs: Tensor) -> Tensor:
     schedule, axis = ctx.schedule, ctx.attributes["axis"] % len(ctx.shape)
     order = schedule.order_of(inputs[0])
-    whole = ctx.place(0) or schedule.allocate(ctx.shape, order, inputs[0].dtype)
+    # Some halves may be held as float32.
+    dtype = next((x.dtype for x in inputs if x.dtype not in HALVES), inputs[0].dtype)
+    whole = ctx.place(0) or schedule.allocate(ctx.shape, order, dtype)
     return concatenated(schedule, inputs, axis, whole)
 
 
@@ -91,7 +90,7 @@ def _constant_mode(call: Call) -> str | None:
     return None
 
 
-@lowers("Pad", check=_constant_mode)
+@lowers("Pad", dtypes=DTYPES, check=_constant_mode)
 def _pad(
     ctx: LoweringContext, x: Tensor, pads: Tensor, value: Tensor | None, axes: Tensor | None
 ) -> Tensor:
@@ -99,11 +98,7 @@ def _pad(
     facts: Any = ctx.inputs
     amounts = paddings(r, len(x.shape), facts[1], facts[3])
     added = [(r.maximum(before, 0), r.maximum(after, 0)) for before, after in amounts]
-    filler = (
-        0.0
-        if value is None
-        else schedule.reshape(value if value.is_leaf else schedule.materialize(value), ())
-    )
+    filler = 0.0 if value is None else schedule.reshape(schedule.repeatable(value), ())
     if added == list(amounts) and (place := ctx.place(0)):
         return schedule.pad_into(place, x, added, filler)
     whole = schedule.padded(x, added, filler, schedule.order_of(x))
@@ -112,21 +107,19 @@ def _pad(
     return whole
 
 
-def _gathers_floats(call: Call) -> str | None:
-    return None if call.inputs[0] and call.inputs[0].dtype == FLOAT else "gathers only float32"
-
-
-@lowers("Gather", dtypes=("float32", "int32", "int64"), check=_gathers_floats)
+@lowers("Gather", dtypes=DTYPES, needs=["gather"])
 def _gather(ctx: LoweringContext, x: Tensor, indices: Tensor) -> Tensor:
     return gathered(ctx, x, ctx.attributes["axis"] % len(x.shape), indices)
 
 
 def gathered(ctx: LoweringContext, x: Tensor, axis: int, indices: Tensor) -> Tensor:
-    x = ctx.schedule.materialize(x)
+    x, indices = ctx.schedule.materialize(x), ctx.schedule.repeatable(indices)
     strides, rank = x.view.strides, len(indices.shape)
     data = View(x.view.buffer, x.view.offset, (*strides[:axis], *[0] * rank, *strides[axis + 1 :]))
     where = indices.permuted([*[None] * axis, *range(rank), *[None] * len(strides[axis + 1 :])])
-    lookup = Lookup(x.shape[axis], strides[axis] * x.dtype.itemsize, ctx.node.label, ctx.node.op)
+    lookup = Lookup(
+        x.shape[axis], strides[axis] * x.view.buffer.itemsize, ctx.node.label, ctx.node.op
+    )
     ctx.schedule.lookups.append((lookup, indices))
     shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
-    return Tensor(Expr("gather", (where.expr,), (data,), lookup), shape)
+    return Tensor(Expr("gather", x.dtype, (where.expr,), (data,), lookup), shape)

@@ -1,4 +1,4 @@
-"""Matrix products, and the packing of their right-hand sides."""
+"""Matmuls, and the packing of their right-hand sides."""
 
 import math
 import operator
@@ -9,45 +9,57 @@ import attrs
 import numpy as np
 
 from opdock_core import Call
-from opdock_graph._fusion.lazy_tensor import FLOAT, Expr, Tensor, View, call, dense_strides
-from opdock_graph._fusion.loop_ir import Product
+from opdock_graph._fusion.expressions import FLOAT, Expr, View, call
+from opdock_graph._fusion.lazy_tensor import Tensor, dense_strides
+from opdock_graph._fusion.matmul_formats import Contraction, Format, Matmul, Panels, Strided
 from opdock_graph._fusion.ops.table import LoweringContext, lowers
 from opdock_graph._fusion.repeated_heads import without_head_copies
 from opdock_graph._fusion.schedule import Schedule
 from opdock_graph._fusion.weights import is_fixed
 from opdock_graph._sizes import Dim
 
+#: By the dtype of A: that of the elements of B, and that of the sums.
+_ARITHMETIC = {FLOAT: (FLOAT, FLOAT), "int16": ("int16", "int32"), "uint8": ("int8", "int32")}
 
-def product(
+
+def contract(
     schedule: Schedule,
     shape: Sequence[Dim],
     column: int,
     a: View,
     taps: Sequence[Dim],
-    run: Dim,
+    depth: Dim,
     b: Tensor,
     skip_packing: bool = False,
 ) -> Tensor:
-    """Return the product with this shape, whose columns lie along the axis `column`.
+    """Return the matmul with this shape, whose columns lie along the axis `column`.
 
     `a` has a stride for each axis of the result. `b` has an axis for each, which is 1 unless B
-    changes along it; then axes that hold the taps and the run, in order; and last, the columns.
-    A `skip_packing` product has too few rows to repay packing B.
+    changes along it; then axes that hold the taps and the depth, in order; and last, the columns.
+    B is float32, or words of int32 that pair with A's integers. `skip_packing` is for a matmul
+    with too few rows to repay packing B.
     """
     width, b = panel_width(schedule, b.shape[-1]), _packable(schedule, b)
-    detail = Product(tuple(tap * a.buffer.dtype.itemsize for tap in taps), run, width)
-    if skip_packing and schedule.unpacked and b.view.strides[-1] == 1 and b.shape[-1] % width == 0:
-        right = attrs.evolve(b.view, strides=b.view.strides[: len(shape)])
-        detail = attrs.evolve(detail, pitch=b.view.strides[-2] * b.dtype.itemsize)
+    inner = Contraction(tuple(tap * a.buffer.itemsize for tap in taps), depth)
+    elements, accumulator = _ARITHMETIC[a.buffer.dtype]
+    layout: Format = Panels(1, width, elements)
+    in_place = skip_packing and schedule.capabilities.has(Strided)
+    if in_place and b.view.strides[-1] == 1 and b.shape[-1] % width == 0:
+        layout, right = (
+            Strided(1, width),
+            attrs.evolve(b.view, strides=b.view.strides[: len(shape)]),
+        )
+        inner = attrs.evolve(inner, row_stride=b.view.strides[-2] * b.view.buffer.itemsize)
     else:
         right = pack(schedule, b, len(shape), width)
-    return Tensor(Expr("product", views=(a, right), detail=detail), tuple(shape), axis=column)
+    expr = Expr("matmul", accumulator, views=(a, right), detail=(Matmul(0, layout), inner))
+    return Tensor(expr, tuple(shape), axis=column)
 
 
 def panel_width(schedule: Schedule, columns: Dim) -> int:
-    if schedule.panel_width is None:
-        raise ValueError("A region with a product needs FusedRegion(..., panel_width=...).")
-    return schedule.panel_width(columns if isinstance(columns, int) else None)
+    if (support := schedule.capabilities.matmul) is None:
+        raise ValueError("A region with a matmul needs a back end that states a panel_width.")
+    return support.panel_width(columns if isinstance(columns, int) else None)
 
 
 def _packable(schedule: Schedule, b: Tensor) -> Tensor:
@@ -79,7 +91,7 @@ def pack(schedule: Schedule, b: Tensor, rank: int, width: int) -> View:
         *others, step = view.strides
         return View(view.buffer, view.offset, (*others, step * width, step))
 
-    split = Tensor(b.expr.with_views(in_panels), (*outer, shape[rank], width), b.dtype)
+    split = Tensor(b.expr.with_views(in_panels), (*outer, shape[rank], width))
     left = columns - whole * width
     schedule.store(split.sliced(last, 0, whole), panels.sliced(last, 0, whole))
     if left != 0:
@@ -96,10 +108,8 @@ def with_unit_stride(schedule: Schedule, x: Tensor, axis: int) -> Tensor:
     return x if x.view.strides[axis] == 1 or x.shape[axis] == 1 else schedule.copied(x, order)
 
 
-def multiply(
-    schedule: Schedule, a: Tensor, b: Tensor, dtype: Any = FLOAT, skip_packing: bool = False
-) -> Tensor:
-    """Both have rank 2 or more. The inner size is B's: a word of B may match two elements of A."""
+def matmul(schedule: Schedule, a: Tensor, b: Tensor, skip_packing: bool = False) -> Tensor:
+    """Multiply tensors of rank 2 or more. The inner size is B's, whose words may hold several."""
     r = schedule.reasoner
     batch = r.broadcast(a.shape[:-2], b.shape[:-2])
     shape, rank = (*batch, a.shape[-2], b.shape[-1]), len(batch)
@@ -112,21 +122,20 @@ def multiply(
         b = b.sliced(axis, 0, 1) if is_still else b
     left = View(rows.buffer, rows.offset, (*rows.strides[:-1], 0))
     right = b.permuted([*range(rank), None, None, rank, rank + 1])
-    result = product(schedule, shape, rank + 1, left, [0], b.shape[-2], right, skip_packing)
-    return attrs.evolve(result, dtype=dtype)
+    return contract(schedule, shape, rank + 1, left, [0], b.shape[-2], right, skip_packing)
 
 
-@lowers("MatMul")
+@lowers("MatMul", needs=[Panels])
 def _matmul(ctx: LoweringContext, a: Tensor, b: Tensor) -> Tensor:
     a = a.permuted([None, 0]) if len(a.shape) == 1 else a
     b = b.permuted([0, None]) if len(b.shape) == 1 else b
-    return ctx.schedule.reshape(multiply_values(ctx.schedule, a, b), ctx.shape)
+    return ctx.schedule.reshape(matmul_of_values(ctx.schedule, a, b), ctx.shape)
 
 
-def multiply_values(schedule: Schedule, a: Tensor, b: Tensor) -> Tensor:
-    """Like `multiply`, but spare what can be of packing B on every run. Reshape the result."""
+def matmul_of_values(schedule: Schedule, a: Tensor, b: Tensor) -> Tensor:
+    """Like `matmul`, but spare what can be of packing B on every run. Reshape the result."""
     if is_fixed(b):
-        return multiply(schedule, a, b)
+        return matmul(schedule, a, b)
     r = schedule.reasoner
     batch = r.broadcast(a.shape[:-2], b.shape[:-2])
     a = with_unit_stride(schedule, a, len(a.shape) - 1).broadcast([*batch, *a.shape[-2:]], r)
@@ -135,31 +144,31 @@ def multiply_values(schedule: Schedule, a: Tensor, b: Tensor) -> Tensor:
         a, b = schedule.reshape(a, [*direct.shape[:-2], *a.shape[-2:]]), direct
     plain, scale = _unscaled(b)
     if not plain.is_stored or not r.equal(a.shape[-2], 1):
-        return multiply(schedule, a, b)
+        return matmul(schedule, a, b)
     # One row, as when a decoder reads its cache for one more token.
     a = a if plain is b else schedule.elementwise(scale, a)
     if plain.view.strides[-2] == 1 and plain.shape[-1] != 1:
-        return _multiply_transposed(schedule, a, plain)
-    return multiply(schedule, a, plain, skip_packing=True)
+        return _matmul_transposed(schedule, a, plain)
+    return matmul(schedule, a, plain, skip_packing=True)
 
 
 def _unscaled(b: Tensor) -> tuple[Tensor, Callable[[Expr], Expr]]:
     """Split off a constant factor or divisor."""
     match b.expr:
-        case Expr("*" | "/" as op, (inner, Expr("constant") as number)):
+        case Expr("*" | "/" as op, _, (inner, Expr("constant") as number)):
             return attrs.evolve(b, expr=inner), lambda x: call(op, x, number)
     return b, lambda x: x
 
 
-def _multiply_transposed(schedule: Schedule, a: Tensor, b: Tensor) -> Tensor:
+def _matmul_transposed(schedule: Schedule, a: Tensor, b: Tensor) -> Tensor:
     """B's columns are read in place, as rows. All the rows of A that share a B are the columns."""
     rank = len(b.shape) - 2
     moving = max((axis + 1 for axis in range(rank) if b.view.strides[axis] != 0), default=0)
     rows = math.prod(a.shape[moving:-2])
     a = schedule.reshape(a.sliced(rank, 0, 1), [*a.shape[:moving], rows, a.shape[-1]])
-    turn = [*range(moving), moving + 1, moving]
-    turned = multiply(schedule, b.permuted([*range(moving), rank + 1, rank]), a.permuted(turn))
-    return schedule.copied(turned.permuted(turn))
+    swap = [*range(moving), moving + 1, moving]
+    transposed = matmul(schedule, b.permuted([*range(moving), rank + 1, rank]), a.permuted(swap))
+    return schedule.copied(transposed.permuted(swap))
 
 
 def _takes_matrices(node: Call) -> str | None:
@@ -167,7 +176,7 @@ def _takes_matrices(node: Call) -> str | None:
     return None if ranks == [2, 2] else "takes matrices"
 
 
-@lowers("Gemm", check=_takes_matrices)
+@lowers("Gemm", check=_takes_matrices, needs=[Panels])
 def _gemm(ctx: LoweringContext, a: Tensor, b: Tensor, c: Tensor | None) -> Tensor:
     schedule, attributes = ctx.schedule, ctx.attributes
     a, b = (x.permuted([1, 0]) if attributes[f"trans{n}"] else x for x, n in ((a, "A"), (b, "B")))
@@ -175,7 +184,7 @@ def _gemm(ctx: LoweringContext, a: Tensor, b: Tensor, c: Tensor | None) -> Tenso
     def scaled(x: Tensor, factor: float) -> Tensor:
         return x if factor == 1 else schedule.elementwise(lambda x: x * factor, x)
 
-    result = scaled(multiply(schedule, a, b), attributes["alpha"])
+    result = scaled(matmul(schedule, a, b), attributes["alpha"])
     if c is None or attributes["beta"] == 0:
         return result
     return schedule.elementwise(operator.add, result, scaled(c, attributes["beta"]))

@@ -1,4 +1,4 @@
-"""Products with weights of 4 or 8 bits, which stay that narrow in memory."""
+"""Matmuls with block-quantized weights of 4 or 8 bits, which stay that narrow."""
 
 import operator
 from typing import Any
@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from opdock_core import Call
-from opdock_graph._fusion.lazy_tensor import FLOAT, Expr, Tensor, View, call
-from opdock_graph._fusion.loop_ir import Product
+from opdock_graph._fusion.expressions import FLOAT, Expr, View, call
+from opdock_graph._fusion.lazy_tensor import Tensor
+from opdock_graph._fusion.matmul_formats import BlockQuantized, Contraction, Matmul
 from opdock_graph._fusion.ops.matmul import pack, panel_width, with_unit_stride
 from opdock_graph._fusion.ops.table import LoweringContext, lowers
 from opdock_graph._fusion.schedule import Schedule
@@ -30,7 +31,12 @@ def _is_plain(node: Call) -> str | None:
     return None
 
 
-@lowers("com.microsoft.MatMulNBits", dtypes=("float32", "uint8"), check=_is_plain)
+@lowers(
+    "com.microsoft.MatMulNBits",
+    dtypes=frozenset([FLOAT, "uint8"]),
+    check=_is_plain,
+    needs=[BlockQuantized],
+)
 def _matmul_n_bits(
     ctx: LoweringContext, a: Tensor, b: Tensor, scales: Tensor, *more: Any
 ) -> Tensor:
@@ -54,12 +60,18 @@ def _matmul_n_bits(
     views.append(View(rows.buffer, rows.offset, (*rows.strides[:-1], 0)))
     b = schedule.reshape(b, [columns, blocks * block * bits // (8 * _WORD), _WORD])
     views.append(View(_in_panels(schedule, b, width), 0, (0,) * rank))
-    middle = 1 << (bits - 1) if zeros is None else None
-    coarse = ctx.attributes["accuracy_level"] == _INT8_LEVEL
-    detail = Product(
-        (0,), blocks * block, width, bits=bits, block=block, zero_point=middle, coarse=coarse
+    last = len(views) - 1
+    layout = BlockQuantized(
+        access=last,
+        width=width,
+        scales=last - 2,
+        zero_points=None if zeros is None else 0,
+        bits=bits,
+        block=block,
+        allow_int8_activations=ctx.attributes["accuracy_level"] == _INT8_LEVEL,
     )
-    expr = Expr("product", views=tuple(views), detail=detail)
+    detail = Matmul(last - 1, layout), Contraction((0,), blocks * block)
+    expr = Expr("matmul", FLOAT, views=tuple(views), detail=detail)
     result = Tensor(expr, (*a.shape[:-1], columns), axis=rank - 1)
     return result if bias is None else schedule.elementwise(operator.add, result, bias)
 
@@ -74,7 +86,7 @@ def _in_panels(schedule: Schedule, b: Tensor, width: int) -> Any:
             whole = np.pad(source, [(0, -len(source) % width), (0, 0), (0, 0)])
             packed[...] = whole.reshape(shape[0], width, *shape[1::2]).swapaxes(1, 2)
 
-        return schedule.weights.rearranged(b, ("coded panels", width), shape, fill)
+        return schedule.weights.rearranged(b, ("block-quantized", width), shape, fill)
     b = schedule.padded(b, [(0, -columns % width), (0, 0), (0, 0)], 0.0, None)
     panels = schedule.reshape(b, [shape[0], width, words, _WORD]).permuted([0, 2, 1, 3])
     return schedule.copied(panels).view.buffer
@@ -94,10 +106,10 @@ def _unpacked(schedule: Schedule, zeros: Tensor, columns: int, blocks: int, bits
             [zeros], ("codes", bits), [columns, blocks], FLOAT, compute
         )
     if bits == 8:
-        return schedule.materialize(schedule.elementwise(lambda x: x + 0, zeros))
+        return schedule.materialize(schedule.elementwise(lambda x: x.cast(FLOAT), zeros))
     codes = schedule.allocate([columns, 2 * count])
-    high = schedule.elementwise(lambda x: call("floor", x / 16), zeros)
-    low = schedule.elementwise(lambda x, high: x - high * 16, zeros, high)
+    high = schedule.elementwise(lambda x: call("floor", x.cast(FLOAT) / 16), zeros)
+    low = schedule.elementwise(lambda x, high: x.cast(FLOAT) - high * 16, zeros, high)
     for first, part in enumerate((low, high)):
         schedule.store(part, codes.sliced(1, first, count, 2))
     return codes.sliced(1, 0, blocks)

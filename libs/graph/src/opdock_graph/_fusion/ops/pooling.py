@@ -8,8 +8,9 @@ from collections.abc import Sequence
 import attrs
 
 from opdock_core import Call
-from opdock_graph._fusion.lazy_tensor import Tensor, call, constant
-from opdock_graph._fusion.ops.table import LoweringContext, first_output_only, lowers
+from opdock_graph._fusion.expressions import call, constant
+from opdock_graph._fusion.lazy_tensor import Tensor
+from opdock_graph._fusion.ops.table import SINGLES, LoweringContext, first_output_only, lowers
 from opdock_graph._fusion.ops.windows import MAX_TAPS, positions, under_tap, with_border
 from opdock_graph._fusion.schedule import Schedule
 from opdock_graph._shapes.rules.nn import Window, windows_of
@@ -36,12 +37,12 @@ def _windows(ctx: LoweringContext, x: Tensor) -> list[Window]:
     return windows_of(ctx.schedule.reasoner, x.shape[2:], attributes["kernel_shape"], attributes)
 
 
-@lowers("MaxPool", check=_is_small)
+@lowers("MaxPool", dtypes=SINGLES, check=_is_small, cost="costly")
 def _max_pool(ctx: LoweringContext, x: Tensor) -> Tensor:
     return _fold(ctx.schedule, "maximum", x, _windows(ctx, x), -math.inf)
 
 
-@lowers("AveragePool", check=_is_small)
+@lowers("AveragePool", dtypes=SINGLES, check=_is_small, cost="costly")
 def _average_pool(ctx: LoweringContext, x: Tensor) -> Tensor:
     schedule, windows = ctx.schedule, _windows(ctx, x)
     total = _fold(schedule, "+", x, windows, 0.0)

@@ -1,36 +1,31 @@
-"""8-bit codes: making them, and reading them.
-
-In a formula a code is a float, which holds it exactly. Storing it makes it an integer again.
-"""
+"""8-bit codes: making them, and reading them."""
 
 import functools
 import math
-from typing import Any
 
 import numpy as np
 
 from opdock_core import Call, dtype_code
-from opdock_graph._fusion.lazy_tensor import FLOAT, Expr, Tensor, call, constant
+from opdock_graph._fusion.expressions import FLOAT, Expr, call, constant
+from opdock_graph._fusion.lazy_tensor import Tensor
 from opdock_graph._fusion.ops.table import LoweringContext, lowers
 from opdock_graph._fusion.schedule import Schedule
 from opdock_graph._sizes.reasoner import axis_of
 
-CODES = ("int8", "uint8")
-_UINT8 = np.dtype(np.uint8)
+CODES = frozenset(["int8", "uint8"])
 ZERO = Tensor(constant(0), ())
 
 
-def _encoded(schedule: Schedule, x: Tensor, scale: Tensor, zero: Tensor, dtype: Any) -> Tensor:
+def _encoded(schedule: Schedule, x: Tensor, scale: Tensor, zero: Tensor, dtype: str) -> Tensor:
     limits = np.iinfo(dtype)
 
     def formula(x: Expr, scale: Expr, zero: Expr) -> Expr:
-        code = call("roundeven", x / scale) + zero
+        code = call("roundeven", x / scale) + zero.cast(FLOAT)
         # Written so that NaN becomes the lowest code.
-        return call(
-            "at_most", call("where", call(">", code, limits.min), code, limits.min), limits.max
-        )
+        raised = call("where", call(">", code, limits.min), code, limits.min)
+        return call("at_most", raised, limits.max).cast(dtype)
 
-    return schedule.elementwise(formula, x, scale, zero, dtype=dtype)
+    return schedule.elementwise(formula, x, scale, zero)
 
 
 def along(schedule: Schedule, x: Tensor, axis: int, values: Tensor | None, what: str) -> Tensor:
@@ -38,7 +33,7 @@ def along(schedule: Schedule, x: Tensor, axis: int, values: Tensor | None, what:
     r = schedule.reasoner
     if values is None or not values.shape:
         return values or ZERO
-    values = values if values.is_leaf else schedule.materialize(values)
+    values = schedule.repeatable(values)
     if r.equal(values.shape[0], 1):
         return values.sliced(0, 0, 1).permuted([])
     axis = axis_of(axis, len(x.shape))
@@ -67,17 +62,19 @@ def _scale_and_zero(ctx: LoweringContext, x: Tensor, *values: Tensor | None) -> 
     return list(map(shaped, values, ("scale", "zero point")))
 
 
-@lowers("QuantizeLinear", dtypes=("float32", *CODES), check=_is_unblocked, fuses=True)
+@lowers("QuantizeLinear", dtypes=CODES | {FLOAT}, check=_is_unblocked, fuses=True)
 def _quantize(ctx: LoweringContext, x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
-    dtype = _UINT8 if zero is None else zero.dtype
+    dtype = "uint8" if zero is None else zero.dtype
     scale, zero = _scale_and_zero(ctx, x, scale, zero)
     return _encoded(ctx.schedule, x, scale, zero, dtype)
 
 
-@lowers("DequantizeLinear", dtypes=("float32", *CODES), check=_is_unblocked, fuses=True)
+@lowers("DequantizeLinear", dtypes=CODES | {FLOAT}, check=_is_unblocked, fuses=True)
 def _dequantize(ctx: LoweringContext, x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
     scale, zero = _scale_and_zero(ctx, x, scale, zero)
-    return ctx.schedule.elementwise(lambda x, scale, zero: (x - zero) * scale, x, scale, zero)
+    return ctx.schedule.elementwise(
+        lambda x, scale, zero: (x.cast(FLOAT) - zero.cast(FLOAT)) * scale, x, scale, zero
+    )
 
 
 @lowers("DynamicQuantizeLinear")
@@ -97,5 +94,5 @@ def _quantize_dynamically(ctx: LoweringContext, x: Tensor) -> list[Tensor]:
     low = extreme("min", "<")
     scale = schedule.materialize(schedule.elementwise(step, low, extreme("max", ">")))
     negated = schedule.elementwise(lambda x: call("neg", x), low)
-    zero = schedule.materialize(_encoded(schedule, negated, scale, ZERO, _UINT8))
-    return [_encoded(schedule, x, scale, zero, _UINT8), scale, zero]
+    zero = schedule.materialize(_encoded(schedule, negated, scale, ZERO, "uint8"))
+    return [_encoded(schedule, x, scale, zero, "uint8"), scale, zero]

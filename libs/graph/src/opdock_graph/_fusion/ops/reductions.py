@@ -1,17 +1,22 @@
 """Reductions, softmax and norms: formulas that pass over a row more than once."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
 
 from opdock_core import Call
-from opdock_graph._fusion.lazy_tensor import Expr, Tensor, call
-from opdock_graph._fusion.ops.table import LoweringContext, first_output_only, lowers
+from opdock_graph._fusion.expressions import FLOAT, Expr, call
+from opdock_graph._fusion.lazy_tensor import Tensor
+from opdock_graph._fusion.ops.table import SINGLES, LoweringContext, first_output_only, lowers
 from opdock_graph._fusion.schedule import Schedule
 
+_FLOATS = SINGLES | {"float64"}
+_WORDS = _FLOATS | {"int32", "int64", "uint32", "uint64"}
+_costly = functools.partial(lowers, dtypes=SINGLES, cost="costly")
 # For each operator: what is done to the elements, the reduction, and what is done to its result.
 _REDUCTIONS: dict[str, tuple[Callable[[Expr], Expr] | None, str, str | None]] = {
-    "ReduceL1": (lambda x: call("fabs", x), "sum", None),
+    "ReduceL1": (lambda x: call("abs", x), "sum", None),
     "ReduceL2": (lambda x: x * x, "sum", "sqrt"),
     "ReduceMax": (None, "max", None),
     "ReduceMean": (None, "mean", None),
@@ -32,7 +37,8 @@ def _as_rows(schedule: Schedule, x: Tensor, axes: Sequence[int]) -> tuple[Tensor
     return schedule.reshape(x.permuted([*kept, *axes]), shape), len(kept)
 
 
-@lowers(" ".join(_REDUCTIONS), reduces=True)
+@lowers("ReduceL1 ReduceMax ReduceMin ReduceSum ReduceSumSquare", dtypes=_WORDS, reduces=True)
+@lowers("GlobalAveragePool GlobalMaxPool ReduceL2 ReduceMean", dtypes=_FLOATS, reduces=True)
 def _reduce(ctx: LoweringContext, x: Tensor, *host_inputs: Tensor | None) -> Tensor:
     schedule, rank = ctx.schedule, len(x.shape)
     before, op, after = _REDUCTIONS[ctx.node.op]
@@ -63,12 +69,12 @@ def softmax(schedule: Schedule, x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
     return schedule.elementwise(lambda x, total: x * call("/", 1, total), powers, total), peak
 
 
-@lowers("Softmax", reduces=True)
+@_costly("Softmax", reduces=True)
 def _softmax(ctx: LoweringContext, x: Tensor) -> Tensor:
     return softmax(ctx.schedule, x, ctx.attributes["axis"] % len(x.shape))[0]
 
 
-@lowers("LogSoftmax", reduces=True)
+@_costly("LogSoftmax", reduces=True)
 def _log_softmax(ctx: LoweringContext, x: Tensor) -> Tensor:
     schedule, axis = ctx.schedule, ctx.attributes["axis"] % len(x.shape)
     _, shifted, powers = _exponentials(schedule, x, axis)
@@ -76,7 +82,7 @@ def _log_softmax(ctx: LoweringContext, x: Tensor) -> Tensor:
     below = schedule.elementwise(
         lambda x, e: call("where", call("==", x, 0), 0, e), shifted, powers
     )
-    equal = schedule.elementwise(lambda x: call("to_float", call("==", x, 0)), shifted)
+    equal = schedule.elementwise(lambda x: call("==", x, 0).cast(FLOAT), shifted)
     sums = (schedule.reduce("sum", part, axis) for part in (below, equal))
     return schedule.elementwise(lambda x, a, b: x - call("log1p", a + (b - 1)), shifted, *sums)
 
@@ -103,7 +109,7 @@ def _by_channel(x: Tensor, weight: Tensor) -> Tensor:
     return weight.permuted([0, *[None] * len(x.shape[2:])])
 
 
-@lowers("LayerNormalization RMSNormalization", check=first_output_only, reduces=True)
+@_costly("LayerNormalization RMSNormalization", check=first_output_only, reduces=True)
 def _layer_norm(
     ctx: LoweringContext, x: Tensor, scale: Tensor, bias: Tensor | None = None
 ) -> Tensor:
@@ -120,13 +126,13 @@ def _has_channels(call: Call) -> str | None:
     return first_output_only(call)
 
 
-@lowers("InstanceNormalization", check=_has_channels, reduces=True)
+@_costly("InstanceNormalization", check=_has_channels, reduces=True)
 def _instance_norm(ctx: LoweringContext, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
     normalised = _normalised(ctx, x, 2, centre=True)
     return _affine(ctx.schedule, normalised, _by_channel(x, scale), _by_channel(x, bias))
 
 
-@lowers("BatchNormalization", check=_has_channels, fuses=True)
+@_costly("BatchNormalization", check=_has_channels, fuses=True)
 def _batch_norm(ctx: LoweringContext, x: Tensor, *weights: Tensor) -> Tensor:
     schedule, epsilon = ctx.schedule, ctx.attributes["epsilon"]
     scale, bias, mean, variance = (_by_channel(x, weight) for weight in weights)

@@ -1,7 +1,8 @@
 """Write new tokens into a cache, where data says."""
 
 from opdock_core import Call
-from opdock_graph._fusion.lazy_tensor import FLOAT, Expr, Tensor
+from opdock_graph._fusion.expressions import FLOAT, Expr
+from opdock_graph._fusion.lazy_tensor import Tensor
 from opdock_graph._fusion.loop_ir import Lookup
 from opdock_graph._fusion.ops.table import LoweringContext, lowers
 
@@ -12,7 +13,13 @@ def _is_linear(call: Call) -> str | None:
     return None if is_float and is_linear else "writes only float32, in the mode linear"
 
 
-@lowers("TensorScatter", dtypes=("float32", "int64"), check=_is_linear)
+@lowers(
+    "TensorScatter",
+    dtypes=frozenset(["float32", "int64"]),
+    check=_is_linear,
+    needs=["scatter"],
+    in_place=True,
+)
 def _tensor_scatter(
     ctx: LoweringContext, cache: Tensor, update: Tensor, starts: Tensor | None
 ) -> Tensor:
@@ -26,12 +33,15 @@ def _tensor_scatter(
         schedule.store(update, first)
     elif schedule.reasoner.at_least(update.shape[axis], 1):
         places = whole.shape[axis] - update.shape[axis] + 1
-        stride = whole.view.strides[axis] * FLOAT.itemsize
+        stride = whole.view.strides[axis] * whole.view.buffer.itemsize
         lookup = Lookup(places, stride, ctx.node.label, ctx.node.op)
         schedule.lookups.append((lookup, starts))
-        parts = starts.permuted([0, *[None] * last]), schedule.materialize(update)
+        parts = (
+            schedule.repeatable(starts).permuted([0, *[None] * last]),
+            schedule.materialize(update),
+        )
         arguments = tuple(x.broadcast(first.shape, schedule.reasoner).expr for x in parts)
         # A row lies along the last axis, and so has only one index.
-        moved = Expr("scatter", arguments, detail=lookup)
-        schedule.store(Tensor(moved, first.shape, FLOAT, last, first.shape[last]), first)
+        moved = Expr("scatter", FLOAT, arguments, detail=lookup)
+        schedule.store(Tensor(moved, first.shape, last, first.shape[last]), first)
     return whole

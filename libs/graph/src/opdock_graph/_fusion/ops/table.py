@@ -1,18 +1,26 @@
 """The table of the operators that can be fused, and what their lowerings are given."""
 
-from collections.abc import Callable, Container, Mapping, Sequence
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from typing import Any, Literal, TypeAlias, TypeVar, cast
 
 import attrs
+import numpy as np
 
 from opdock_core import Call
 from opdock_graph._fusion.lazy_tensor import Shape, Tensor
+from opdock_graph._fusion.scalar_ops import HALVES
 from opdock_graph._fusion.schedule import Schedule
 from opdock_graph._ir.graph import Node
 from opdock_graph._shapes.facts import Fact
 
 Check: TypeAlias = Callable[[Call], str | None]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+#: The dtypes that are computed in float32.
+SINGLES = HALVES | {"float32"}
+
+
+def dtype_of(fact: Fact) -> str:
+    return cast(np.dtype[Any], fact.dtype).name
 
 
 @attrs.frozen
@@ -22,8 +30,7 @@ class LoweringContext:
     schedule: Schedule
     node: Node
     inputs: Sequence[Fact | None]
-    #: The shape of each output.
-    shapes: Sequence[Shape]
+    outputs: Sequence[Fact]
     #: The region's constants that have no second reader.
     unshared: Container[str]
     #: Where values must lie, by name: the region's inputs and outputs, and what becomes one.
@@ -40,7 +47,13 @@ class LoweringContext:
 
     @property
     def shape(self) -> Shape:
-        return self.shapes[0]
+        """The shape of the first output."""
+        return self.outputs[0].dims
+
+    @property
+    def dtype(self) -> str:
+        """The dtype of the first output. In place of a half, a lowering may give float32."""
+        return dtype_of(self.outputs[0])
 
     @property
     def attributes(self) -> Mapping[str, Any]:
@@ -49,30 +62,37 @@ class LoweringContext:
 
 @attrs.frozen
 class Lowering:
+    """How one operator becomes expressions."""
+
     #: From a context and a `Tensor` for each input, to a `Tensor` or a list of them.
     function: Callable[..., Any]
-    #: The dtypes that its inputs may have, those that steer it aside.
-    dtypes: Sequence[str]
-    check: Check | None
+    #: The dtypes that its inputs may have, those on the host aside.
+    dtypes: frozenset[str] = frozenset(["float32"])
+    #: Says why it cannot take a call, as `accepts` does.
+    check: Check | None = None
+    #: The terms, and the formats of B, that only some back ends have.
+    needs: Iterable[str | type] = ()
     #: It takes its inputs as expressions, and gives one.
-    fuses: bool
-    reduces: bool
+    fuses: bool = False
+    reduces: bool = False
+    #: What it takes an array library: one pass over the data, or several. None where a lone call
+    #: would gain nothing from being compiled.
+    cost: Literal["cheap", "costly"] | None = None
+    #: Its result is its first input, with a part overwritten.
+    in_place: bool = False
+    #: From its attributes to the `pads` of zeros that it reads around its first input.
+    input_padding: Callable[[Mapping[str, Any]], Sequence[int]] = lambda attributes: ()
 
 
 LOWERINGS: dict[str, Lowering] = {}
 
 
-def lowers(
-    ops: str,
-    *,
-    dtypes: Sequence[str] = ("float32",),
-    check: Check | None = None,
-    fuses: bool = False,
-    reduces: bool = False,
-) -> Callable[[_Function], _Function]:
+def lowers(ops: str, **fields: Any) -> Callable[[_Function], _Function]:
+    """Add a function to the table, for each of `ops`. The keywords are those of `Lowering`."""
+
     def add(function: _Function) -> _Function:
-        entry = Lowering(function, dtypes, check, fuses or reduces, reduces)
-        LOWERINGS.update(dict.fromkeys(ops.split(), entry))
+        row = Lowering(function, **{"fuses": fields.get("reduces", False), **fields})
+        LOWERINGS.update(dict.fromkeys(ops.split(), row))
         return function
 
     return add

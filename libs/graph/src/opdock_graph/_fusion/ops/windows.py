@@ -19,7 +19,7 @@ def channels_last(rank: int) -> list[int]:
 
 
 def with_border(schedule: Schedule, x: Tensor, windows: Sequence[Window], value: float) -> Tensor:
-    """Return `x` stored, padded as far as any window reaches; for products, with channels last."""
+    """Return `x` stored, padded as far as any window reaches; in NHWC order if that is wanted."""
     amounts: list[tuple[Dim, Dim]] = [(0, 0), (0, 0)]
     # How far the last window reaches changes with each remainder of the size, so a guard on it
     # would soon fail. That is worth risking only where it can save the whole copy.
@@ -29,8 +29,8 @@ def with_border(schedule: Schedule, x: Tensor, windows: Sequence[Window], value:
         reach = (window.count - 1) * window.stride + window.span - window.before - size
         amounts.append((window.before, larger(schedule.reasoner.maximum(window.after, 0), reach)))
     is_bare = all(pair == (0, 0) for pair in amounts)
-    if schedule.panel_width is None:
-        # With no products to gain from it, moving the channels would only cost two transposes.
+    if not schedule.capabilities.channels_last:
+        # With no matmuls to gain from it, moving the channels would only cost two transposes.
         order = schedule.order_of(x)
         return schedule.materialize(x) if is_bare else schedule.padded(x, amounts, value, order)
     if is_bare:

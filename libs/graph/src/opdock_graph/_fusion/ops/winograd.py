@@ -12,8 +12,9 @@ from typing import Any
 import attrs
 import numpy as np
 
-from opdock_graph._fusion.lazy_tensor import Tensor, View, dot
-from opdock_graph._fusion.ops.matmul import product
+from opdock_graph._fusion.expressions import View, dot
+from opdock_graph._fusion.lazy_tensor import Tensor
+from opdock_graph._fusion.ops.matmul import contract
 from opdock_graph._fusion.ops.windows import with_border
 from opdock_graph._fusion.schedule import Schedule
 from opdock_graph._shapes.rules.nn import Window
@@ -126,7 +127,7 @@ def convolve(schedule: Schedule, x: Tensor, w: Tensor, windows: Sequence[Window]
     view = spread.view
     rows = View(view.buffer, view.offset, (view.strides[0], 0, *view.strides[2:]))
     shape = (x.shape[0], outputs, *spread.shape[2:])
-    result = _stored(schedule, product(schedule, shape, 1, rows, [0], inputs, right))
+    result = _stored(schedule, contract(schedule, shape, 1, rows, [0], inputs, right))
     for axis, window in zip(reversed(axes), reversed(windows), strict=True):
         result = _collect(schedule, result, axis, a).sliced(axis, 0, window.count)
     return result

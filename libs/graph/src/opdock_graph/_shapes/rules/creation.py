@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from opdock_core import dtype_from_code
+from opdock_graph._errors import UnknownError
 from opdock_graph._shapes.facts import Fact
 from opdock_graph._shapes.rules._checks import natural_sizes, ranked, scalar
 from opdock_graph._shapes.rules._table import Shape, dtype_rule, shape_rule
-from opdock_graph._sizes import Size
 from opdock_graph._sizes.reasoner import Reasoner
 
 
@@ -25,8 +25,12 @@ def _fill_dtype(r: Reasoner, shape: Fact, *, value: Any, **_: Any) -> Any:
 @shape_rule("Range")
 def _range(r: Reasoner, *bounds: Fact, **_: Any) -> Shape:
     start, limit, delta = (scalar(r, bound) for bound in bounds)
-    if isinstance(delta, Size) or delta == 0:
+    try:
+        delta = r.integer(delta)
+    except UnknownError:
         return [r.unknown()]
+    if delta == 0:
+        raise ValueError("delta is 0, so the range has no end: use another step.")
     span = limit - start if delta > 0 else start - limit
     return [(r.maximum(span, 0) + abs(delta) - 1) // abs(delta)]
 

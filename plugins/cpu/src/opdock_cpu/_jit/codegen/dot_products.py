@@ -1,4 +1,4 @@
-"""Add the products in each word of two vectors to a sum, in the forms that processors have."""
+"""Dot products of the words of two vectors, added to a sum, in the forms that processors have."""
 
 from collections.abc import Callable
 
@@ -20,31 +20,31 @@ def parts(x: Value, element: str) -> Value:
 
 
 def _fenced(total: Value) -> Value:
-    """The fence costs nothing. Without it LLVM regroups the sums, and runs out of registers."""
+    """Keep LLVM from regrouping the sums, and running out of registers. It costs nothing."""
     return total.cast("bitcast", "float").intrinsic("arithmetic.fence").cast("bitcast", "i32")
 
 
-def _halves(a: Value, b: Value, total: Value) -> Value:
-    """LLVM knows this form as one instruction, and joins the sum to it where there is VNNI."""
+def _dot_i16(a: Value, b: Value, total: Value) -> Value:
+    """Multiply pairs of int16. LLVM knows this form as one instruction, with the sum in VNNI."""
     a, b = (parts(x, "i16").cast("sext", "i32") for x in (a, b))
     products = a * b
     return _fenced(total + (products.part(0, total.lanes, 2) + products.part(1, total.lanes, 2)))
 
 
-def _bytes(a: Value, b: Value, total: Value) -> Value:
+def _dot_u8i8(a: Value, b: Value, total: Value) -> Value:
     call, (pairs, fours) = total.function.intrinsic, _X86[total.lanes]
-    halves = call(pairs, vector(2 * total.lanes, "i16"), [], parts(a, "i8"), parts(b, "i8"))
-    return _fenced(total + call(fours, total.type, [], halves, halves.like(1)))
+    sums = call(pairs, vector(2 * total.lanes, "i16"), [], parts(a, "i8"), parts(b, "i8"))
+    return _fenced(total + call(fours, total.type, [], sums, sums.like(1)))
 
 
-def _vnni(a: Value, b: Value, total: Value) -> Value:
+def _dot_vnni(a: Value, b: Value, total: Value) -> Value:
     name = f"x86.avx512.vpdpbusd.{total.lanes * 32}"
     return total.function.intrinsic(name, total.type, [], total, a, b)
 
 
 METHODS: dict[str, Callable[[Value, Value, Value], Value]] = {
     "float": Value.fma,
-    "halves": _halves,
-    "bytes": _bytes,
-    "vnni": _vnni,
+    "dot_i16": _dot_i16,
+    "dot_u8i8": _dot_u8i8,
+    "vnni": _dot_vnni,
 }

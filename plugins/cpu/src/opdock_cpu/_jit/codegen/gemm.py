@@ -1,32 +1,31 @@
-"""Matrix products, and convolutions as products whose rows are read in place.
+"""Matmuls, and convolutions as matmuls whose rows are read in place.
 
-A row of A is `run` contiguous floats at each of several offsets, its taps. B is as a rule packed
-in panels as wide as a tile. A tile's sums stay in registers, and pass through a formula to the
-output.
+A row of A is `depth` contiguous words at each of several offsets, its taps. A microkernel keeps a
+tile of sums in registers, and the epilogue passes them through a formula to the output.
 """
 
-from contextlib import nullcontext
+from typing import Any, NamedTuple
 
 import attrs
 
+from opdock_cpu._jit.codegen.b_formats import READERS
 from opdock_cpu._jit.codegen.dot_products import METHODS
 from opdock_cpu._jit.codegen.ir import Function, Value, Variable, joined, vector
-from opdock_cpu._jit.codegen.nbits_kernels import Coding
-from opdock_cpu._jit.codegen.nbits_panels import CodedPanels
 from opdock_cpu._jit.codegen.operands import CACHE_LINE, Arguments, Nest, Odometer, Stacked, at_row
 from opdock_cpu._jit.codegen.terms import Row
-from opdock_cpu._jit.codegen.vector_math import COSTLY
-from opdock_graph.compiling import Formula
+from opdock_graph.fuser import Formula
 
 #: The most rows in a task. Their offsets and their partial sums are on the stack.
 MAX_ROWS = 256
-#: The most of a panel of B that tiles read in one go. It stays in the second-level cache.
-PANEL_BYTES = 64 * 1024
 _UNROLL = 4
+#: The parts of a longer inner axis are added up in float64.
+_MAX_FLOAT32_DEPTH = 1 << 14
 
 
 @attrs.frozen
 class Tile:
+    """The sums that a microkernel keeps in registers."""
+
     rows: int
     vectors: int
     lanes: int
@@ -34,11 +33,10 @@ class Tile:
     method: str = "float"
     #: Whether B lies in panels. If not, the distance between its rows is an argument.
     packed: bool = True
-    coding: Coding | None = None
 
     @property
     def element(self) -> str:
-        """Of the sums, and of the words of A and B."""
+        """The type of the sums, and of the words of A and B."""
         return "float" if self.method == "float" else "i32"
 
     @property
@@ -46,73 +44,93 @@ class Tile:
         return self.vectors * self.lanes
 
 
-def microkernel(tile: Tile) -> str:
-    """Add part of a product to `initial`, and write the result to `sums`.
+class Tasks(NamedTuple):
+    """How one matrix of a matmul is cut into tasks: blocks of rows, by groups of panels."""
 
-    While it runs it prefetches from `ahead`, by `pace` bytes for each turn of its inner loop.
+    rows: Any
+    block_rows: Any
+    blocks: Any
+    #: The panels in a group.
+    panel_step: Any
+    groups: Any
+
+
+class Parts(NamedTuple):
+    """How the inner axis is cut: into several whole taps, or into pieces of one."""
+
+    depth: Any
+    depth_step: Any
+    taps: Any
+    tap_step: Any
+
+
+def microkernel(tile: Tile) -> str:
+    """Add one part of a tile's product to `initial`, and write the result to `sums`.
+
+    While it runs it prefetches from `ahead`, by `pace` bytes for each iteration of its inner loop.
     If B is not packed there is no next block to fetch, and `pace` is the distance between its rows.
     """
     function = Function("ptr", "ptr", "ptr", "i64", "i64", "ptr", "ptr", "ptr", "ptr", "i64")
-    a, row_offsets, taps, tap_count, run, b, initial, sums, ahead, pace = function.parameters
+    a, row_offsets, taps, tap_count, depth, b, initial, sums, ahead, pace = function.parameters
     type, size = vector(tile.lanes, tile.element), tile.lanes * 4
     count = tile.rows * tile.vectors
-    totals = [Variable((initial + index * size).load(type)) for index in range(count)]
+    # Starting from zero keeps each chain of roundings as short as one part.
+    totals = [Variable(function.constant(type, 0)) for _ in range(count)]
     panel, fetched = Variable(b), Variable(ahead)
-    pitch = pace.like(tile.vectors * size) if tile.packed else pace
+    row_stride = pace.like(tile.vectors * size) if tile.packed else pace
 
     def multiply(rows: list[Value], k: Value, steps: int) -> None:
         for step in range(steps):
-            line = panel.value + pitch * step
+            line = panel.value + row_stride * step
             columns = [(line + v * size).load(type) for v in range(tile.vectors)]
             for r, row in enumerate(rows):
                 factor = (row + k + step * 4).load(tile.element).splat(tile.lanes)
                 for column, total in zip(columns, totals[r * tile.vectors :], strict=False):
                     total.value = METHODS[tile.method](factor, column, total.value)
-        panel.value = panel.value + pitch * steps
+        panel.value = panel.value + row_stride * steps
 
     with function.loop(0, tap_count) as tap:
         start = a + (taps + tap * 8).load("i64")
         rows = [start + (row_offsets + r * 8).load("i64") for r in range(tile.rows)]
-        whole = (run & -_UNROLL) * 4
+        whole = (depth & -_UNROLL) * 4
         with function.loop(0, whole, _UNROLL * 4) as k:
             for line in range(prefetches(tile) if tile.packed else 0):
                 (fetched.value + line * CACHE_LINE).prefetch(level=2)
             fetched.value = fetched.value + pace
             multiply(rows, k, _UNROLL)
-        with function.loop(whole, run * 4, 4) as k:
+        with function.loop(whole, depth * 4, 4) as k:
             multiply(rows, k, 1)
     for index, total in enumerate(totals):
-        (sums + index * size).store(total.value)
+        (sums + index * size).store((initial + index * size).load(type) + total.value)
     return function.text()
 
 
 def prefetches(tile: Tile) -> int:
-    """Lines for each turn: enough that two tiles between them fetch all of the next block."""
+    """Count the lines that an iteration prefetches, so that two tiles fetch all the next part."""
     return max(1, tile.columns * 8 // CACHE_LINE)
 
 
 def matmul_kernel(formula: Formula, tile: Tile) -> str:
-    """A task is a block of rows of one batch entry, by a run of panels.
+    """Write the kernel whose task is a block of rows of one batch entry, by a run of panels.
 
-    The formula's last two accesses are A and B. The kernels of tiles come as arguments.
+    The microkernels, one for each height of tile, come as arguments.
     """
-    arguments = Arguments()
+    arguments, matmul = Arguments(), formula.matmul
     function, task = arguments.function, arguments.task
-    rows, block_rows, blocks, panel_step, groups = arguments.integers(5)
-    run, run_step, tap_count, tap_step = arguments.integers(4)
-    pitch = None if tile.packed else arguments.integer()
+    rows, block_rows, blocks, panel_step, groups = arguments.record(Tasks)
+    depth, depth_step, tap_count, tap_step = arguments.record(Parts)
     nest = Nest.read(arguments, formula)
-    coded = tile.coding and CodedPanels(tile.coding, tile.columns, nest, arguments, PANEL_BYTES)
+    reader = READERS[type(matmul.b)](matmul, nest, arguments)
     kernels, *_ = [arguments.here() for _ in range(tile.rows)]
     taps = arguments.here()
-    *_, a, b = nest.arrays
+    a, b = nest.arrays[matmul.a], nest.arrays[matmul.b.access]
 
     block, group = task / groups, task % groups
     first_row = block % blocks * block_rows
     count = (rows - first_row).at_most(block_rows)
     tables = _offset_tables(nest, block / blocks * rows + first_row, count)
-    if coded:
-        coded.choose(a.pointer, tables[a.group], count, run)
+    matrix = b.pointer + tables[b.group].load("i64")
+    reader.start(a.pointer, tables[a.group], count, matrix, tap_count * depth)
     # Rows are shared evenly, since a thin last tile would run at a fraction of the speed.
     tiles = (count + (tile.rows - 1)) / tile.rows
     height, taller = count / tiles, count % tiles
@@ -121,44 +139,50 @@ def matmul_kernel(formula: Formula, tile: Tile) -> str:
     zeros = function.alloca("float", tile.rows * tile.columns)
     for row in range(tile.rows):
         (zeros + row * row_bytes).store(function.constant(vector(tile.columns, "float"), 0))
-    stored_bytes = row_bytes // (tile.coding.per_word if tile.coding else 1)
-    pace = ((_UNROLL * stored_bytes - 1) / tiles + 1).at_most(prefetches(tile) * CACHE_LINE)
+    is_long = (tap_count * depth > _MAX_FLOAT32_DEPTH) & (tile.element == "float")
+    pace = ((_UNROLL * reader.stored_bytes - 1) / tiles + 1).at_most(prefetches(tile) * CACHE_LINE)
 
     first_column = group * panel_step * tile.columns
     last_column = (first_column + panel_step * tile.columns).at_most(nest.length)
-    matrix = b.pointer + tables[b.group].load("i64")
-    panel = Variable(matrix + first_column * tap_count * run * 4)
     with (
         function.loop(first_column, last_column, tile.columns) as column,
         function.loop(0, tap_count, tap_step) as tap,
-        function.loop(0, run.at_least(1), run_step) as k,
+        function.loop(0, depth.at_least(1), depth_step) as k,
     ):
-        taps_now, run_now = (tap_count - tap).at_most(tap_step), (run - k).at_most(run_step)
-        is_first, depth = (tap | k).compare("==", 0), taps_now * run_now
-        is_last = (tap + tap_step >= tap_count) & (k + run_step >= run)
-        if pitch is not None:
-            panel.value = matrix + column * 4 + k * pitch
-        following = ahead = panel.value + depth * row_bytes
-        if coded:
-            panel.value, ahead = coded.enter(column, k, depth)
+        taps_now, depth_now = (tap_count - tap).at_most(tap_step), (depth - k).at_most(depth_step)
+        is_first, words = (tap | k).compare("==", 0), taps_now * depth_now
+        is_last = (tap + tap_step >= tap_count) & (k + depth_step >= depth)
+        part, ahead = reader.enter(column, tap * depth + k, words)
         with function.loop(0, tiles) as index:
             top = index * height + index.at_most(taller)
             size = height + (index < taller).cast("zext", "i64")
             own = sums + (is_first & is_last).choose(0, top * row_bytes)
             with function.when(is_last):
                 _prefetch_operands(formula, nest, tables, top, size, column, tile)
-            initial = is_first.choose(zeros, own)
-            with coded.unless_direct(initial, own) if coded else nullcontext():
+            initial = (is_first | is_long).choose(zeros, own)
+            with reader.microkernel(initial, own):
                 function.call(
                     (kernels + (size - 1) * 8).load("ptr"),
                     *(a.pointer + k * 4, tables[a.group] + top * 8, taps + tap * 8, taps_now),
-                    *(run_now, panel.value, initial, own),
-                    *(ahead + index * pace * (depth / _UNROLL), pitch or pace),
+                    *(depth_now, part, initial, own),
+                    *(ahead + index * pace * (words / _UNROLL), reader.row_stride or pace),
                 )
+            with function.when(is_long):
+                _add_in_float64(own, top, size, is_first, tile)
             with function.when(is_last):
                 _epilogue(formula, nest, [t + top * 8 for t in tables], size, column, own, tile)
-        panel.value = following
     return function.text()
+
+
+def _add_in_float64(part: Value, top: Value, size: Value, is_first: Value, tile: Tile) -> None:
+    """Add a tile's latest part to the totals of its rows, and leave those in its place."""
+    function, type = part.function, vector(tile.lanes, "double")
+    totals = function.alloca("double", MAX_ROWS * tile.columns) + top * (8 * tile.columns)
+    with function.loop(0, size * tile.columns, tile.lanes) as at:
+        earlier = is_first.choose(0.0, (totals + at * 8).load(type))
+        total = earlier + (part + at * 4).load(vector(tile.lanes, "float")).cast("fpext", "double")
+        (totals + at * 8).store(total)
+        (part + at * 4).store(total.cast("fptrunc", "float"))
 
 
 def _offset_tables(nest: Nest, first: Value, count: Value) -> list[Value]:
@@ -182,8 +206,9 @@ def _prefetch_operands(
     column: Value,
     tile: Tile,
 ) -> None:
-    """A tile touches a line or so in each of several rows, which the hardware does not foresee."""
-    dense = [array for array in nest.arrays[:-2] if isinstance(array.step, int)]
+    """Prefetch the epilogue's arrays. Hardware does not foresee a line in each of many rows."""
+    arrays = (nest.arrays[number] for number in formula.in_memory)
+    dense = [array for array in arrays if isinstance(array.step, int)]
     with top.function.loop(top, top + size) as row:
         for array in dense:
             start = (
@@ -206,9 +231,9 @@ def _epilogue(
 ) -> None:
     """Pass a tile through the formula. That is a loop, as it would not fit in the registers."""
     function, left = size.function, nest.length - column
-    ops = {term.op for term in formula.terms}
+    is_costly = any(term.is_costly for term in formula.terms)
     # A costly function is a long chain of instructions, which needs more vectors in flight.
-    together = 2 if ops & COSTLY and tile.vectors < 4 and "gather" not in ops else 1
+    together = 2 if is_costly and tile.vectors < 4 and not nest.bounds else 1
     for count, step in ((None, together), (left, 1)):
         fits = left >= tile.columns
         with function.when(fits if count is None else ~fits), function.loop(0, size, step) as first:

@@ -34,6 +34,8 @@ def byte_size(element: str) -> int:
 
 @attrs.frozen(eq=False)
 class Value:
+    """A scalar or a vector in a function. Operators on it emit instructions."""
+
     function: "Function"
     type: str
     name: str
@@ -47,6 +49,10 @@ class Value:
     def element(self) -> str:
         return _parts(self.type)[1]
 
+    @property
+    def is_float(self) -> bool:
+        return self.element in ("float", "double")
+
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
 
@@ -57,7 +63,7 @@ class Value:
         return other if isinstance(other, Value) else self.function.constant(self.type, other)
 
     def binary(self, op: str, other: Operand) -> "Value":
-        if self.element in ("float", "double"):
+        if self.is_float:
             # No flag lets LLVM fuse these: x * y - max(x * y) must be 0 at the maximum.
             op = _ARITHMETIC[op]
         return self.function.emit(self.type, f"{op} {self}, {self.like(other).name}")
@@ -97,15 +103,15 @@ class Value:
         return self.binary("xor", -1)
 
     def __neg__(self) -> "Value":
-        return self.function.emit(self.type, f"fneg {self}")
+        return self.function.emit(self.type, f"fneg {self}") if self.is_float else 0 - self
 
-    def compare(self, relation: str, other: Operand) -> "Value":
-        """Integers compare as signed. Of NaN, only != holds."""
+    def compare(self, relation: str, other: Operand, signed: bool = True) -> "Value":
+        """Compare. Of NaN, only != holds."""
         name = _COMPARISONS[relation]
-        if self.element in ("float", "double"):
+        if self.is_float:
             op = f"fcmp {'u' if name == 'ne' else 'o'}{name}"
         else:
-            op = f"icmp {'' if name in ('eq', 'ne') else 's'}{name}"
+            op = f"icmp {'' if name in ('eq', 'ne') else 'us'[signed]}{name}"
         return self.function.emit(self.retyped("i1"), f"{op} {self}, {self.like(other).name}")
 
     def __lt__(self, other: Operand) -> "Value":
@@ -140,6 +146,10 @@ class Value:
 
     def fma(self, factor: Operand, addend: Operand) -> "Value":
         return self.intrinsic("fmuladd", factor, addend)
+
+    def any(self) -> "Value":
+        """Whether any lane of a vector of bits is set."""
+        return self.function.intrinsic("vector.reduce.or", "i1", [self.type], self)
 
     def splat(self, lanes: int) -> "Value":
         type, emit = vector(lanes, self.type), self.function.emit

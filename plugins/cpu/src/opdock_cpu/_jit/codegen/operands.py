@@ -1,31 +1,31 @@
 """Read a kernel's arguments, walk its outer axes, and move vectors to and from its arrays.
 
 Every kernel is `i64 kernel(i64 *arguments, ptr *bases, i64 task, i64 own)`, and returns 0 or a
-fault's code. `own` is the thread's number in its team, or inside a relay where its memory is.
+fault's code. `own` is the thread's number in its team, or inside a chain where its memory is.
 """
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import attrs
 
+from opdock_cpu._jit.codegen.dtypes import element_of
 from opdock_cpu._jit.codegen.ir import Function, Value, Variable, byte_size, joined, vector
-from opdock_graph.compiling import Formula
+from opdock_graph.fuser import INDEXING, Formula
 
-#: As the index of a base: the memory through which a relay passes its rows.
+#: As the index of a base: the memory through which an attention chain passes its rows.
 OWN = -1
 CACHE_LINE = 64
-_ELEMENTS = {
-    "float32": "float",
-    "bool": "i8",
-    "uint8": "i8",
-    "int8": "i8",
-    "int16": "i16",
-    "int32": "i32",
-    "int64": "i64",
-}
-#: Terms hold these as floats.
-_TO_FLOAT = {"uint8": "uitofp", "int8": "sitofp", "int16": "sitofp"}
+_Record = TypeVar("_Record", bound=NamedTuple)
+
+
+@attrs.frozen
+class Code:
+    """The function that `generate(*parameters)` writes."""
+
+    generate: Callable[..., str]
+    parameters: tuple[Hashable, ...]
 
 
 class Arguments:
@@ -43,8 +43,9 @@ class Arguments:
     def integer(self) -> Value:
         return self.here().load("i64")
 
-    def integers(self, count: int) -> list[Value]:
-        return [self.integer() for _ in range(count)]
+    def record(self, kind: type[_Record]) -> _Record:
+        """Read an integer for each field of a named tuple."""
+        return kind._make(self.integer() for _ in kind._fields)
 
     def pointer(self) -> Value:
         """An address is the index of a base, or OWN, and then an offset from it."""
@@ -55,6 +56,8 @@ class Arguments:
 
 @attrs.frozen
 class Array:
+    """One access of a formula, at one row."""
+
     pointer: Value
     dtype: str
     group: int
@@ -63,7 +66,7 @@ class Array:
 
     @property
     def element(self) -> str:
-        return _ELEMENTS[self.dtype]
+        return element_of(self.dtype)
 
     def moved(self, offset: Value) -> "Array":
         return attrs.evolve(self, pointer=self.pointer + offset)
@@ -91,15 +94,22 @@ class Array:
         else:
             operands = self.pointer + at * self.step, mask(count, width), function.constant(type, 0)
             loaded = function.intrinsic("masked.load", type, [type, "ptr"], *operands)
-        if self.dtype in _TO_FLOAT:
-            return loaded.cast(_TO_FLOAT[self.dtype], "float")
+        return self.decoded(loaded)
+
+    def decoded(self, loaded: Value) -> Value:
         return loaded.compare("!=", 0) if self.dtype == "bool" else loaded
+
+    def addresses(self, at: Value, width: int, count: Value | None) -> Value:
+        """Return each lane's address as an integer. Those past the end repeat the last."""
+        start = (self.pointer + at * (self.step or 0)).cast("ptrtoint", "i64").splat(width)
+        if self.step is None:
+            return start
+        lanes = _lane_numbers(at.function, width, "i64")
+        lanes = lanes if count is None else lanes.at_most((count - 1).splat(width))
+        return start + lanes * (self.step if isinstance(self.step, int) else self.step.splat(width))
 
     def store(self, value: Value, at: Value, count: Value | None) -> None:
         value = value.cast("zext", "i8") if self.dtype == "bool" else value
-        if value.element == "float" != self.element:
-            value = value.cast("fptosi", "i32")
-            value = value if self.element == "i32" else value.cast("trunc", self.element)
         if self.step is None:
             self.pointer.store(value.lane(0))
         elif not self._is_dense(count):
@@ -122,6 +132,9 @@ class Stacked:
     def load(self, at: Value, width: int, count: Value | None) -> Value:
         return joined([row.load(at, width // 2, count) for row in self.rows])
 
+    def addresses(self, at: Value, width: int, count: Value | None) -> Value:
+        return joined([row.addresses(at, width // 2, count) for row in self.rows])
+
     def store(self, value: Value, at: Value, count: Value | None) -> None:
         half = value.lanes // 2
         for index, row in enumerate(self.rows):
@@ -137,10 +150,35 @@ def folded(x: Value, combine: Callable[[Value, Value], Value]) -> Value:
 
 def mask(count: Value, width: int) -> Value:
     """Return true for the first `count` lanes."""
-    lanes = f"<{', '.join(f'i32 {lane}' for lane in range(width))}>"
-    return Value(count.function, vector(width, "i32"), lanes) < count.cast("trunc", "i32").splat(
-        width
-    )
+    return _lane_numbers(count.function, width, "i32") < count.cast("trunc", "i32").splat(width)
+
+
+def _lane_numbers(function: Function, width: int, element: str) -> Value:
+    lanes = ", ".join(f"{element} {lane}" for lane in range(width))
+    return Value(function, vector(width, element), f"<{lanes}>")
+
+
+class Bounds(NamedTuple):
+    """The arguments of a "gather" or a "scatter"."""
+
+    #: What a negative index gains.
+    wrap: Any
+    size: Any
+    stride: Any
+    #: The code that the kernel returns for an index out of range.
+    fault: Any
+
+
+def nest_fields(formula: Formula) -> Iterator[tuple[Any, ...]]:
+    """Name the arguments that go with a formula, in the order in which they are passed."""
+    axes = range(formula.rank)
+    yield ("length",)
+    yield from (("size", axis) for axis in axes)
+    yield from (("stride", group, axis) for group in range(formula.groups) for axis in axes)
+    for number, access in enumerate(formula.accesses):
+        yield "address", number
+        yield from [("step", number)] * (access.step == "any")
+    yield from (("bounds", i) for i, term in enumerate(formula.terms) if term.op in INDEXING)
 
 
 @attrs.frozen
@@ -152,21 +190,28 @@ class Nest:
     #: In bytes, by group and then by outer axis.
     strides: list[list[Value]]
     arrays: list[Array]
-    #: For each "gather" or "scatter" term: what a negative index gains, the size and the stride of
-    #: its axis, and the code of its fault.
-    lookups: dict[int, list[Value]]
+    #: For each "gather" or "scatter" term.
+    bounds: dict[int, Bounds]
 
     @classmethod
     def read(cls, arguments: Arguments, formula: Formula) -> "Nest":
-        length, sizes = arguments.integer(), arguments.integers(formula.rank)
-        strides = [arguments.integers(formula.rank) for _ in range(formula.groups)]
-        arrays = []
-        for access in formula.accesses:
-            pointer, unit = arguments.pointer(), byte_size(_ELEMENTS[access.dtype])
-            step = arguments.integer() if access.step == "any" else {"unit": unit}.get(access.step)
-            arrays.append(Array(pointer, access.dtype, access.group, step))
-        indexed = (i for i, term in enumerate(formula.terms) if term.op in ("gather", "scatter"))
-        return cls(length, sizes, strides, arrays, {i: arguments.integers(4) for i in indexed})
+        readers: dict[str, Callable[[], Any]] = {
+            "address": arguments.pointer,
+            "bounds": lambda: arguments.record(Bounds),
+        }
+        read = {key: readers.get(key[0], arguments.integer)() for key in nest_fields(formula)}
+        axes, arrays = range(formula.rank), []
+        for n, access in enumerate(formula.accesses):
+            unit = byte_size(element_of(access.dtype)) if access.step == "unit" else None
+            step = read.get(("step", n), unit)
+            arrays.append(Array(read["address", n], access.dtype, access.group, step))
+        return cls(
+            read[("length",)],
+            [read["size", axis] for axis in axes],
+            [[read["stride", group, axis] for axis in axes] for group in range(formula.groups)],
+            arrays,
+            {key[1]: bounds for key, bounds in read.items() if key[0] == "bounds"},
+        )
 
 
 class Odometer:

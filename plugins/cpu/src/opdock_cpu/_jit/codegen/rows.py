@@ -1,11 +1,29 @@
-"""The kernels for everything but products: elementwise chains, copies, norms, softmax, pools."""
+"""The kernels for everything but matmuls: elementwise chains, copies, norms, softmax, pools."""
+
+from typing import Any, NamedTuple
 
 from opdock_cpu._jit.codegen.ir import Value, Variable
 from opdock_cpu._jit.codegen.operands import Arguments, Nest, Odometer, at_row, sweep
 from opdock_cpu._jit.codegen.terms import Row
-from opdock_graph.compiling import Formula
+from opdock_graph.fuser import Formula
 
 STRIP = 32
+
+
+class Grain(NamedTuple):
+    """The first arguments of a row or strip kernel: a task is `grain` of `total` units."""
+
+    total: Any
+    grain: Any
+
+
+class ChainBlocks(NamedTuple):
+    """How an attention chain's rows are cut into tasks, and the scratch memory of each thread."""
+
+    rows: Any
+    block_rows: Any
+    row_bytes: Any
+    own_bytes: Any
 
 
 def block_of(task: Value, total: Value, grain: Value, repeats: bool) -> tuple[Value, Value]:
@@ -21,7 +39,7 @@ def chain_kernel() -> str:
     """Run one task of each of three kernels, whose rows pass through this thread's own memory."""
     arguments = Arguments()
     function, memory = arguments.function, arguments.pointer()
-    rows, block_rows, row_bytes, own_bytes = arguments.integers(4)
+    rows, block_rows, row_bytes, own_bytes = arguments.record(ChainBlocks)
     first_row, _ = block_of(arguments.task, rows, block_rows, True)
     own = memory.cast("ptrtoint", "i64") + arguments.own * own_bytes - first_row * row_bytes
     for _ in range(3):
@@ -33,16 +51,16 @@ def chain_kernel() -> str:
     return function.text()
 
 
-def row_kernel(formula: Formula, width: int, relayed: bool = False) -> str:
-    """A task is `grain` of `total` units: whole rows if the formula reduces, or else elements.
+def row_kernel(formula: Formula, width: int, chained: bool = False) -> str:
+    """Write the kernel of a formula. Its units are whole rows if it reduces, or else elements.
 
-    If it is `relayed`, the units come in runs of `total`, and no task spans two.
+    If it is `chained`, the units come in runs of `total`, and no task spans two.
     """
     arguments = Arguments()
     function = arguments.function
-    total, grain = arguments.integers(2)
+    total, grain = arguments.record(Grain)
     nest = Nest.read(arguments, formula)
-    start, stop = block_of(arguments.task, total, grain, relayed)
+    start, stop = block_of(arguments.task, total, grain, chained)
     span = start.like(1) if formula.reduces else nest.length
     odometer, position, skip = Odometer(nest, start / span), Variable(start), Variable(start % span)
     with function.forever() as done:
@@ -60,13 +78,13 @@ def row_kernel(formula: Formula, width: int, relayed: bool = False) -> str:
 
 
 def strip_kernel(formula: Formula, width: int) -> str:
-    """For loops that transpose: a task is `grain` of the `total` rows, by one strip of columns.
+    """Write the kernel of a loop that transposes. A task is some rows, by one strip of columns.
 
     The lines that a strip touches in one row are then still cached for the next.
     """
     arguments = Arguments()
     function = arguments.function
-    total, grain = arguments.integers(2)
+    total, grain = arguments.record(Grain)
     nest = Nest.read(arguments, formula)
     strips = (nest.length + (STRIP - 1)) / STRIP
     top, first = arguments.task / strips * grain, arguments.task % strips * STRIP

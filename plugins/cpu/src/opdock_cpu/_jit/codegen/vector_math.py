@@ -1,11 +1,10 @@
-"""The functions of float32 vectors that a formula can use, each within 4 ULP."""
+"""Elementary functions of float32 vectors, each within 4 ULP."""
 
 import math
-import operator
 from collections.abc import Callable, Sequence
 
 from opdock_cpu._jit.codegen import coefficients as fitted
-from opdock_cpu._jit.codegen.ir import Value
+from opdock_cpu._jit.codegen.ir import Value, Variable
 
 # ln 2 in two parts. The first has few enough bits that its product with an exponent is exact.
 _LN2_HIGH = 0.693359375
@@ -13,6 +12,21 @@ _LN2_LOW = math.log(2) - _LN2_HIGH
 # Adding this to a small float rounds it to an integer, which is then in the low bits.
 _ROUNDER = 1.5 * 2**23
 _SQRT_HALF_BITS = 0x3F3504F3
+#: The first 192 bits of 2 / pi, which reach past the point for any float32 that they multiply.
+_TWO_OVER_PI = 0xA2F9836E4E441529FC2757D1F534DDC0DB6295993C439041
+#: Its parts of 29 bits. Each has an exact product with a float32 in a double.
+_PARTS = [(_TWO_OVER_PI >> (192 - end) & (1 << 29) - 1) / 2**end for end in range(29, 192, 29)]
+# Taylor's series, less the first term, in the square of an angle of up to pi / 4.
+_SIN = [(-1) ** n / math.factorial(2 * n + 1) for n in range(1, 5)]
+_COS = [(-1) ** n / math.factorial(2 * n) for n in range(1, 6)]
+
+#: By scalar operator.
+FUNCTIONS: dict[str, Callable[[Value], Value]] = {}
+
+
+def _offered(function: Callable[[Value], Value]) -> Callable[[Value], Value]:
+    FUNCTIONS[function.__name__] = function
+    return function
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
@@ -39,6 +53,7 @@ def _exp_parts(x: Value) -> tuple[Value, Value]:
     return (r * r).fma(_polynomial(r, fitted.EXP), r), _bits(shifted) - _bits(x.like(_ROUNDER))
 
 
+@_offered
 def exp(x: Value) -> Value:
     # What rounds to zero is kept out of the arithmetic, where some processors stall on underflow.
     vanishes = x < -104.0
@@ -64,11 +79,20 @@ def _expm1(x: Value) -> Value:
     return q.fma(scale, scale - 1.0)
 
 
+@_offered
+def expm1(x: Value) -> Value:
+    return (
+        (x > 80.0).choose(exp(x), _expm1(x.at_most(80.0).at_least(-80.0))).intrinsic("copysign", x)
+    )
+
+
+@_offered
 def expm1_negative(x: Value) -> Value:
     """exp(min(x, 0)) - 1."""
     return _expm1(x.at_most(0.0).at_least(-80.0))
 
 
+@_offered
 def log(x: Value) -> Value:
     tiny = x < 2.0**-126
     offset = _bits(tiny.choose(x * 2.0**23, x)) - _SQRT_HALF_BITS
@@ -79,12 +103,15 @@ def log(x: Value) -> Value:
     return ((x > 0.0) & (x < math.inf)).choose(result, special)
 
 
+@_offered
 def log1p(x: Value) -> Value:
-    """For finite x from 0 up. The second term makes up for the rounding of 1 + x."""
     whole = x + 1.0
-    return log(whole) + (x - (whole - 1.0)) / whole
+    # This makes up for the rounding of 1 + x.
+    lost = (x - (whole - 1.0)) / whole
+    return (log(whole) + lost.compare("==", lost).choose(lost, 0.0)).intrinsic("copysign", x)
 
 
+@_offered
 def tanh(x: Value) -> Value:
     size, square = x.intrinsic("fabs"), x * x
     near = (size * square).fma(_polynomial(square, fitted.TANH), size)
@@ -92,11 +119,13 @@ def tanh(x: Value) -> Value:
     return (size < fitted.TANH_SPLIT).choose(near, far).intrinsic("copysign", x)
 
 
+@_offered
 def sigmoid(x: Value) -> Value:
     small = exp_negative(-x.intrinsic("fabs"))
     return (x < 0.0).choose(small, 1.0) / (small + 1.0)
 
 
+@_offered
 def erf(x: Value) -> Value:
     size = x.intrinsic("fabs").at_most(fitted.ERF_END)
     near = size.fma(_polynomial(size * size, fitted.ERF_NEAR), size)
@@ -107,54 +136,40 @@ def erf(x: Value) -> Value:
     return (size >= fitted.ERF_SPLIT).choose(far, near).intrinsic("copysign", x)
 
 
-def maximum(a: Value, b: Value) -> Value:
-    """NaN wins."""
-    return b.compare("!=", b).choose(b, a.at_least(b))
+def _quarter_turns(x: Value) -> tuple[Value, Value]:
+    """Return n and r, where x = n pi / 2 + r and r is at most pi / 4 in size. n is modulo 4."""
+    wide, is_huge = x.cast("fpext", "double"), x.intrinsic("fabs") > 2.0**20
+    head, tail = wide * _PARTS[0], wide * sum(_PARTS[1:])
+    n = (head + tail).intrinsic("roundeven")
+    turns, rest = Variable(n), Variable(head - n + tail)
+    with x.function.when(is_huge.any()):
+        n = fraction = wide.like(0.0)
+        for part in _PARTS:
+            product = wide * part
+            fraction = fraction + (product - (product * 0.25).intrinsic("roundeven") * 4.0)
+            whole = fraction.intrinsic("roundeven")
+            n, fraction = n + whole, fraction - whole
+        turns.value = is_huge.choose(n, turns.value)
+        rest.value = is_huge.choose(fraction, rest.value)
+    quadrant = _bits(turns.value.cast("fptrunc", "float") + _ROUNDER)
+    return quadrant, (rest.value * (math.pi / 2)).cast("fptrunc", "float")
 
 
-def minimum(a: Value, b: Value) -> Value:
-    return b.compare("!=", b).choose(b, a.at_most(b))
+def _sine(n: Value, r: Value) -> Value:
+    """Return sin(n pi / 2 + r)."""
+    square = r * r
+    odd = (r * square).fma(_polynomial(square, _SIN), r)
+    even = square.fma(_polynomial(square, _COS), 1.0)
+    value = (n & 1).compare("==", 0).choose(odd, even)
+    return (n & 2).compare("==", 0).choose(value, -value)
 
 
-def _comparison(relation: str) -> Callable[[Value, Value], Value]:
-    return lambda a, b: a.compare(relation, b)
+@_offered
+def sin(x: Value) -> Value:
+    return x.compare("==", 0.0).choose(x, _sine(*_quarter_turns(x)))
 
 
-def _intrinsic(name: str) -> Callable[..., Value]:
-    return lambda x, *others: x.intrinsic(name, *others)
-
-
-def _to_float(x: Value) -> Value:
-    if x.element == "float":
-        return x
-    return x.cast("uitofp" if x.element == "i1" else "sitofp", "float")
-
-
-def _pair(low: Value, high: Value) -> Value:
-    return (low.cast("fptosi", "i32") & 0xFFFF) | high.cast("fptosi", "i32").binary("shl", 16)
-
-
-FUNCTIONS: dict[str, Callable[..., Value]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "/": operator.truediv,
-    "neg": operator.neg,
-    "fma": Value.fma,
-    "and": operator.and_,
-    "or": operator.or_,
-    "xor": lambda a, b: a.binary("xor", b),
-    "not": operator.invert,
-    "where": Value.choose,
-    "at_least": Value.at_least,
-    "at_most": Value.at_most,
-    "to_float": _to_float,
-    "to_int": lambda x: x.cast("fptosi", "i32"),
-    "pair": _pair,
-    **{relation: _comparison(relation) for relation in ("<", "<=", ">", ">=", "==", "!=")},
-    **{name: _intrinsic(name) for name in ("fabs", "sqrt", "floor", "ceil", "roundeven", "pow")},
-    **{f.__name__: f for f in (exp, expm1_negative, log, log1p, tanh, sigmoid, erf)},
-    **{f.__name__: f for f in (maximum, minimum)},
-}
-#: Those that cost more than storing the result and loading it again.
-COSTLY = frozenset(["exp", "expm1_negative", "log", "log1p", "tanh", "sigmoid", "erf", "pow"])
+@_offered
+def cos(x: Value) -> Value:
+    n, r = _quarter_turns(x)
+    return _sine(n + 1, r)

@@ -1,0 +1,153 @@
+"""The reference interpreter: what a loop means, computed slowly in NumPy on the host."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from opdock_core import as_dtype
+from opdock_graph._fusion.loop_ir import Lookup, Loop, Term, identity_of
+from opdock_graph._fusion.matmul_formats import BlockQuantized, Contraction, Matmul, Strided
+from opdock_graph._fusion.region import Launch
+from opdock_graph._fusion.scalar_ops import evaluate
+from opdock_graph._sizes import Dim
+
+_REDUCERS = {"sum": np.add, "max": np.maximum, "min": np.minimum}
+
+
+def interpret(loops: Sequence[Loop]) -> tuple[Sequence[Dim], Callable[[Sequence[int]], Launch]]:
+    """A `generate` for `FusedRegion`, which can run every term, dtype and format."""
+    wanted = [size for loop in loops for size in loop.all_sizes()]
+
+    def bind(values: Sequence[int]) -> Launch:
+        sizes = dict(zip(wanted, values, strict=True))
+
+        def launch(arrays: list[Any]) -> None:
+            scratch: dict[Any, Any] = {}
+            for loop in loops:
+                _Run(loop, sizes, arrays, scratch).store()
+
+        return launch
+
+    return wanted, bind
+
+
+@attrs.frozen
+class _Run:
+    """One loop, with the values of its sizes and its memory."""
+
+    loop: Loop
+    sizes: Mapping[Dim, int]
+    arrays: Sequence[Any]
+    #: What the loops of each chain pass on, held whole.
+    scratch: dict[Any, Any]
+
+    @property
+    def shape(self) -> list[int]:
+        return [self.sizes[size] for size in (*self.loop.sizes, self.loop.length)]
+
+    def store(self) -> None:
+        if not (places := self._offsets(0)).size:
+            return
+        lookups = iter(self.loop.lookups)
+        values: list[Any] = []
+        for term in self.loop.formula.terms:
+            operands = [values[index] for index in term.arguments]
+            if term.op == "gather":
+                moved = self._offsets(term.detail) + self._distance(next(lookups), operands[0])
+                values.append(self._read(term.detail, moved, term.dtype))
+            elif term.op == "scatter":
+                places = places + self._distance(next(lookups), operands[0])
+                values.append(operands[1])
+            else:
+                values.append(self._value(term, operands))
+        memory = self._memory(0, self.loop.formula.accesses[0].dtype)
+        memory[places // memory.itemsize] = values[-1]
+
+    def _value(self, term: Term, operands: list[Any]) -> Any:
+        if term.op == "constant":
+            return term.value
+        if term.op == "count":
+            return np.array(self.shape[-1], term.dtype)
+        if term.op == "index":
+            return self._offsets(term.detail)
+        if term.op == "load":
+            return self._read(term.detail, self._offsets(term.detail), term.dtype)
+        if term.op == "matmul" and self.loop.contraction:
+            return self._matmul(term.detail, self.loop.contraction).astype(term.dtype)
+        if not term.reduces:
+            return evaluate(term.op, term.dtype, *operands)
+        rows = np.broadcast_to(operands[0], self.shape)
+        wide = np.float64 if "float" in term.dtype else term.dtype
+        initial = identity_of(term).value
+        total = _REDUCERS[term.op].reduce(rows, -1, wide, keepdims=True, initial=initial)
+        return total.astype(term.dtype)
+
+    def _offsets(self, access: int) -> Any:
+        """Return the byte offset of each element, or with the step "zero" of each row."""
+        loop, own = self.loop, self.loop.formula.accesses[access]
+        shape = [*self.shape[:-1], 1 if own.step == "zero" else self.shape[-1]]
+        strides = [self.sizes[n] for n in (*loop.strides[own.group], loop.steps[access])]
+        steps = (at * n for at, n in zip(np.indices(shape, sparse=True), strides, strict=True))
+        return np.broadcast_to(self.sizes[loop.addresses[access].offset] + sum(steps), shape)
+
+    def _distance(self, lookup: Lookup, indices: Any) -> Any:
+        size = self.sizes[lookup.size]
+        if np.any(indices >= size) or np.any(indices < (-size if lookup.op == "Gather" else 0)):
+            raise IndexError(f"{lookup.op} in node {lookup.node!r} has an index out of range.")
+        return indices.astype(np.int64) % max(size, 1) * self.sizes[lookup.stride]
+
+    def _memory(self, access: int, dtype: str) -> Any:
+        address, chain = self.loop.addresses[access], self.loop.chain
+        whole = address.constant if address.position is None else self.arrays[address.position]
+        if chain and address.scratch_index is not None:
+            fresh = np.empty(math.prod(self.shape[:-1]) * self.sizes[chain.row_bytes], np.uint8)
+            whole = self.scratch.setdefault((chain, address.scratch_index), fresh)
+        # An arena of no bytes is None.
+        return (
+            np.empty(0, as_dtype(dtype)) if whole is None else whole.ravel().view(as_dtype(dtype))
+        )
+
+    def _read(self, access: int, offsets: Any, dtype: str) -> Any:
+        memory = self._memory(access, dtype)
+        return memory[offsets // memory.itemsize]
+
+    def _matmul(self, matmul: Matmul, inner: Contraction) -> Any:
+        dtype, words = self.loop.formula.accesses[matmul.a].dtype, self.sizes[inner.depth]
+        along = np.arange(0, 4 * words, as_dtype(dtype).itemsize)
+        within = np.add.outer([self.sizes[tap] for tap in inner.taps], along).ravel()
+        rows, matrices = (self._offsets(n)[..., 0].ravel() for n in (matmul.a, matmul.b.access))
+        result = np.zeros((len(rows), self.shape[-1]), np.float64 if "float" in dtype else np.int64)
+        for start in np.unique(matrices):
+            a = self._read(matmul.a, rows[matrices == start, None] + within, dtype)
+            b = self._matrix(matmul, inner, start, words * len(inner.taps))
+            result[matrices == start] = a.astype(result.dtype) @ b.astype(result.dtype)
+        return result.reshape(self.shape)
+
+    def _matrix(self, matmul: Matmul, inner: Contraction, start: int, depth: int) -> Any:
+        """Return B as a plain matrix. It starts at this offset, and meets `depth` words of A."""
+        b, columns = matmul.b, np.arange(self.shape[-1])
+
+        def in_panels(count: int) -> Any:
+            rows = columns // b.width * count + np.arange(count)[:, None]
+            return 4 * (rows * b.width + columns % b.width)
+
+        if isinstance(b, Strided):
+            places = np.add.outer(np.arange(depth) * self.sizes[inner.row_stride], 4 * columns)
+            return self._read(b.access, start + places, "float32")
+        if not isinstance(b, BlockQuantized):
+            places = in_panels(depth)[:, None] + np.arange(0, 4, 4 // b.k_pack)[:, None]
+            elements = self._read(b.access, start + places, b.dtype)
+            return elements.reshape(depth * b.k_pack, len(columns))
+        block = b.block
+
+        def by_block(access: int) -> Any:
+            places = self._offsets(access).flat[0] + in_panels(depth // block)
+            return self._read(access, places, "float32").repeat(block, 0)
+
+        packed = self._read(b.access, start + in_panels(depth * b.bits // 32), "uint32")
+        codes = packed[:, None] >> np.arange(0, 32, b.bits)[:, None] & (1 << b.bits) - 1
+        zeros = 1 << (b.bits - 1) if b.zero_points is None else by_block(b.zero_points)
+        return (codes.reshape(depth, len(columns)) - zeros) * by_block(b.scales)

@@ -1,0 +1,83 @@
+"""A matmul's operands, and the formats in which its right-hand side B can lie in memory.
+
+Operands are numbers of accesses. Along the inner axis, A and B are made of 32-bit words.
+"""
+
+from typing import TypeAlias
+
+import attrs
+
+from opdock_core import as_dtype
+from opdock_graph._sizes import Dim
+
+
+@attrs.frozen
+class Strided:
+    """float32, read in place. There is one tap, and the columns are a multiple of `width`."""
+
+    access: int
+    width: int
+
+
+@attrs.frozen
+class Panels:
+    """Packed in panels of `width` columns, each of which holds all its rows of words.
+
+    Elements of float32 multiply an A of float32, int16 one of int16, and int8 one of uint8.
+    """
+
+    access: int
+    width: int
+    dtype: str = "float32"
+
+    @property
+    def k_pack(self) -> int:
+        """The neighbours along the inner axis that share a word."""
+        return 4 // as_dtype(self.dtype).itemsize
+
+
+@attrs.frozen(kw_only=True)
+class BlockQuantized:
+    """Unsigned codes in panels: an element is its code less a zero point, times a scale.
+
+    A word holds the codes of several rows, the first in its lowest bits. Scales and zero points
+    are float32, in panels that have a row for each `block` rows. There is one tap, of whole blocks.
+    """
+
+    access: int
+    width: int
+    scales: int
+    #: None where all blocks have the zero point `2 ** (bits - 1)`.
+    zero_points: int | None
+    bits: int
+    block: int
+    #: The model allows each block of A to be rounded to integers of 8 bits or more.
+    allow_int8_activations: bool
+
+
+Format: TypeAlias = Strided | Panels | BlockQuantized
+
+
+@attrs.frozen
+class Matmul:
+    """A matrix product with its columns along the row. The outer axes of its batch come first."""
+
+    a: int
+    b: Format
+
+    def renumbered(self, first: int) -> "Matmul":
+        """Return it with its accesses counted from `first`."""
+        roles = ("access", "scales", "zero_points")
+        moved = {r: n + first for r in roles if (n := getattr(self.b, r, None)) is not None}
+        return Matmul(self.a + first, attrs.evolve(self.b, **moved))
+
+
+@attrs.frozen
+class Contraction:
+    """The sizes of a matmul's inner axis: a row of A is `depth` words at each of its taps."""
+
+    #: Offsets in bytes. A convolution has one for each position of its window.
+    taps: tuple[Dim, ...]
+    depth: Dim
+    #: The bytes from one row of a `Strided` B to the next.
+    row_stride: Dim = 0

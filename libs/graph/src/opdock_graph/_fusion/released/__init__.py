@@ -1,0 +1,1 @@
+"""The first release's interface for code generators, served from the typed loop IR."""

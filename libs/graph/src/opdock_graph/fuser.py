@@ -1,0 +1,54 @@
+"""The fuser with its typed loop IR, as opdock's own back ends use it.
+
+Any back end may, but this module is not stable yet. `opdock_graph.compiling` is.
+"""
+
+from opdock_graph._fusion.capabilities import Capabilities, MatmulSupport
+from opdock_graph._fusion.interpreter import interpret
+from opdock_graph._fusion.loop_ir import (
+    ACCESSING,
+    INDEXING,
+    Access,
+    Address,
+    Chain,
+    Formula,
+    Lookup,
+    Loop,
+    Term,
+    identity_of,
+)
+from opdock_graph._fusion.matmul_formats import BlockQuantized, Contraction, Matmul, Panels, Strided
+from opdock_graph._fusion.ops import DECOMPOSED_OPS, cost_of, declines, ops_for
+from opdock_graph._fusion.region import FusedRegion
+from opdock_graph._fusion.scalar_ops import DTYPES, HALVES, SCALAR_OPS
+from opdock_graph._fusion.verifier import verify
+
+__all__ = [
+    "ACCESSING",
+    "DECOMPOSED_OPS",
+    "DTYPES",
+    "HALVES",
+    "INDEXING",
+    "SCALAR_OPS",
+    "Access",
+    "Address",
+    "BlockQuantized",
+    "Capabilities",
+    "Chain",
+    "Contraction",
+    "Formula",
+    "FusedRegion",
+    "Lookup",
+    "Loop",
+    "Matmul",
+    "MatmulSupport",
+    "Panels",
+    "Strided",
+    "Term",
+    "cost_of",
+    "declines",
+    "identity_of",
+    "interpret",
+    "ops_for",
+    "verify",
+]
