@@ -33,9 +33,8 @@ GREEDY = [
     "y = DFT(x, n, one)",
     f"y = RandomNormal<shape=[{N}]>()",
     f"y = Conv<pads=[0, {N}]>(x, w)",
-    f'y = Conv<dilations=[{N}], auto_pad="SAME_UPPER">(x, w2)',
     f"y = ConvTranspose<dilations=[{N}]>(x, w2)",
-    f'y = MaxPool<kernel_shape=[{N}], auto_pad="SAME_UPPER">(x)',
+    f"y = MaxPool<kernel_shape=[{N}], pads=[{N}, {N}]>(x)",
     "y = Loop<body = b (i, c) => (c, x) {}>(n, )",
 ]
 

@@ -18,7 +18,9 @@ def primitive_registry():
     def kernel(op, *arguments, **keywords):
         return registry.kernel(op, *arguments, **keywords) if op in opdock.PRIMITIVES else id
 
-    opdock_array.register_kernels(SimpleNamespace(kernel=kernel), STRICT, xp, engine="PRIMITIVE")
+    opdock_array.register_kernels(
+        SimpleNamespace(kernel=kernel, schema=registry.schema), STRICT, xp, engine="PRIMITIVE"
+    )
     return registry
 
 

@@ -3,14 +3,18 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import attrs
+import numpy as np
 
 from opdock_array._room import check_allocation
 from opdock_array._table import Array, Namespace
 
 #: How many elements a kernel's largest temporary should hold, where the work can be cut up.
 BLOCK_ELEMENTS = 1 << 22
+#: Up to this many elements, padding costs less than any way around it.
+_SMALL = 1 << 14
 
 
 @attrs.frozen
@@ -29,6 +33,39 @@ class Sweep:
     def reach(self) -> int:
         """The length that all the windows together cover, from the start of the padding."""
         return (self.steps - 1) * self.stride + extent(self.taps, self.dilation)
+
+    @property
+    def padded_size(self) -> int:
+        return max(self.reach, self.before + self.size)
+
+    @property
+    def busy_steps(self) -> range:
+        """The steps whose windows are neither wholly before the input nor wholly after it."""
+        return self._meeting(self.stride, self.steps, 0, extent(self.taps, self.dilation))
+
+    def _meeting(self, pitch: int, count: int, offset: int, length: int) -> range:
+        """Those of `count` spans, `pitch` apart from `offset` on, that meet the input."""
+        first = max(-((offset + length - 1 - self.before) // pitch), 0)
+        return range(first, max(min(-((offset - self.before - self.size) // pitch), count), first))
+
+    def taps_within(self, steps: range, low: int, high: int) -> tuple[Any, Any]:
+        """For each step, where its first tap from `low` on lies, and how many lie before `high`."""
+        fits = max(self.padded_size, self.after, self.stride, self.dilation) < 1 << 61
+        numbers = np.arange(len(steps), dtype=np.int64 if fits else object) + steps.start
+        starts = numbers * self.stride - self.before
+        first, stop = (np.clip(-((starts - n) // self.dilation), 0, self.taps) for n in (low, high))
+        return starts + first * self.dilation, stop - first
+
+    def overlaps(self) -> list[tuple[int, slice, slice]]:
+        """Each tap that ever lies on the input, with the steps at which it does, and where."""
+        found = []
+        for tap in self._meeting(self.dilation, self.taps, 0, extent(self.steps, self.stride)):
+            if steps := self._meeting(self.stride, self.steps, tap * self.dilation, 1):
+                at = steps.start * self.stride + tap * self.dilation - self.before
+                stride = self.stride if len(steps) > 1 else 1
+                seen = slice(at, at + extent(len(steps), stride), stride)
+                found.append((tap, slice(steps.start, steps.stop), seen))
+        return found
 
 
 def extent(taps: int, dilation: int) -> int:
@@ -107,11 +144,25 @@ def plan_sweeps(
     return sweeps
 
 
+def is_mostly_padding(images: int, sweeps: Sequence[Sweep]) -> bool:
+    """Whether padding so many images would take enough to be worth a slower way without it."""
+    padded = math.prod(sweep.padded_size for sweep in sweeps)
+    return (
+        padded > 4 * math.prod(sweep.size for sweep in sweeps) and max(images, 1) * padded > _SMALL
+    )
+
+
+def overlaps(sweeps: Sequence[Sweep]) -> Iterator[tuple[Any, ...]]:
+    """Yield `Sweep.overlaps` of all axes at once: a tap's index, and two tuples of slices."""
+    for axes in itertools.product(*(sweep.overlaps() for sweep in sweeps)):
+        yield tuple(zip(*axes, strict=True))
+
+
 def pad_to_reach(xp: Namespace, x: Array, sweeps: Sequence[Sweep], fill: float = 0) -> Array:
     """Pad the trailing axes of `x` until every window lies inside."""
     if all(sweep.before == 0 and sweep.reach <= sweep.size for sweep in sweeps):
         return x
-    sizes = [max(sweep.reach, sweep.before + sweep.size) for sweep in sweeps]
+    sizes = [sweep.padded_size for sweep in sweeps]
     check_allocation(xp, [*x.shape[: -len(sweeps)], *sizes], x.itemsize, "the padded input")
     padded = xp.full((*x.shape[: -len(sweeps)], *sizes), fill, dtype=x.dtype)
     padded[(..., *(slice(sweep.before, sweep.before + sweep.size) for sweep in sweeps))] = x

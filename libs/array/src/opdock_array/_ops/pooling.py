@@ -1,6 +1,5 @@
 """Pooling over sliding windows and over whole images."""
 
-import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -12,55 +11,25 @@ from opdock_array._bounds import checked_indices
 from opdock_array._numeric import summed, widen
 from opdock_array._room import check_allocation
 from opdock_array._table import Array, Namespace, kernel
+from opdock_array._window_reductions import window_maxima, window_sums
 from opdock_array._windows import (
     Sweep,
     explicit_pads,
-    pad_to_reach,
     per_axis,
     plan_sweeps,
     spatial_shape,
-    window_view,
 )
 
-_PAIRWISE = {"max": "maximum", "sum": "add"}
 
-
-def _pool(xp: Namespace, padded: Array, sweeps: Sequence[Sweep], reduction: str) -> Array:
-    """The "max" or the "sum" of every window."""
-    if math.prod(s.steps for s in sweeps) < math.prod(s.taps for s in sweeps):
-        taps = tuple(range(2, padded.ndim))
-        return getattr(xp, reduction)(window_view(xp, padded, sweeps), axis=taps)
-    # Both reductions are separable: a k by k window costs 2k passes, not k * k.
-    y = padded
-    for axis, sweep in enumerate(sweeps, 2):
-        span = (sweep.steps - 1) * sweep.stride + 1
-        starts = range(0, sweep.taps * sweep.dilation, sweep.dilation)
-        parts = (y[(*[slice(None)] * axis, slice(at, at + span, sweep.stride))] for at in starts)
-        y = functools.reduce(getattr(xp, _PAIRWISE[reduction]), parts)
-    return y
-
-
-def _lowest(x: Array) -> float:
-    return -math.inf if x.dtype.kind == "f" else int(np.iinfo(x.dtype).min)
-
-
-def _locate_maxima(
-    xp: Namespace, padded: Array, maxima: Array, sweeps: Sequence[Sweep], storage_order: int
-) -> Array:
-    """The flat index in the input of the first element of each window that is its maximum."""
-    sizes = [sweep.size for sweep in sweeps]
-    area = math.prod(sizes)
-    places = xp.arange(area, dtype="int64")
-    places = places.reshape(sizes[::-1]).T if storage_order else places.reshape(sizes)
-    places = window_view(xp, pad_to_reach(xp, places, sweeps, -1), sweeps)
-    values = window_view(xp, padded, sweeps)
-    found = xp.full(maxima.shape, -1, dtype="int64")
-    for tap in itertools.product(*(reversed(range(sweep.taps)) for sweep in sweeps)):
-        value, place = values[(slice(None), slice(None), *tap)], places[tap]
-        # Padding can tie with an input of the lowest value, but has no index.
-        found = xp.where(((value == maxima) | (value != value)) & (place >= 0), place, found)
-    images = xp.arange(math.prod(maxima.shape[:2]), dtype="int64") * area
-    return xp.where(found < 0, found, found + images.reshape(*maxima.shape[:2], *[1] * len(sizes)))
+def _flat_indices(xp: Namespace, places: Array, sizes: Sequence[int], storage_order: int) -> Array:
+    """Turn row-major indices within each image into indices in the whole input. -1 stays."""
+    found, rest = places, places
+    if storage_order:
+        found = xp.zeros_like(places)
+        for size in map(max, reversed(sizes), itertools.repeat(1)):
+            found, rest = found * size + rest % size, rest // size
+    images = xp.arange(math.prod(places.shape[:2]), dtype="int64") * math.prod(sizes)
+    return xp.where(places < 0, -1, found + images.reshape(*places.shape[:2], *[1] * len(sizes)))
 
 
 @kernel("MaxPool")
@@ -86,23 +55,18 @@ def max_pool(
         pads=pads,
         strides=strides,
     )
-    wide = widen(x)
-    padded = pad_to_reach(xp, wide, sweeps, _lowest(wide))
-    y = _pool(xp, padded, sweeps, "max")
-    indices = _locate_maxima(xp, padded, y, sweeps, storage_order) if any(ctx.wanted[1:]) else None
+    y, places = window_maxima(xp, widen(x), sweeps, locate=any(ctx.wanted[1:]))
+    indices = None if places is None else _flat_indices(xp, places, x.shape[2:], storage_order)
     return y.astype(x.dtype, copy=False), indices
 
 
 def _window_counts(sweeps: Sequence[Sweep], include_pad: int) -> Array:
     """How many elements each window averages. What ceil_mode adds past the pads never counts."""
-    counts = np.ones((), dtype=np.int64)
+    counts = np.ones(())
     for sweep in sweeps:
         low, high = (-sweep.before, sweep.size + sweep.after) if include_pad else (0, sweep.size)
-        starts = np.arange(sweep.steps) * sweep.stride - sweep.before
-        first, stop = (
-            np.clip(-((starts - edge) // sweep.dilation), 0, sweep.taps) for edge in (low, high)
-        )
-        counts = counts[..., None] * (stop - first)
+        _, along_axis = sweep.taps_within(range(sweep.steps), low, high)
+        counts = counts[..., None] * along_axis.astype(float)
     return np.maximum(counts, 1)
 
 
@@ -128,7 +92,7 @@ def average_pool(
         pads=pads,
         strides=strides,
     )
-    sums = _pool(xp, pad_to_reach(xp, widen(x), sweeps), sweeps, "sum")
+    sums = window_sums(xp, widen(x), sweeps)
     counts = xp.asarray(_window_counts(sweeps, count_include_pad).astype(sums.dtype))
     return (sums / counts).astype(x.dtype, copy=False)
 
@@ -161,7 +125,7 @@ def lp_pool(
         pads=pads,
         strides=strides,
     )
-    sums = _pool(xp, pad_to_reach(xp, _powers(xp, x, p), sweeps), sweeps, "sum")
+    sums = window_sums(xp, _powers(xp, x, p), sweeps)
     return (sums ** (1 / p)).astype(x.dtype, copy=False)
 
 

@@ -54,6 +54,11 @@ def at_least(size: Length, least: int) -> Length:
     return GuardedSize.around(reasoner.maximum(GuardedSize.inside(size, reasoner), least))
 
 
+def at_most(size: Length, most: int) -> Length:
+    reasoner = Reasoner()
+    return GuardedSize.around(reasoner.minimum(GuardedSize.inside(size, reasoner), most))
+
+
 def is_zero(size: Length) -> bool:
     """Whether it is 0 on every run."""
     return isinstance(size, int) and size == 0

@@ -6,7 +6,7 @@ import numpy as np
 
 from opdock_core import Functional
 from opdock_graph._bodies.standard._table import Family, Value, along, reshaped
-from opdock_graph._bodies.standard._windows import padded, sweeps_of, taps_of
+from opdock_graph._bodies.standard._windows import seen_by_taps, sweeps_of
 
 BODIES = Family()
 
@@ -30,7 +30,7 @@ def conv(
     # The new axis collects the taps. The last axis goes first, to match their order in `w`.
     columns = reshaped(x, [batch, channels, 1, *x.shape[2:]])
     for axis, sweep in reversed(list(enumerate(sweeps, 3))):
-        taps = taps_of(padded(columns, axis, sweep, np.zeros((), x.dtype)), axis, sweep)
+        taps = seen_by_taps(columns, axis, sweep, np.zeros((), x.dtype))
         columns = Functional.Concat(*taps, axis=2) if len(taps) > 1 else taps[0]
     product = Functional.MatMul(
         reshaped(w, [group, filters // group, depth]),
