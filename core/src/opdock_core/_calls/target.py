@@ -132,7 +132,7 @@ class Target:
             else:
                 neighbours.append(x)
 
-        def detached(value: Any) -> Any:
+        def own(value: Any, among: int = 1) -> Any:
             if value is None or isinstance(value, dict):
                 return None if value is None else dict(value)
             arrays.append(value)  # An id is unique only while its object lives.
@@ -142,13 +142,13 @@ class Target:
                 is_new = (is_ours or isinstance(owner, Buffer)) and id(owner) not in owners
                 owners.add(id(owner))
                 return value if is_new and value.flags.carray else _copied(value)
-            if self.may_overlap(value, neighbours):
+            if among > 64 or self.may_overlap(value, neighbours):  # Too many to compare in pairs.
                 with self.activated():
                     return self.duplicate(self.driver.contiguous(value))
             neighbours.append(value)
             return value
 
-        return [list(map(detached, x)) if isinstance(x, list) else detached(x) for x in results]
+        return [[own(y, len(x)) for y in x] if isinstance(x, list) else own(x) for x in results]
 
     def may_overlap(self, value: Any, others: Iterable[Any]) -> bool:
         """Whether an array on this device may share memory with any of the others."""

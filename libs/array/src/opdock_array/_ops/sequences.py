@@ -1,4 +1,8 @@
-"""Sequences, which are lists, and optionals, which are a value or None."""
+"""Sequences, which are lists, and optionals, which are a value or None.
+
+In a loop, the kernels that read or change one item get a stand-in for the list that is cheap to
+copy. It has only `len`, `copy`, `insert`, and one item's `[]` and `del`.
+"""
 
 import itertools
 from typing import Any
@@ -46,18 +50,18 @@ def sequence_insert(
             f"the sequence holds {sequence[0].dtype}, but the tensor is {tensor.dtype}: cast it"
         )
     index = _index(len(sequence) if position is None else position, len(sequence), past_end=True)
-    check_allocation(
-        xp, [sum([x.size for x in sequence]) + tensor.size], tensor.itemsize, "all items"
-    )
-    return [*sequence[:index], tensor, *sequence[index:]]
+    longer = sequence.copy()
+    longer.insert(index, tensor)
+    return longer
 
 
 @kernel("SequenceErase")
 def sequence_erase(
     xp: Namespace, sequence: list[Array], position: np.ndarray | None = None
 ) -> list[Array]:
-    index = _index(-1 if position is None else position, len(sequence))
-    return [*sequence[:index], *sequence[index + 1 :]]
+    shorter = sequence.copy()
+    del shorter[_index(-1 if position is None else position, len(sequence))]
+    return shorter
 
 
 @kernel("SplitToSequence")

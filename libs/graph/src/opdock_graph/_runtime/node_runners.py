@@ -17,15 +17,21 @@ from opdock_core import (
     Schema,
     Spec,
 )
-from opdock_core.planning import Operation, Target, spec_of
+from opdock_core.planning import Operation, Target, kernel_error, spec_of
 from opdock_graph._errors import ModelError
 from opdock_graph._ir.graph import Node
+from opdock_graph._runtime.rope import Rope, as_list
 from opdock_graph._runtime.size_check import check_result_size
 from opdock_graph._runtime.tasks import Step, Task
 from opdock_graph._shapes.facts import Fact
 from opdock_graph._sizes import Symbol, evaluator, symbols_in
 
 _HOST = DeviceOption(CPU)
+#: The operators whose kernels in the array library take a rope as they take a list.
+_TAKE_ROPES = {
+    *("SequenceAt", "SequenceErase", "SequenceInsert", "SequenceLength"),
+    *("Identity", "Optional", "OptionalGetElement", "OptionalHasElement"),
+}
 
 
 def dispatching(
@@ -60,14 +66,46 @@ def dispatching(
             last = runner
         return results
 
+    def run_on_ropes(operation: Operation, inputs: list[Any]) -> Sequence[Any]:
+        if Rope not in map(type, inputs):
+            return run_on(operation, inputs)
+        # Dispatch looks only at a sequence's first item.
+        runner: Any = operation.runner(
+            [[x[0]] if type(x) is Rope and x else as_list(x) for x in inputs]
+        )
+        target = operation.target
+        if call.op not in _TAKE_ROPES or not _is_portable(runner):
+            lists = [place_if_held(target, list(x)) if type(x) is Rope else x for x in inputs]
+            return run_on(operation, lists)
+        _check_present(call, label, inputs)
+        try:
+            with target.activated():
+                result = runner.function(*inputs[: runner.arity])
+        except Exception as error:
+            raise kernel_error(runner.culprit(), error) from error
+        kernel = runner.kernel
+        task.step = task.step and Step(task.step.ops, target.device, kernel.engine, kernel.plugin)
+        # A rope's items stay where they were put in, so one that is taken out may have to move.
+        return [target.place(result)]
+
+    has_sequences = any(x and (x.kind == "sequence" or x.dtype is None) for x in call.inputs)
+    run = run_on_ropes if has_sequences else run_on
+
     def run_or_fall_back(inputs: list[Any]) -> Sequence[Any]:
         try:
-            return run_on(main, inputs)
+            return run(main, inputs)
         except NoKernelError:
-            results = run_on(spare[0], spare[0].target.place(inputs))
+            results = run(spare[0], spare[0].target.place(inputs))
             return [place_if_held(main.target, x) for x in results]
 
-    return run_or_fall_back if spare else functools.partial(run_on, main)
+    return run_or_fall_back if spare else functools.partial(run, main)
+
+
+def _is_portable(runner: Any) -> bool:
+    """Whether it calls a kernel of the array library. Any other was promised lists."""
+    function = getattr(getattr(runner, "kernel", None), "function", None)
+    module = getattr(getattr(function, "func", None), "__module__", None)
+    return str(module).startswith("opdock_array.")
 
 
 def place_if_held(target: Target, value: Any) -> Any:
@@ -108,7 +146,7 @@ def measure(node: Node, attributes: Mapping[str, Any]) -> Task:
 
     def run(inputs: list[Any]) -> Sequence[Any]:
         if not hasattr(inputs[0], "shape"):
-            found = spec_of(inputs[0]) or "an empty optional"
+            found = spec_of(as_list(inputs[0])) or "an empty optional"
             raise ModelError(f"{node.op} in node {node.label!r} takes a tensor, not {found}.")
         shape = tuple(inputs[0].shape)
         if node.op == "Size":

@@ -10,12 +10,10 @@ import numpy as np
 from opdock_core.planning import Target, check_bytes, spec_of
 from opdock_graph._ir.graph import Graph
 from opdock_graph._runtime.plan import Plan
+from opdock_graph._runtime.rope import ARRAY_BYTES, Rope, as_list, as_rope
 from opdock_graph._shapes.control_flow import counter_shape
 from opdock_graph._sizes import Symbol, atom_of, substitute
 from opdock_graph._sizes.reasoner import axis_of
-
-#: What an array costs beside its elements.
-_ARRAY_BYTES = 128
 
 
 @attrs.frozen
@@ -75,7 +73,7 @@ def _shape_of(value: Any) -> tuple[int, ...]:
 def _scalar(target: Target, value: Any, what: str) -> Any:
     array = target.place(value, host=True)
     if not isinstance(array, np.ndarray) or array.dtype.kind not in "biu":
-        raise ValueError(f"{what} must be a boolean or an integer, not {spec_of(array)}.")
+        raise ValueError(f"{what} must be a boolean or an integer, not {spec_of(as_list(array))}.")
     if array.size != 1:
         raise ValueError(f"{what} must have one element, but has the shape {list(array.shape)}.")
     return array.item()
@@ -83,7 +81,7 @@ def _scalar(target: Target, value: Any, what: str) -> Any:
 
 def _with_iteration(held: int, results: Sequence[Any], iterations_left: int) -> int:
     """Add a turn to the bytes that the scan outputs hold. The first turn tells of all the rest."""
-    more = sum([getattr(x, "nbytes", 0) + _ARRAY_BYTES for x in results])
+    more = sum([getattr(x, "nbytes", 0) + ARRAY_BYTES for x in results])
     if not held:
         check_bytes(more * iterations_left, "The scan outputs of a loop")
     elif held >> 20 != (held + more) >> 20:
@@ -114,7 +112,7 @@ def _loop(target: Target, limit: Any, cond: Any, *carried: Any, body: Subgraph) 
             np.full(iteration_shape, iteration, np.int64),
             np.full(condition_shape, flag, bool),
         )
-        condition, *results = body(*counters, *carried)
+        condition, *results = body(*counters, *map(as_rope, carried))
         carried = tuple(results[:count])
         for scan, result in zip(scans, results[count:], strict=True):
             scan.append(result)
@@ -145,7 +143,7 @@ def _scan(
     scans: list[list[Any]] = [[] for _ in body.graph.outputs[count:]]
     held = 0
     for iteration in range(len(rows[0])):
-        results = body(*state, *(x[iteration, ...] for x in rows))
+        results = body(*map(as_rope, state), *(x[iteration, ...] for x in rows))
         state = tuple(results[:count])
         for scan, result in zip(scans, results[count:], strict=True):
             scan.append(result)
@@ -189,7 +187,8 @@ def _batched_scan(
     return [np.stack(column) for column in zip(*rows, strict=True)]
 
 
-def _sequence_map(target: Target, sequence: list[Any], *others: Any, body: Subgraph) -> list[Any]:
+def _sequence_map(target: Target, *inputs: Any, body: Subgraph) -> list[Any]:
+    sequence, *others = map(as_list, inputs)
     columns = [x if isinstance(x, list) else [x] * len(sequence) for x in (sequence, *others)]
     if any(len(column) != len(sequence) for column in columns):
         raise ValueError("its input sequences differ in length.")
@@ -199,9 +198,21 @@ def _sequence_map(target: Target, sequence: list[Any], *others: Any, body: Subgr
     return [[row[index] for row in rows] for index in range(len(body.graph.outputs))]
 
 
+def _with_ropes(runner: Callable[..., list[Any]]) -> Callable[..., list[Any]]:
+    """Have a body that runs many times see ropes. The outermost such node gives lists again."""
+
+    def run(target: Target, *inputs: Any, body: Subgraph, **attributes: Any) -> list[Any]:
+        is_nested = Rope in map(type, (*inputs, *body.captured))
+        body = attrs.evolve(body, captured=list(map(as_rope, body.captured)))
+        results = runner(target, *inputs, body=body, **attributes)
+        return results if is_nested else list(map(as_list, results))
+
+    return run
+
+
 RUNNERS: dict[str, Callable[..., list[Any]]] = {
     "If": _if,
-    "Loop": _loop,
-    "Scan": _scan,
-    "SequenceMap": _sequence_map,
+    "Loop": _with_ropes(_loop),
+    "Scan": _with_ropes(_scan),
+    "SequenceMap": _with_ropes(_sequence_map),
 }
