@@ -21,6 +21,7 @@ from opdock_graph._sizes import (
     Dim,
     Size,
     Symbol,
+    apply,
     evaluator,
     size_of,
     substitute,
@@ -39,6 +40,8 @@ _MANY = 8
 
 
 class _ByExample(Reasoner):
+    """Answers each open question as one example does, and keeps the answer as a guard."""
+
     def __init__(self) -> None:
         self.hints: dict[Symbol, int] = {}
         #: Symbols that have turned out to equal other sizes. None once no more may be replaced.
@@ -67,7 +70,9 @@ class _ByExample(Reasoner):
 
     def equal(self, a: Dim, b: Dim) -> bool:
         if self.hint(a) != self.hint(b):
-            self.at_least(*sorted((a, b), key=self.hint))
+            if super().equal(a, b) is None:
+                # Either may be the larger, so that crossing the other compiles nothing.
+                self.must_be_nonnegative.add(apply("max", a - b, b - a) - 1)
             return False
         if a != b:
             self.must_be_zero.add(a - b)

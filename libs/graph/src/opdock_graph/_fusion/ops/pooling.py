@@ -19,6 +19,10 @@ from opdock_graph._shapes.rules.nn import Window, windows_of
 def _is_small(call: Call) -> str | None:
     if math.prod(call.attributes["kernel_shape"]) > MAX_TAPS:
         return f"takes windows of up to {MAX_TAPS} elements"
+    given = call.attributes
+    spans = map(operator.mul, given["kernel_shape"], given["dilations"] or ())
+    if max([0, *spans, *(given["pads"] or ())]) > MAX_TAPS:
+        return f"stores its input inside a border, which may be up to {MAX_TAPS} wide"
     return first_output_only(call)
 
 

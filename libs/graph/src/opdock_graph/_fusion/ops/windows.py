@@ -21,13 +21,13 @@ def channels_last(rank: int) -> list[int]:
 def with_border(schedule: Schedule, x: Tensor, windows: Sequence[Window], value: float) -> Tensor:
     """Return `x` stored, padded as far as any window reaches; in NHWC order if that is wanted."""
     amounts: list[tuple[Dim, Dim]] = [(0, 0), (0, 0)]
-    # How far the last window reaches changes with each remainder of the size, so a guard on it
-    # would soon fail. That is worth risking only where it can save the whole copy.
-    unpadded = all(window.before == window.after == 0 for window in windows)
-    larger = (schedule.reasoner if unpadded else Reasoner()).maximum
     for size, window in zip(x.shape[2:], windows, strict=True):
-        reach = (window.count - 1) * window.stride + window.span - window.before - size
-        amounts.append((window.before, larger(schedule.reasoner.maximum(window.after, 0), reach)))
+        after = schedule.reasoner.maximum(window.after, 0)
+        room = size + window.before + after - window.span
+        if window.count != room // window.stride + 1:
+            # This changes with each remainder of the size, so a guard on it would soon fail.
+            after = Reasoner().maximum(after, after + (window.count - 1) * window.stride - room)
+        amounts.append((window.before, after))
     is_bare = all(pair == (0, 0) for pair in amounts)
     if not schedule.capabilities.channels_last:
         # With no matmuls to gain from it, moving the channels would only cost two transposes.

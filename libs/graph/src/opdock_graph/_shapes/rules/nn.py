@@ -108,21 +108,26 @@ def _shared(window: Window, total: Dim, upper: bool, count: Dim) -> Window:
 
 
 def windows_of(r: Reasoner, sizes: Shape, taps: Shape, attributes: dict[str, Any]) -> list[Window]:
-    """Resolve the padding and the output size along each spatial axis."""
+    """Resolve the padding and the output size along each spatial axis.
+
+    The reasoner is asked nothing whose answer changes with the remainder of a size by its stride.
+    The fuser would make a guard of that, and compile again for most new sizes.
+    """
     found, mode = [], attributes["auto_pad"]
     for size, window in zip(sizes, _stated(r, sizes, taps, attributes), strict=True):
         stride = window.stride
         if mode.startswith("SAME"):
             count = (size + stride - 1) // stride
-            total = r.maximum((count - 1) * stride + window.span - size, 0)
+            total = 0 if window.span == 1 else (count - 1) * stride + window.span - size
+            total = total if r.at_least(window.span, stride) else Reasoner().maximum(total, 0)
             found.append(_shared(window, total, mode == "SAME_UPPER", count))
             continue
         room = size + window.before + window.after - window.span
         count = room // stride + 1
         if attributes.get("ceil_mode") and mode != "VALID":
             # A window that would start in the padding at the end is left out.
-            starts = (size + window.before + stride - 1) // stride
-            count = r.minimum((room + stride - 1) // stride + 1, starts)
+            short = r.maximum(window.span - stride - window.after, 0)
+            count = (size + window.before - short + stride - 1) // stride
         r.require(count, 0, "the kernel is larger than the padded input.")
         found.append(attrs.evolve(window, count=count))
     return found
