@@ -34,3 +34,35 @@ def test_probabilities_add_up_to_one():
     logits[0] = 0
     for y in (run("Softmax", logits, axis=0), np.exp(run("LogSoftmax", logits, axis=0))):
         np.testing.assert_allclose(y.sum(axis=0, dtype=np.float64), 1, rtol=1e-5)
+
+
+ONES, COLUMN = np.ones_like(TENTHS), np.zeros((TERMS, 2), np.int64)
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "attributes"),
+    [
+        ("CumSum", (TENTHS, np.int64(0)), {}),
+        ("Einsum", (TENTHS,), {"equation": "ij->j"}),
+        ("Einsum", (TENTHS,), {"equation": "...j->j"}),
+        ("Einsum", (TENTHS, ONES), {"equation": "i...,i..."}),
+        ("MatMul", (TENTHS[:, 0], ONES), {}),
+        ("MatMul", (TENTHS.T[None], ONES[:, 0]), {}),
+        ("Gemm", (TENTHS[:, :1], ONES), {"transA": 1}),
+        ("Conv", (TENTHS[None], ONES[None, :, :1]), {}),
+        ("ConvTranspose", (TENTHS[None], ONES[:, :1, None]), {}),
+        ("LpPool", (TENTHS[None, None],), {"kernel_shape": [TERMS, 1], "p": 1}),
+        ("ScatterElements", (0 * ONES[:1], COLUMN, TENTHS), {"reduction": "add"}),
+        ("ScatterND", (0 * ONES[:1], COLUMN[:, :1] - 1, TENTHS), {"reduction": "add"}),
+    ],
+)
+def test_products_and_running_totals_do_not_drift(op, inputs, attributes):
+    y = run(op, *inputs, **attributes)
+    assert y.dtype == np.float32
+    np.testing.assert_allclose(y.flat[-1], TERMS / 10, rtol=5e-5)
+
+
+@pytest.mark.slow
+def test_log_softmax_counts_more_ties_than_float32_can():
+    y = run("LogSoftmax", np.zeros((20_000_000, 2), np.float32), axis=0)
+    np.testing.assert_allclose(y[0], -math.log(20_000_000), rtol=1e-6)

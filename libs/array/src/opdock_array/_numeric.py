@@ -12,6 +12,8 @@ from opdock_array._table import Array, Namespace
 
 # The relative error of a running total in float32 can grow by 1e-8 with each term.
 _LONGEST_FLOAT32_RUN = 4096
+#: Products and running totals take this many terms before they pay for float64. Layers have fewer.
+_LONG_SUM = 1 << 15
 _FLOAT32 = np.dtype(np.float32)
 _NARROW_FLOATS = frozenset(
     np.dtype(scalar)
@@ -82,3 +84,18 @@ def summed(xp: Namespace, x: Array, axes: Sequence[int]) -> Array:
         if run > _LONGEST_FLOAT32_RUN:
             return x.sum(axis=axes, keepdims=True, dtype=np.float64).astype(_FLOAT32)
     return x.sum(axis=axes, keepdims=True)
+
+
+def is_long_sum(dtype: Any, terms: int) -> bool:
+    """Whether a running total of so many terms would drift, and at 2**24 equal ones stall."""
+    return terms > _LONG_SUM and dtype == _FLOAT32
+
+
+def multiplied(a: Array, b: Array) -> Array:
+    """`a @ b`, with a long sum cut into runs whose totals are added in float64."""
+    if not is_long_sum(a.dtype, depth := a.shape[-1]):
+        return a @ b
+    runs = (slice(at, at + _LONGEST_FLOAT32_RUN) for at in range(0, depth, _LONGEST_FLOAT32_RUN))
+    parts = (a[..., run] @ (b[..., run, :] if b.ndim > 1 else b[run]) for run in runs)
+    total: Array = sum(part.astype(np.float64) for part in parts)
+    return total.astype(_FLOAT32)

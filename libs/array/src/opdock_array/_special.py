@@ -120,6 +120,6 @@ def log_softmax(xp: Namespace, x: Array, *, axis: int) -> Array:
     peaks = shifted == 0
     others = xp.exp(shifted)
     others -= peaks
-    ties = peaks.sum(axis=axis, keepdims=True, dtype=x.dtype) - 1
+    ties = (peaks.sum(axis=axis, keepdims=True) - 1).astype(x.dtype)
     shifted -= xp.log1p(summed(xp, others, [axis]) + ties)
     return shifted

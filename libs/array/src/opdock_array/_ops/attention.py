@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opdock_array._heads import group_heads, merge_heads, split_heads
-from opdock_array._numeric import compute_dtype, widen
+from opdock_array._numeric import compute_dtype, multiplied, widen
 from opdock_array._table import Array, Namespace, kernel
 from opdock_array._windows import blocks
 from opdock_core import dtype_from_code
@@ -146,6 +146,6 @@ def attention(
         show(2, scores, box)
         scores = _probabilities(xp, scores, softmax_precision)
         show(3, scores, box)
-        y[box] = xp.matmul(scores, value[box[:2]])
+        y[box] = multiplied(scores, value[box[:2]])
     y = y.reshape(batch, heads, queries, v.shape[3])
     return merge_heads(y) if packed else y, k, v, shown

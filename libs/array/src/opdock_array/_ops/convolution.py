@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from opdock_array._numeric import widen
+from opdock_array._numeric import multiplied, widen
 from opdock_array._room import check_allocation
 from opdock_array._special import sigmoid
 from opdock_array._table import Array, Namespace, kernel
@@ -81,7 +81,7 @@ def convolve(
     def product(box: tuple[slice, ...]) -> Array:
         part = windows[(..., *box)]
         columns = xp.ascontiguousarray(part).reshape(group, depth, -1)
-        return xp.matmul(filters, columns).reshape(maps, *part.shape[-len(box) :]).swapaxes(0, 1)
+        return multiplied(filters, columns).reshape(maps, *part.shape[-len(box) :]).swapaxes(0, 1)
 
     boxes = list(blocks((batch, *steps), group * depth))
     if len(boxes) == 1:
@@ -100,7 +100,7 @@ def _tap_by_tap(xp: Namespace, x: Array, w: Array, group: int, sweeps: Sequence[
         filters = xp.ascontiguousarray(w[(..., *tap)]).reshape(group, maps // group, depth)
         part = xp.ascontiguousarray(x[(..., *seen)]).reshape(batch, group, depth, -1)
         target = y[(..., *steps)]
-        xp.add(target, xp.matmul(filters, part).reshape(target.shape), out=target)
+        xp.add(target, multiplied(filters, part).reshape(target.shape), out=target)
     return y
 
 

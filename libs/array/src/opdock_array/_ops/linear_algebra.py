@@ -1,19 +1,20 @@
 """Matrix products, determinants and inverses."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from opdock_array._bounds import checked_indices
-from opdock_array._numeric import widen, widening
+from opdock_array._numeric import is_long_sum, multiplied, summed, widen, widening
 from opdock_array._table import Array, Namespace, kernel, only_as_declared
 
 
 def matrix_product(a: Array, b: Array) -> Array:
     if a.ndim > 2 and b.ndim == 2:  # One large product is faster than one for each batch.
         rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])
-        return (rows @ b).reshape(*a.shape[:-1], b.shape[1])
-    return a @ b
+        return multiplied(rows, b).reshape(*a.shape[:-1], b.shape[1])
+    return multiplied(a, b)
 
 
 @kernel("MatMul")
@@ -111,10 +112,29 @@ def einsum(xp: Namespace, *xs: Array, equation: str) -> Array:
     # NumPy refuses to sum over an ellipsis, so it is kept and summed afterwards.
     drops_ellipsis = arrow and "..." in terms and "..." not in output
     kept = f"...{output}" if drops_ellipsis else output
-    y = xp.einsum(terms + arrow + kept, *xs, optimize=len(xs) > 1)
+    is_long = is_long_sum(xs[0].dtype, _count_terms(terms, output if arrow else None, xs))
+    wide = [x.astype(np.float64) for x in xs] if is_long else xs
+    y = xp.einsum(terms + arrow + kept, *wide, optimize=len(xs) > 1)
     if drops_ellipsis:
-        y = y.sum(axis=tuple(range(y.ndim - len(output))))
+        lead = y.ndim - len(output)
+        y = summed(xp, y, range(lead)).reshape(y.shape[lead:])
     return y.astype(xs[0].dtype, copy=False)
+
+
+def _count_terms(terms: str, output: str | None, xs: Sequence[Array]) -> int:
+    """The most terms that one operand gives to one element of an Einsum."""
+
+    def is_summed(label: str) -> bool:
+        return terms.count(label) > 1 if output is None else label not in output
+
+    counts = [1]
+    for term, x in zip(terms.split(","), xs, strict=False):
+        head, _, tail = term.partition("...")
+        sizes = dict(
+            [*zip(head, x.shape, strict=False), *zip(tail[::-1], x.shape[::-1], strict=False)]
+        )
+        counts.append(math.prod(size for label, size in sizes.items() if is_summed(label)))
+    return max(counts)
 
 
 def _check_square(name: str, x: Array) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from opdock_array._arguments import normalize_axis
-from opdock_array._numeric import divide_towards_zero, summed, widen, widening
+from opdock_array._numeric import divide_towards_zero, is_long_sum, summed, widen, widening
 from opdock_array._table import Array, Namespace, kernel
 
 _Axes = tuple[int, ...]
@@ -128,6 +128,8 @@ def _running(method: str, identity: int) -> Callable[..., Array]:
             shifted = xp.full(terms.shape, identity, terms.dtype)
             shifted[(*before, slice(1, None))] = terms[(*before, slice(None, -1))]
             terms = shifted
+        if method == "cumsum" and is_long_sum(terms.dtype, x.shape[along]):
+            terms = terms.astype(np.float64)
         y = getattr(terms, method)(axis=along).astype(x.dtype, copy=False)
         return xp.flip(y, along) if reverse else y
 

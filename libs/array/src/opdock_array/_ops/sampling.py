@@ -15,7 +15,7 @@ from opdock_array._interpolation import (
     saturate,
     whole,
 )
-from opdock_array._numeric import widen
+from opdock_array._numeric import multiplied, widen
 from opdock_array._ops.convolution import add_bias, check_filters, check_kernel_shape
 from opdock_array._room import check_allocation
 from opdock_array._table import Array, Namespace, kernel
@@ -171,5 +171,5 @@ def deform_conv(
             samples *= widen(mask[where]).reshape(*samples.shape[:-1], 1)
         count, _, *part = y[where].shape
         columns = xp.moveaxis(samples, -1, 2).reshape(count, group, depth, math.prod(part))
-        y[where] = xp.matmul(filters, columns).reshape(count, maps, *part)
+        y[where] = multiplied(filters, columns).reshape(count, maps, *part)
     return add_bias(y, b).astype(x.dtype, copy=False)

@@ -6,7 +6,7 @@ import numpy as np
 
 from opdock_array._arguments import normalize_axis
 from opdock_array._bounds import checked_indices
-from opdock_array._numeric import widen
+from opdock_array._numeric import is_long_sum, widen
 from opdock_array._ops.gather import element_coordinates
 from opdock_array._table import Array, Namespace, kernel
 
@@ -17,10 +17,19 @@ def _per_row(values: Array, like: Array) -> Array:
     return values.reshape(values.shape + (1,) * (like.ndim - 1))
 
 
+def _adds_long_sums(rows: Array, targets: Array) -> bool:
+    if not is_long_sum(rows.dtype, targets.size):
+        return False
+    return is_long_sum(rows.dtype, np.bincount(targets.ravel() % len(rows)).max())
+
+
 def _combine(xp: Namespace, name: str, rows: Array, targets: Array, updates: Array) -> Array:
     """Fold `updates[i]` into `rows[targets[i]]`, where targets may repeat."""
     function, rows = getattr(xp, name), rows.copy()
     if xp is np:
+        if name == "add" and _adds_long_sums(rows, targets):
+            np.add.at(wide := rows.astype(np.float64), targets, updates.astype(np.float64))
+            return wide.astype(rows.dtype)
         function.at(rows, targets, updates)
         return rows
     # CuPy's `at` lacks multiply and most dtypes, and its order varies from run to run. Instead,

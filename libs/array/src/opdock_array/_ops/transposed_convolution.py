@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import attrs
 
-from opdock_array._numeric import widen
+from opdock_array._numeric import multiplied, widen
 from opdock_array._ops.convolution import add_bias, check_filters, check_kernel_shape
 from opdock_array._room import check_allocation
 from opdock_array._table import Array, Namespace, kernel
@@ -132,7 +132,7 @@ def conv_transpose(
     for box in blocks((x.shape[0], *sizes), group * spread):
         part = xp.ascontiguousarray(wide[(box[0], slice(None), *box[1:])])
         count, _, *steps = part.shape
-        columns = xp.matmul(filters, part.reshape(count, group, depth, math.prod(steps)))
+        columns = multiplied(filters, part.reshape(count, group, depth, math.prod(steps)))
         columns = columns.reshape(count, maps, *w.shape[2:], *steps)
         canvas.add(columns, box)
     return xp.ascontiguousarray(add_bias(canvas.image, b)).astype(x.dtype, copy=False)
