@@ -229,3 +229,19 @@ def test_threads_can_register_and_call_at_once(registry):
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(work, range(64))) == [number + 2 for number in range(64)]
     assert len(registry.list_ops(device=CPU, domain="acme")) == 64
+
+
+def test_one_kernel_serves_several_device_types_even_if_some_are_absent(registry, zeta):
+    registry.kernel("Relu", [CPU, "ZETA", "absent", "cpu"], engine="ACME", priority=200)(
+        lambda x: x
+    )
+    ours = [kernel.device_type for kernel in registry.kernels("Relu") if kernel.engine == "ACME"]
+    assert ours == [CPU, "zeta"]
+    assert registry.explain("Relu", X, device_option="zeta").engine == "ACME"
+
+
+@pytest.mark.parametrize("device_types", [[], [CPU, "cuda:0"], [CPU, None], None])
+def test_a_bad_list_of_device_types_registers_nothing(registry, device_types):
+    with pytest.raises(opdock.ArgumentError, match="is not a device type"):
+        registry.kernel("Relu", device_types, engine="ACME")(lambda x: x)
+    assert "ACME" not in [kernel.engine for kernel in registry.kernels("Relu")]

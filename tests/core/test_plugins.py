@@ -269,3 +269,17 @@ def test_a_child_that_is_forked_while_plugins_load_can_load_them(install, run_py
         print(os.wait()[1])
     """
     assert run_python(program, PYTHONWARNINGS="ignore::DeprecationWarning") == "[-1.] (2,)\n0\n"
+
+
+@pytest.mark.parametrize("hook", ["opdock_register_kernels", "opdock_register_ops"])
+def test_a_kernel_for_several_device_types_is_added_once_to_each(install, hook):
+    source = f"""
+    @hookimpl
+    def {hook}(registry):
+        registry.kernel("Relu", ["cpu", "hip"], engine="ACME")(lambda x: np.full_like(x, 7))
+    """
+    install("acme-everywhere", source)
+    registry = opdock.Registry(plugins=True)
+    found = [kernel.device_type for kernel in registry.kernels("Relu") if kernel.engine == "ACME"]
+    assert found == ["cpu", "hip"]
+    assert registry.functional.Relu(X).tolist() == [7, 7, 7]

@@ -118,7 +118,7 @@ class Registry:
     def kernel(
         self,
         op: str,
-        device_type: str,
+        device_type: str | Collection[str],
         *,
         engine: str,
         priority: int = 100,
@@ -128,30 +128,27 @@ class Registry:
         contiguous: bool = True,
         reads_shapes: bool = True,
     ) -> Callable[[_Function], _Function]:
-        """Register a function that computes an operator on one type of device.
+        """Register a function that computes an operator on one type of device, or several.
 
         The highest `priority` that accepts a call wins. `dtypes` tests the first input; `accepts`
         returns None, or the reason to decline. Without `opsets`, the kernel gets the operator's
         newest form. With `contiguous=False` it gets strided inputs as they are. With
         `reads_shapes=False`, `accepts` can be asked while a model is planned, with no shapes.
+        Of several types, `opdock_register_kernels` adds just the one that it was called for.
         """
+        several = isinstance(device_type, Collection) and not isinstance(device_type, str)
+        given: Collection[Any] = device_type if several and device_type else [device_type]
+        names = dict.fromkeys(map(device_type_name, given))
+        types = None if dtypes is None else dtype_names(dtypes)
+        versions = None if opsets is None else frozenset(opsets)
+        details = _engine_name(engine), int(priority), types, versions, accepts, contiguous
 
         def add(function: _Function) -> _Function:
-            kernel = Kernel(
-                op,
-                self._owner(function),
-                function,
-                device_type_name(device_type),
-                _engine_name(engine),
-                int(priority),
-                None if dtypes is None else dtype_names(dtypes),
-                None if opsets is None else frozenset(opsets),
-                accepts,
-                contiguous,
-                reads_shapes,
-            )
-            kernel.check_signature(self._knowing(op).served_by(kernel))
-            self._append("kernels", (kernel.device_type, op), kernel)
+            for name in names:
+                kernel = Kernel(op, self._owner(function), function, name, *details, reads_shapes)
+                kernel.check_signature(self._knowing(op).served_by(kernel))
+                if not several or self._store.thread.device_type in (None, name):
+                    self._append("kernels", (name, op), kernel)
             return function
 
         return add

@@ -48,6 +48,8 @@ class _ThreadState(threading.local):
     plugin: str | None = None
     #: What that plugin's hook has registered so far, hidden from other threads.
     draft: Snapshot | None = None
+    #: The device type that the hook was called for.
+    device_type: str | None = None
 
 
 class Store:
@@ -121,7 +123,7 @@ class Store:
         manager = pluggy.PluginManager("opdock")
         manager.add_hookspecs(_Hooks)
         try:
-            with self._running(info.name, None):
+            with self._running(info.name, None, None):
                 module = point.load()
             if (wanted := getattr(module, "OPDOCK_API", OPDOCK_API)) != OPDOCK_API:
                 raise RegistrationError(
@@ -141,7 +143,7 @@ class Store:
         """Call each plugin's hook on a draft, and keep the draft only if the hook returns."""
         for plugin, manager in self._managers:
             try:
-                with self._running(plugin, state):
+                with self._running(plugin, state, arguments.get("device_type")):
                     getattr(manager.hook, hook)(registry=self._registry, **arguments)
                     state = self.current()
             except _FAILURES as error:
@@ -157,12 +159,12 @@ class Store:
         return state
 
     @contextmanager
-    def _running(self, plugin: str, draft: Snapshot | None) -> Iterator[None]:
-        self.thread.plugin, self.thread.draft = plugin, draft
+    def _running(self, plugin: str, draft: Snapshot | None, device: str | None) -> Iterator[None]:
+        self.thread.plugin, self.thread.draft, self.thread.device_type = plugin, draft, device
         try:
             yield
         finally:
-            self.thread.plugin = self.thread.draft = None
+            self.thread.plugin = self.thread.draft = self.thread.device_type = None
 
 
 def _check_marked(module: Any, manager: pluggy.PluginManager) -> None:
