@@ -38,16 +38,17 @@ LIBRARIES = {
 }
 # All but `install` are ONNX Runtime's.
 ORT = """
-    ExecutionMode ExecutionOrder GraphOptimizationLevel IOBinding InferenceSession ModelMetadata
-    NodeArg OrtAllocatorType OrtArenaCfg OrtDevice OrtDeviceMemoryType OrtDeviceVendorId
-    OrtEpAssignedNode OrtEpAssignedSubgraph OrtEpDevice OrtExecutionProviderDevicePolicy
-    OrtHardwareDevice OrtHardwareDeviceType OrtMemType OrtMemoryInfo OrtMemoryInfoDeviceType
-    OrtSparseFormat OrtValue RunOptions SessionIOBinding SessionOptions SparseTensor capi
-    copy_tensors create_and_register_allocator create_and_register_allocator_v2
-    disable_telemetry_events enable_telemetry_events get_all_providers get_available_providers
-    get_build_info get_device get_ep_devices get_version_string has_collective_ops install
-    preload_dlls print_debug_info set_default_logger_callback set_default_logger_severity
-    set_default_logger_verbosity set_global_thread_pool_sizes set_seed
+    AdapterFormat ExecutionMode ExecutionOrder GraphOptimizationLevel IOBinding InferenceSession
+    LoraAdapter ModelMetadata NodeArg OrtAllocatorType OrtArenaCfg OrtDevice OrtDeviceMemoryType
+    OrtDeviceVendorId OrtEpAssignedNode OrtEpAssignedSubgraph OrtEpDevice
+    OrtExecutionProviderDevicePolicy OrtHardwareDevice OrtHardwareDeviceType OrtMemType
+    OrtMemoryInfo OrtMemoryInfoDeviceType OrtSparseFormat OrtValue RunOptions SessionIOBinding
+    SessionOptions SparseTensor capi copy_tensors create_and_register_allocator
+    create_and_register_allocator_v2 disable_telemetry_events enable_telemetry_events
+    get_all_providers get_available_providers get_build_info get_device get_ep_devices
+    get_version_string has_collective_ops install preload_dlls print_debug_info
+    set_default_logger_callback set_default_logger_severity set_default_logger_verbosity
+    set_global_thread_pool_sizes set_seed
 """
 
 

@@ -81,11 +81,11 @@ def test_a_nearest_resize_finds_a_position_that_is_just_on_a_boundary():
     assert [y.tolist() for y in results] == [[0, 7], [0, 6]]
 
 
-def test_the_last_bin_of_a_real_signals_stft_is_exactly_real():
+def test_the_first_and_last_bins_of_a_real_signals_stft_are_exactly_real():
     signal = np.cos(np.arange(20, dtype=np.float32)).reshape(1, 20, 1)
     results = of_each('y = STFT(x, n, "", n)', signal, "<int64 n = {20}>")
-    ours, theirs = (y[0, 0, -1, 1] for y in results)
-    assert ours == 0 < abs(theirs) < 1e-4
+    ours, theirs = (abs(y[0, 0, [0, -1], 1]).max() for y in results)
+    assert ours == 0 < theirs < 1e-4
 
 
 def test_valid_padding_ignores_ceil_mode():

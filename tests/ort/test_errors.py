@@ -116,3 +116,16 @@ def test_every_class_of_error_can_be_imported():
     for name in (n for n, x in theirs if isinstance(x, type) and issubclass(x, Exception)):
         assert issubclass(getattr(errors_of(opdock.ort), name), opdock.OpdockError)
         assert hasattr(opdock.ort.capi._pybind_state, name)
+
+
+@pytest.mark.parametrize("name", [name for name in opdock.__all__ if name.endswith("Error")])
+def test_any_of_opdocks_errors_keeps_its_class_and_its_notes(monkeypatch, name):
+    def fail(*arguments, **keywords):
+        error = getattr(opdock, name)("What went wrong")
+        error.add_note("A note")
+        raise error
+
+    monkeypatch.setattr(opdock.Session, "run", fail)
+    with pytest.raises(getattr(opdock, name), match=r"^What went wrong\nA note$") as caught:
+        CASES["bad bound input"][0](opdock.ort)
+    assert isinstance(pickle.loads(pickle.dumps(caught.value)), RuntimeError)

@@ -45,13 +45,17 @@ def described(arguments):
         ("float[?,?] y", "y = Concat<axis = 0>(x, x)"),
         ("float[?,?] y", "y = Concat<axis = 1>(x, x)"),
         ("float[5,7] y", "y = Relu(x)"),
-        ("float[?] y", "y = Relu(x)"),
         ("seq(map(int64, float)) y", "y = ai.onnx.ml.ZipMap<classlabels_int64s = [1, 2]>(x)"),
     ],
 )
 def test_an_outputs_shape_is_completed_by_inference(stated, nodes):
     model = written(f"g (float[n,2] x) => ({stated}) {{ {nodes} }}")
     assert_alike(lambda rt: described(rt.InferenceSession(model, options_of(rt)).get_outputs()))
+
+
+def test_an_output_keeps_a_stated_rank_that_is_wrong():
+    model = written("g (float[n,2] x) => (float[m] y) { y = Relu(x) }")
+    assert ort.InferenceSession(model).get_outputs()[0].shape == ["m"]
 
 
 def test_no_size_is_inferred_from_a_weight_that_a_run_may_override():

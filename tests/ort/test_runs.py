@@ -43,6 +43,12 @@ def test_an_input_may_take_the_forms_that_onnx_runtime_lets_pass(declared, given
     assert_alike(lambda rt: rt.InferenceSession(model, options_of(rt)).run(None, {"x": given}))
 
 
+def test_the_maps_of_a_classifier_hold_pythons_own_numbers():
+    model = written("""g (float[n,2] x) => (seq(map(int64, float)) y)
+        { y = ai.onnx.ml.ZipMap<classlabels_int64s = [3, 5]>(x) }""")
+    assert_alike(lambda runtime: json.dumps(runtime.InferenceSession(model).run(None, {"x": X})))
+
+
 def test_a_scalar_that_is_fed_with_axes_is_planned_once_for_each_rank():
     model = written("g (float x) => (float y) <float[2] w = {1, 2}> { y = Mul(x, w) }")
     session = ort.InferenceSession(model)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import opdock
@@ -60,6 +61,22 @@ def test_a_value_is_updated_in_its_own_memory():
         return arrays
 
     assert_alike(program)
+
+
+def test_a_value_from_a_bare_capsule_can_be_written():
+    def program(runtime):
+        array = np.zeros_like(X)
+        runtime.OrtValue.from_dlpack(array.__dlpack__()).update_inplace(X)
+        return array
+
+    assert assert_alike(program).tolist() == X.tolist()
+
+
+def test_bfloat16_crosses_dlpack():
+    bits = np.uint16([0x3F80, 0xC000])
+    ours = OrtValue.ortvalue_from_numpy_with_onnx_type(bits, onnx.TensorProto.BFLOAT16)
+    theirs = onnxruntime.OrtValue.from_dlpack(ours)
+    assert (theirs.data_type(), theirs.data_ptr()) == ("tensor(bfloat16)", bits.ctypes.data)
 
 
 def test_values_go_into_a_run_and_come_out_of_one():

@@ -8,6 +8,7 @@ import importlib as _importlib
 from typing import Any as _Any
 
 from opdock.ort import _install, capi
+from opdock.ort._adapters import AdapterFormat, LoraAdapter
 from opdock.ort._binding import IOBinding, SessionIOBinding
 from opdock.ort._devices import (
     OrtArenaCfg,
@@ -59,11 +60,13 @@ from opdock.ort._values import OrtValue, copy_tensors
 __version__ = get_version_string()
 
 __all__ = [
+    "AdapterFormat",
     "ExecutionMode",
     "ExecutionOrder",
     "GraphOptimizationLevel",
     "IOBinding",
     "InferenceSession",
+    "LoraAdapter",
     "ModelMetadata",
     "NodeArg",
     "OrtAllocatorType",

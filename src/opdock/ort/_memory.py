@@ -1,4 +1,4 @@
-"""Arrays on memory that a program names by its address, or hands over as a DLPack capsule."""
+"""Arrays on memory that a program names by its address, or passes as a DLPack capsule."""
 
 import ctypes
 import math
@@ -24,6 +24,7 @@ from opdock_core import (
 
 #: The types of device whose allocators' handles are known to be addresses.
 _ADDRESSED = (CPU, CUDA, HIP)
+_DLPACK_BFLOAT = 4
 _PACKED = re.compile(r"u?int[24]$|float[46]_")
 
 
@@ -104,8 +105,40 @@ class Capsule:
         return self._capsule
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-        tensor = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(self._capsule, b"dltensor")
-        # A DLTensor starts with its data pointer, its device's type and its device's index.
-        kind, index = (ctypes.c_int32 * 2).from_address(tensor + ctypes.sizeof(ctypes.c_void_p))
-        return kind, index
+        tensor = _tensor_in(self._capsule)
+        return tensor.device_type, tensor.device_id
+
+
+class _DLTensor(ctypes.Structure):
+    """How DLPack's description of a tensor starts."""
+
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("ndim", ctypes.c_int32),
+        ("type_code", ctypes.c_uint8),
+    )
+
+
+def _tensor_in(capsule: Any) -> _DLTensor:
+    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    get_pointer = signature(("PyCapsule_GetPointer", ctypes.pythonapi))
+    return _DLTensor.from_address(get_pointer(capsule, b"dltensor"))
+
+
+def capsule_of(array: Any, **options: Any) -> Any:
+    """Export an array. NumPy cannot export bfloat16, so that goes as integers and is relabelled."""
+    if type(array) is not np.ndarray or array.dtype.name != "bfloat16":
+        return array.__dlpack__(**options)
+    capsule = array.view(np.uint16).__dlpack__()
+    _tensor_in(capsule).type_code = _DLPACK_BFLOAT
+    return capsule
+
+
+def writable(array: Any) -> Any:
+    """NumPy takes the memory of a bare capsule for read-only, since the capsule cannot say."""
+    if type(array) is not np.ndarray:
+        return array
+    interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, base=array))

@@ -76,7 +76,8 @@ def _merged(stated: Any, inferred: Any) -> Any:
     if stated is None or inferred is None:
         return inferred if stated is None else stated
     if len(stated) != len(inferred):
-        return None
+        # ONNX Runtime passes it on wherever its own inference knows less, and programs index it.
+        return stated
     pairs = list(zip(stated, inferred, strict=True))
     if any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs):
         # The file is wrong, so only what both say is kept.

@@ -6,6 +6,7 @@ from typing import Any
 
 import attrs
 
+from opdock.ort._adapters import LoraAdapter
 from opdock.ort._devices import OrtEpDevice
 from opdock.ort._enums import (
     ExecutionMode,
@@ -148,6 +149,11 @@ class RunOptions(_Options):
     log_verbosity_level: int = 0
 
     _entries: dict[str, str] = attrs.field(factory=dict, init=False, repr=False)
+    _adapters: list[LoraAdapter] = attrs.field(factory=list, init=False, repr=False)
+
+    def add_active_adapter(self, adapter: LoraAdapter) -> None:
+        """Feed the adapter's weights to each run that has these options."""
+        self._adapters.append(adapter)
 
     def add_run_config_entry(self, key: str, value: str) -> None:
         """Keep an entry, which has no effect."""

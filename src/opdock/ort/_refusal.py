@@ -13,8 +13,6 @@ _BY_REMEDY = {
         OrtEpContextDataBuffer set_ep_context_data_read_func clear_ep_context_data_read_func
         ModelPackage ModelPackageComponentContext ModelPackageContext ModelPackageOptions
         ModelPackageWriteMode""",
-    "Feed the adapter's weights to run(), as the model's overridable initializers.": """
-        AdapterFormat LoraAdapter add_active_adapter""",
     "opdock has only dense tensors: make the model's sparse inputs dense.": """
         SparseTensor ort_value_from_sparse_tensor as_sparse_tensor sparse_coo_from_numpy
         sparse_csr_from_numpy""",

@@ -48,6 +48,9 @@ class Runner:
         on_device: bool,
     ) -> list[Any]:
         names, feeds = read_names(names), self.reader.read(feeds)
+        # The real package's options have no such list.
+        for adapter in getattr(options, "_adapters", ()):
+            feeds = {**feeds, **adapter._parameters}
         reshaped = self.reader.reshaped(feeds)
         try:
             session = self._planned_for(reshaped) if reshaped else self.session

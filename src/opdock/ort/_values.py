@@ -6,7 +6,15 @@ from typing import Any, Self
 import numpy as np
 
 from opdock.ort._devices import OrtDevice, OrtMemoryInfo, device_named
-from opdock.ort._memory import Capsule, Token, address_of, element_dtype, misuse
+from opdock.ort._memory import (
+    Capsule,
+    Token,
+    address_of,
+    capsule_of,
+    element_dtype,
+    misuse,
+    writable,
+)
 from opdock.ort._refusal import Partial
 from opdock_core import CPU, ArgumentError, DeviceOption, dtype_code, registry
 from opdock_core.planning import as_array
@@ -88,6 +96,7 @@ class OrtValue(Partial):
         array = as_array(producer, registry.target(_HOST))
         if _dense(array) is not array:
             raise misuse("An OrtValue can share only contiguous memory. Pass a contiguous copy.")
+        array = array if producer is data else writable(array)
         return cls._of(array.view(bool) if is_bool_tensor else array)
 
     @property
@@ -158,6 +167,8 @@ class OrtValue(Partial):
                 f"An OrtValue of {tensor.dtype}{list(tensor.shape)} cannot take the elements of "
                 f"{source.dtype}{list(source.shape)}. Make a new one."
             )
+        if type(tensor) is np.ndarray and not tensor.flags.writeable:
+            raise misuse("This OrtValue is on a read-only array. Make it from a copy.")
         if source.shape != tensor.shape or target.locate(source) != target.device:
             source = _dense(target.place(source, host=True)).reshape(tensor.shape)
         with target.activated():
@@ -171,7 +182,7 @@ class OrtValue(Partial):
         return np.array(self.numpy(), dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self._producer().__dlpack__(**options)
+        return capsule_of(self._producer(), **options)
 
     def __dlpack_device__(self) -> Any:
         return self._producer().__dlpack_device__()

@@ -1,5 +1,6 @@
 """The module in which ONNX Runtime defines its Python classes."""
 
+from opdock.ort._adapters import AdapterFormat
 from opdock.ort._binding import IOBinding
 from opdock.ort._devices import OrtDevice
 from opdock.ort._enums import OrtDeviceVendorId
@@ -9,6 +10,7 @@ from opdock.ort._session import InferenceSession as Session
 from opdock.ort._values import OrtValue, copy_tensors
 
 __all__ = [
+    "AdapterFormat",
     "IOBinding",
     "InferenceSession",
     "OrtDevice",
