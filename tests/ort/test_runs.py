@@ -1,10 +1,12 @@
 """What a run takes, and how it is stopped, sent to another thread or profiled."""
 
 import collections
+import contextlib
 import gc
 import json
 import queue
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -175,3 +177,17 @@ def test_a_seed_makes_a_series_of_runs_repeatable(monkeypatch):
         return first == again, first == other, first[0] == first[1]
 
     assert assert_alike(program) == (True, False, False)
+
+
+def test_a_session_is_freed_when_it_is_dropped_even_after_errors():
+    session, options = ort.InferenceSession(TWO_WAYS), ort.RunOptions(terminate=True)
+    planned = weakref.ref(session._session)
+    gc.disable()
+    try:
+        for arguments in (({},), ({"x": X}, options)):
+            with contextlib.suppress(opdock.OpdockError):
+                session.run(None, *arguments)
+        del session
+        assert planned() is None
+    finally:
+        gc.enable()

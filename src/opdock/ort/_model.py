@@ -20,8 +20,7 @@ def read_model(model: str | bytes, options: SessionOptions) -> Graph:
     try:
         graph = _with_initializers(_load(model, options), options)
     except OpdockError as error:
-        translated = of_loading(error, model)
-        raise translated from translated.__cause__
+        raise of_loading(error, model) from error.__cause__
     return _with_sizes(graph, model, options)
 
 

@@ -24,8 +24,7 @@ def plan(graph: Graph, choice: Choice, threads: int | None) -> Session:
     try:
         return Session(graph, choice.device, threads=threads, fallback=choice.fallback)
     except OpdockError as error:
-        translated = of_planning(error)
-        raise translated from translated.__cause__
+        raise of_planning(error) from error.__cause__
 
 
 @attrs.define(eq=False)
@@ -63,8 +62,7 @@ class Runner:
                 return run()
             results, spans = run_timed(session, names, feeds, run)
         except OpdockError as error:
-            translated = of_running(error)
-            raise translated from translated.__cause__
+            raise of_running(error) from error.__cause__
         profiler.add_run(spans)
         return results
 

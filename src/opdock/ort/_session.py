@@ -208,8 +208,7 @@ class InferenceSession:
         try:
             iobinding._run(run_options)
         except OpdockError as error:
-            translated = also(error, RuntimeError)
-            raise translated from translated.__cause__
+            raise also(error, RuntimeError) from error.__cause__
 
     def create_ortvalue_from_shape_and_type(
         self,
