@@ -1,6 +1,9 @@
 """Run tensor operators, and ONNX models made of them, on any hardware that has a plugin."""
 
-from opdock import backend, ort
+import importlib as _importlib
+import typing as _typing
+
+from opdock import backend
 from opdock._batch import run_each
 from opdock_core import (
     CPU,
@@ -50,6 +53,17 @@ from opdock_graph import (
     load,
     trace,
 )
+
+if _typing.TYPE_CHECKING:
+    from opdock import ort
+else:
+
+    def __getattr__(name):
+        # Few programs need it, and it would add a tenth to the time of `import opdock`.
+        if name == "ort":
+            return _importlib.import_module("opdock.ort")
+        raise AttributeError(f"module 'opdock' has no attribute {name!r}")
+
 
 __version__ = "0.1.0"
 
