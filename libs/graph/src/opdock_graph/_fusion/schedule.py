@@ -18,7 +18,7 @@ from opdock_graph._sizes import Dim, never_negative
 _MAX_TERMS = 96
 _LONG_ROW = 256
 #: A mask of up to this many terms is computed again wherever it is read.
-_MAX_MASK_TERMS = 16
+_MAX_MASK_TERMS = 24
 
 
 class Schedule:
@@ -207,7 +207,8 @@ class Schedule:
 
 def is_repeatable(x: Tensor) -> bool:
     """Whether it is a leaf, or a mask that is far larger than all that it is quickly made of."""
-    if x.is_leaf or x.dtype != "bool" or x.axis is not None:
+    is_mask = x.dtype == "bool" or (x.dtype == FLOAT and x.expr.op == "where")
+    if x.is_leaf or not is_mask or x.axis is not None:
         return x.is_leaf
     parts = list(x.expr.walk())
     is_quick = not any(map(_is_slow, parts)) and len(parts) <= _MAX_MASK_TERMS
