@@ -223,8 +223,20 @@ def test_grouped_attention_fills_its_cache(lengths, tokens, room, packed):
         ((*angles(16), np.int64([[9, 3, 4]])), {"do_rotary": 1}),
         ((None, None, None, normal(1, 4, 3, 7)), {}),
         ((None, None, None, None, normal(4)), {"softcap": 1.5}),
+        ((None, None, None, normal(1, 4, 3, 7), normal(4)), {"local_window_size": 2}),
+        ((), {"causal": 0}),
     ],
-    ids=["window", "softcap", "smooth", "partial rotation", "positions", "bias", "sink"],
+    ids=[
+        "window",
+        "softcap",
+        "smooth",
+        "partial rotation",
+        "positions",
+        "bias",
+        "sink",
+        "sink, bias and window",
+        "both ways",
+    ],
 )
 def test_grouped_attention_options(extras, attributes):
     check("GroupQueryAttention", *grouped([7], 3, 4, *extras), **attributes, **GROUPS)

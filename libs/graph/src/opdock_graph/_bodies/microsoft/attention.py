@@ -71,9 +71,13 @@ def _attend(
     scale: float | None,
     causal: int,
     outputs: int,
+    visible: Value = None,
 ) -> tuple[Value, ...]:
     if mask is not None:
         bias = add_optional(_padding_bias(mask, qkv[1], past[0], filter_value), bias)
+    if visible is not None:
+        # As the last step, a compiler can do this where it reads the mask, and store none.
+        bias = visible if bias is None else Functional.Where(visible, bias, -np.inf)
     results = Functional.Attention(
         *qkv,
         bias,
@@ -182,17 +186,16 @@ def _lengths_may_differ(query: Value, key: Value) -> bool:
         return True
 
 
-def _causal_bias(query: Value, key: Value, past_key: Value) -> Value:
+def _causally_visible(query: Value, key: Value, past_key: Value) -> Value:
     """The last query sees every key, where ONNX's `is_causal` hides those after its own place."""
     past = [0] if past_key is None else size_of(past_key, 2)
     count = size_of(query, -2)
     rows = Functional.Unsqueeze(count_to(count), [1])
     keys = count_to(Functional.Add(size_of(key, -2), past))
-    visible = Functional.Or(
+    return Functional.Or(
         Functional.LessOrEqual(keys, Functional.Add(rows, past)),
         Functional.Equal(Functional.Add(rows, 1), count),
     )
-    return Functional.CastLike(Functional.Where(visible, 0.0, -np.inf), key)
 
 
 @OPERATORS.add(
@@ -240,9 +243,9 @@ def multi_head_attention(
         if not cached:
             key = Functional.Add(key, Functional.Slice(bias, width, twice))
             value = Functional.Add(value, Functional.Slice(bias, twice, [END]))
+    visible = None
     if unidirectional and _lengths_may_differ(query, key):
-        attention_bias = add_optional(_causal_bias(query, key, past_key), attention_bias)
-        unidirectional = 0
+        visible, unidirectional = _causally_visible(query, key, past_key), 0
     y, *rest = _attend(
         (split_heads(query, num_heads) if cached else query, key, value),
         key_padding_mask,
@@ -252,6 +255,7 @@ def multi_head_attention(
         filter_value=mask_filter_value,
         scale=scale,
         causal=unidirectional,
+        visible=visible,
         outputs=4 if wants(ctx, 3) else 3 if wants(ctx, 1, 2) else 1,
     )
     if used is not None and rest:

@@ -85,29 +85,28 @@ def _cached(past: Value, new: Value, starts: Value, total: Value) -> Value:
     return Functional.TensorScatter(room, new, starts, axis=2)
 
 
-def _visible(positions: Value, lengths: Value, total: Value, causal: int, window: int) -> Value:
-    """[batch, 1, queries, keys]: which keys each query attends to."""
-    keys = count_to(total)
-    visible = Functional.Less(keys, Functional.Unsqueeze(lengths, [1, 2, 3]))
-    distance = Functional.Sub(Functional.Unsqueeze(positions, [1, 3]), keys)
+def _visible(keys: Value, positions: Value, lengths: Value, causal: int, window: int) -> Value:
+    """[batch, 1, queries, keys]: which keys each query attends to.
+
+    It only compares, so that a compiler need not store it, and other engines store only booleans.
+    """
+    own, stop = Functional.Unsqueeze(positions, [1, 3]), Functional.Unsqueeze(lengths, [1, 2, 3])
     if causal:
-        visible = Functional.And(visible, Functional.GreaterOrEqual(distance, 0))
+        stop = Functional.Min(stop, Functional.Add(own, 1))
+    visible = Functional.Less(keys, stop)
     if window >= 0:
-        visible = Functional.And(visible, Functional.Less(distance, window))
+        visible = Functional.And(visible, Functional.Greater(keys, Functional.Sub(own, window)))
     return visible
 
 
-def _with_sink(key: Value, value: Value, bias: Value, sink: Value) -> tuple[Value, ...]:
-    """Add a key and value of zeros, whose score is `sink`: it takes attention and gives nothing."""
-    key, value = (Functional.Pad(x, [0, 1], None, [2]) for x in (key, value))
-    bias = Functional.Pad(bias, [0, 1], None, [3])
+def _with_sink(visible: Value, bias: Value, is_sink: Value, sink: Value) -> tuple[Value, Value]:
+    """Let every query see one more key, whose score is `sink`, or 0."""
+    if bias is not None:
+        bias = Functional.Pad(bias, [0, 1], None, [3])
     if sink is not None:
-        before = Functional.Concat(size_of(value, 2), [0], axis=0)
-        sinks = Functional.Reshape(sink, [1, -1, 1, 1])
-        bias = Functional.Add(
-            bias, Functional.Pad(sinks, Functional.Sub(before, [1, 0]), None, [3])
-        )
-    return key, value, bias
+        scores = Functional.Reshape(sink, [1, -1, 1, 1])
+        bias = Functional.Where(is_sink, scores, 0.0 if bias is None else bias)
+    return Functional.Or(visible, is_sink), bias
 
 
 @OPERATORS.add(
@@ -187,13 +186,15 @@ def group_query_attention(
 
     present = _cached(past_key, key, starts, total), _cached(past_value, value, starts, total)
     key, value = (Functional.Slice(x, [0], total, [2]) for x in present)
-    mask = _visible(positions, lengths, total, causal, local_window_size)
     has_sink = head_sink is not None or smooth_softmax == 1
-    if attention_bias is not None:
-        mask = Functional.Where(mask, Functional.Slice(attention_bias, [0], total, [3]), -np.inf)
-    elif has_sink:
-        mask = Functional.CastLike(Functional.Where(mask, 0.0, -np.inf), query)
+    keys = count_to(Functional.Add(total, 1) if has_sink else total)
+    mask = _visible(keys, positions, lengths, causal, local_window_size)
+    bias = None if attention_bias is None else Functional.Slice(attention_bias, [0], total, [3])
     if has_sink:
-        key, value, mask = _with_sink(key, value, mask, head_sink)
+        # A key and a value of zeros: they take attention, and give nothing.
+        key, value = (Functional.Pad(x, [0, 1], None, [2]) for x in (key, value))
+        mask, bias = _with_sink(mask, bias, Functional.Equal(keys, total), head_sink)
+    if bias is not None:
+        mask = Functional.Where(mask, bias, -np.inf)
     y = Functional.Attention(query, key, value, mask, scale=scale or None, softcap=softcap)
     return join_heads(y), *present
