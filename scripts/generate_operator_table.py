@@ -1,6 +1,6 @@
-"""Write docs/operators.md from the registry.
+"""Write docs/operators.md from the registry, and docs/scalar-operators.md from their table.
 
-Usage: python scripts/generate_operator_table.py [OUTPUT]
+Usage: python scripts/generate_operator_table.py [FOLDER]
 """
 
 import itertools
@@ -8,8 +8,9 @@ import sys
 from pathlib import Path
 
 from opdock import CPU, CUDA, HIP, UnknownOperatorError, registry
+from opdock_graph.fuser import DTYPES, SCALAR_OPS
 
-PAGE = Path(__file__).parent.parent / "docs/operators.md"
+DOCS = Path(__file__).parent.parent / "docs"
 HEAD = """\
 # Operators
 
@@ -22,6 +23,19 @@ Of the {total} operators that opdock declares, `cpu` runs {cpu}, `cuda` {cuda} a
 a kernel for it, highest priority first; an engine may [decline a call](dispatch.md). *body* means
 that it runs as the operators that it is made of, and a dash that nothing runs it. A call that
 every engine declines also runs as the body, if there is one.
+"""
+SCALAR_HEAD = """\
+# Scalar operators
+
+<!-- Written by scripts/generate_operator_table.py. Run `make generate` to change it. -->
+
+These are what [generated code](fuser.md) can compute of single elements. The operands `a`, `b` and
+`c` have one dtype, which is also the result's unless another is given. Each is defined for every
+value, so none traps, and integers wrap around. One with an expansion is spelled in others for a
+back end that does not emit it.
+
+| Operator | Takes | Computes | Cost | Expansion |
+|---|---|---|---|---|
 """
 
 
@@ -63,5 +77,18 @@ def render() -> str:
     return "\n".join(lines)
 
 
+def render_scalars() -> str:
+    integers, lines = {name for name in DTYPES if "int" in name}, []
+    for op, each in SCALAR_OPS.items():
+        named = ["integers", *sorted(each.takes - integers)]
+        takes = named if integers <= each.takes else sorted(each.takes)
+        cells = [f"`{op}`", "any" if each.takes == DTYPES else ", ".join(takes)]
+        cells += [each.summary + f"; gives {each.gives}" * bool(each.gives), str(each.cost)]
+        lines.append(f"| {' | '.join(cells)} | {'yes' if each.expansion else ''} |\n")
+    return SCALAR_HEAD + "".join(lines)
+
+
 if __name__ == "__main__":
-    Path(sys.argv[1] if sys.argv[1:] else PAGE).write_text(render(), "utf-8")
+    folder = Path(sys.argv[1] if sys.argv[1:] else DOCS)
+    (folder / "operators.md").write_text(render(), "utf-8")
+    (folder / "scalar-operators.md").write_text(render_scalars(), "utf-8")

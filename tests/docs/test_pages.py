@@ -89,11 +89,12 @@ def test_every_environment_variable_is_documented():
     assert read == set(table)
 
 
-def test_the_table_of_operators_is_fresh(tmp_path):
-    fresh = tmp_path / "operators.md"
+def test_the_tables_of_operators_are_fresh(tmp_path):
     subprocess.run(
-        [sys.executable, ROOT / "scripts/generate_operator_table.py", fresh],
+        [sys.executable, ROOT / "scripts/generate_operator_table.py", tmp_path],
         env={**os.environ, "OPDOCK_DISABLE_ENGINES": ""},
         check=True,
     )
-    assert (ROOT / "docs/operators.md").read_text() == fresh.read_text(), "Run `make generate`."
+    for name in ("operators.md", "scalar-operators.md"):
+        fresh = (tmp_path / name).read_text()
+        assert (ROOT / "docs" / name).read_text() == fresh, "Run `make generate`."

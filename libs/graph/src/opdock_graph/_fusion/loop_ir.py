@@ -92,6 +92,18 @@ class Formula:
     rank: int
     groups: int
 
+    def __str__(self) -> str:
+        lines = []
+        for index, term in enumerate(self.terms):
+            detail = [] if term.detail is None else [term.detail]
+            if term.op == "constant":
+                detail = [term.value]
+            elif term.op in ACCESSING:
+                detail = [f"a{term.detail} by {self.accesses[term.detail].step}"]
+            operands = ", ".join(map(str, [*detail, *(f"t{i}" for i in term.arguments)]))
+            lines.append(f"t{index}: {term.dtype} = {term.op}({operands})")
+        return "\n".join(lines)
+
     @functools.cached_property
     def varies(self) -> list[bool]:
         """For each term, whether it changes along the row."""

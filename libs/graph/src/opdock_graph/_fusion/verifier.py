@@ -20,7 +20,7 @@ def verify(loop: Loop, capabilities: Capabilities) -> None:
         if problem := _term_problem(formula, index, capabilities):
             raise TypeError(f"Term {index}, {term}, {problem}.")
     if problem := next(_loop_problems(loop), None):
-        raise TypeError(f"A loop {problem}: {formula}")
+        raise TypeError(f"A loop {problem}:\n{formula}")
 
 
 def _term_problem(formula: Formula, index: int, capabilities: Capabilities) -> str | None:
