@@ -14,6 +14,6 @@ def sibling(folder: str) -> str:
     return f"{name} @ {path.as_uri()}" if IN_CHECKOUT and path.is_dir() else f"{name}>=0.1,<0.2"
 
 
-# All four, even those not imported here: pip must learn of each folder before it meets a range.
-SIBLINGS = ["core", "libs/array", "libs/graph", "plugins/cpu"]
+# All five, even those not imported here: pip must learn of each folder before it meets a range.
+SIBLINGS = ["core", "libs/array", "libs/graph", "libs/kernel", "plugins/cpu"]
 setup(install_requires=[*map(sibling, SIBLINGS), "attrs>=23.2", "numpy>=2.0"])

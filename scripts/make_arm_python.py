@@ -16,7 +16,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-OURS = ["opdock", "opdock-array", "opdock-core", "opdock-cpu", "opdock-graph"]
+OURS = ["opdock", "opdock-array", "opdock-core", "opdock-cpu", "opdock-graph", "opdock-kernel"]
 FOR_TESTS = ["onnxruntime", "pytest"]
 # pip takes a wheel only if its own tag is named, however new a C library the others promise.
 PLATFORMS = ["manylinux2014_aarch64", *(f"manylinux_2_{minor}_aarch64" for minor in range(17, 37))]

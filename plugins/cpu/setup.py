@@ -14,5 +14,5 @@ def sibling(folder: str) -> str:
     return f"{name} @ {path.as_uri()}" if IN_CHECKOUT and path.is_dir() else f"{name}>=0.1,<0.2"
 
 
-SIBLINGS = ["core", "libs/array", "libs/graph"]
+SIBLINGS = ["core", "libs/array", "libs/graph", "libs/kernel"]
 setup(install_requires=[*map(sibling, SIBLINGS), "attrs>=23.2", "llvmlite>=0.50", "numpy>=2.0"])

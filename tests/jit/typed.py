@@ -12,8 +12,8 @@ from opdock import Graph, Node, Value
 from opdock_graph._fusion.expressions import call as apply
 from opdock_graph._fusion.lazy_tensor import Tensor
 from opdock_graph._fusion.ops.table import LOWERINGS, Lowering
-from opdock_graph._fusion.scalar_ops import evaluate, result_dtype
 from opdock_graph.fuser import DTYPES, SCALAR_OPS
+from opdock_kernel.scalar_ops import evaluate, result_dtype
 
 EPSILON = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 1e-4, "float64": 1e-11}
 

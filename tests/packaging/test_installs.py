@@ -17,7 +17,7 @@ from docs.pages import ROOT, shell_lines
 
 pytestmark = pytest.mark.installs
 
-FOLDERS = [".", "core", "libs/array", "libs/graph", "plugins/cpu"]
+FOLDERS = [".", "core", "libs/array", "libs/graph", "libs/kernel", "plugins/cpu"]
 FOLDERS += ["libs/gpu", "plugins/cuda", "plugins/rocm"]
 GPU_PLUGINS = {"cuda": "cuda", "rocm": "hip"}
 PIP_COMMANDS = [line for line in shell_lines() if line.startswith("pip install")]

@@ -20,8 +20,8 @@ from opdock_graph._fusion.loop_ir import (
 from opdock_graph._fusion.matmul_formats import BlockQuantized, Contraction, Matmul, Panels, Strided
 from opdock_graph._fusion.ops import DECOMPOSED_OPS, cost_of, declines, ops_for
 from opdock_graph._fusion.region import FusedRegion
-from opdock_graph._fusion.scalar_ops import DTYPES, HALVES, SCALAR_OPS
 from opdock_graph._fusion.verifier import verify
+from opdock_kernel.scalar_ops import DTYPES, HALVES, SCALAR_OPS
 
 __all__ = [
     "ACCESSING",

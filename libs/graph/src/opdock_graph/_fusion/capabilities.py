@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import attrs
 
-from opdock_graph._fusion.scalar_ops import SCALAR_OPS
+from opdock_kernel.scalar_ops import SCALAR_OPS
 
 
 @attrs.frozen

@@ -7,8 +7,8 @@ import attrs
 
 from opdock_core import as_dtype
 from opdock_graph._fusion.loop_ir import constant_value
-from opdock_graph._fusion.scalar_ops import HALVES, SCALAR_OPS, evaluate, result_dtype
 from opdock_graph._sizes import Dim
+from opdock_kernel.scalar_ops import HALVES, SCALAR_OPS, evaluate, result_dtype
 
 Strides: TypeAlias = tuple[Dim, ...]
 FLOAT = "float32"

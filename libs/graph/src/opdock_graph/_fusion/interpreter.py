@@ -11,8 +11,8 @@ from opdock_core import as_dtype
 from opdock_graph._fusion.loop_ir import Lookup, Loop, Term, identity_of
 from opdock_graph._fusion.matmul_formats import BlockQuantized, Contraction, Matmul, Strided
 from opdock_graph._fusion.region import Launch
-from opdock_graph._fusion.scalar_ops import evaluate
 from opdock_graph._sizes import Dim
+from opdock_kernel.scalar_ops import evaluate
 
 _REDUCERS = {"sum": np.add, "max": np.maximum, "min": np.minimum}
 

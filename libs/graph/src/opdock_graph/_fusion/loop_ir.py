@@ -8,8 +8,8 @@ import numpy as np
 
 from opdock_core import as_dtype
 from opdock_graph._fusion.matmul_formats import Contraction, Matmul
-from opdock_graph._fusion.scalar_ops import COSTLY, SCALAR_OPS
 from opdock_graph._sizes import Dim
+from opdock_kernel.scalar_ops import COSTLY, SCALAR_OPS
 
 REDUCTIONS = ("sum", "max", "min")
 #: The terms whose `detail` numbers an access.

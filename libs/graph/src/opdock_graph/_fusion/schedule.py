@@ -10,9 +10,9 @@ from opdock_graph._fusion.guards import Specialisation
 from opdock_graph._fusion.lazy_tensor import Tensor, dense_strides
 from opdock_graph._fusion.loop_ir import Lookup
 from opdock_graph._fusion.repeated_heads import has_repeats
-from opdock_graph._fusion.scalar_ops import SCALAR_OPS
 from opdock_graph._fusion.weights import Weights
 from opdock_graph._sizes import Dim, never_negative
+from opdock_kernel.scalar_ops import SCALAR_OPS
 
 #: A longer formula is cut in two, to bound the time of compiling it.
 _MAX_TERMS = 96

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from opdock_graph._fusion.capabilities import Capabilities
 from opdock_graph._fusion.loop_ir import ACCESSING, INDEXING, Formula, Loop, Term
 from opdock_graph._fusion.matmul_formats import Panels
-from opdock_graph._fusion.scalar_ops import FLOATS, INTEGERS, NUMBERS, SCALAR_OPS, result_dtype
+from opdock_kernel.scalar_ops import FLOATS, INTEGERS, NUMBERS, SCALAR_OPS, result_dtype
 
 _ARITIES = {"gather": 1, "scatter": 2, "sum": 1, "max": 1, "min": 1}
 _OPTIONAL = {*SCALAR_OPS, *INDEXING, "index"}

@@ -11,7 +11,8 @@ from opdock_core import Call, as_dtype
 from opdock_graph._fusion.expressions import Expr, call, constant
 from opdock_graph._fusion.lazy_tensor import Tensor
 from opdock_graph._fusion.ops.table import SINGLES, LoweringContext, lowers
-from opdock_graph._fusion.scalar_ops import (
+from opdock_graph._shapes.facts import Fact
+from opdock_kernel.scalar_ops import (
     BOOLS,
     COSTLY,
     DTYPES,
@@ -20,7 +21,6 @@ from opdock_graph._fusion.scalar_ops import (
     NUMBERS,
     SCALAR_OPS,
 )
-from opdock_graph._shapes.facts import Fact
 
 Formula: TypeAlias = Callable[..., Expr]
 REALS = NUMBERS | HALVES

@@ -8,10 +8,10 @@ from opdock_graph._fusion.expressions import Expr, View, constant
 from opdock_graph._fusion.lazy_tensor import Tensor
 from opdock_graph._fusion.loop_ir import Lookup
 from opdock_graph._fusion.ops.table import LoweringContext, lowers
-from opdock_graph._fusion.scalar_ops import DTYPES, HALVES
 from opdock_graph._fusion.schedule import Schedule
 from opdock_graph._shapes.rules.layout import paddings, slices
 from opdock_graph._sizes import Dim
+from opdock_kernel.scalar_ops import DTYPES, HALVES
 
 
 @lowers("Flatten Identity Reshape Squeeze Unsqueeze", dtypes=DTYPES)

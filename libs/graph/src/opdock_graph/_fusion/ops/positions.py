@@ -6,9 +6,9 @@ from opdock_core import Call
 from opdock_graph._fusion.expressions import call
 from opdock_graph._fusion.lazy_tensor import Tensor
 from opdock_graph._fusion.ops.table import LoweringContext, lowers
-from opdock_graph._fusion.scalar_ops import DTYPES, INTEGERS
 from opdock_graph._shapes.rules._checks import scalar
 from opdock_graph._sizes.reasoner import Reasoner
+from opdock_kernel.scalar_ops import DTYPES, INTEGERS
 
 
 def _counts_integers(node: Call) -> str | None:

@@ -8,10 +8,10 @@ import numpy as np
 
 from opdock_core import Call
 from opdock_graph._fusion.lazy_tensor import Shape, Tensor
-from opdock_graph._fusion.scalar_ops import HALVES
 from opdock_graph._fusion.schedule import Schedule
 from opdock_graph._ir.graph import Node
 from opdock_graph._shapes.facts import Fact
+from opdock_kernel.scalar_ops import HALVES
 
 Check: TypeAlias = Callable[[Call], str | None]
 _Function = TypeVar("_Function", bound=Callable[..., Any])

@@ -11,7 +11,7 @@ from opdock_graph._fusion.expressions import Expr, constant
 from opdock_graph._fusion.lazy_tensor import Tensor
 from opdock_graph._fusion.ops.elementwise import FORMULAS, REALS, apply
 from opdock_graph._fusion.ops.table import SINGLES, LoweringContext, lowers
-from opdock_graph._fusion.scalar_ops import FLOATS, HALVES, INTEGERS
+from opdock_kernel.scalar_ops import FLOATS, HALVES, INTEGERS
 
 
 class _Element(Placeholder):

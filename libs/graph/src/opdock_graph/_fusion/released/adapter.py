@@ -7,10 +7,10 @@ from opdock_graph._fusion import loop_ir, region
 from opdock_graph._fusion.capabilities import Capabilities, MatmulSupport
 from opdock_graph._fusion.matmul_formats import BlockQuantized, Panels, Strided
 from opdock_graph._fusion.released.ir import Address, Formula, Loop, Product, Relay, Term
-from opdock_graph._fusion.scalar_ops import DTYPES, HALVES
 from opdock_graph._ir.graph import Graph
 from opdock_graph._planning.compilers import CompileOptions
 from opdock_graph._sizes import Dim
+from opdock_kernel.scalar_ops import DTYPES, HALVES
 
 _TERMS = """
 + - * / < <= > >= == != abs and at_least at_most cast ceil erf exp expm1_negative floor fma gather

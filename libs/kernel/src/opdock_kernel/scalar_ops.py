@@ -1,6 +1,7 @@
-"""The table of scalar operators: all that a formula can compute of single elements.
+"""The table of scalar operators: all that a formula or a kernel can compute of single elements.
 
 Each is defined for every value of its dtypes, so generated code never traps. Integers wrap.
+This module is not stable yet.
 """
 
 import math

@@ -1,0 +1,1 @@
+"""The kernel language: a subset of Python that runs natively where its arrays are."""
