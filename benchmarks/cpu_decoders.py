@@ -40,7 +40,7 @@ class Generation:
 
 
 def build(repository: str, precision: str, target: Path) -> None:
-    """Its attention is GroupQueryAttention, and with int4 its products are MatMulNBits."""
+    """Its attention is GroupQueryAttention, and with int4 its matmuls are MatMulNBits."""
     import onnx
     from huggingface_hub.constants import HF_HUB_CACHE
 

@@ -9,7 +9,7 @@ import numpy as np
 
 import opdock
 
-_SUMS, _TURNS = 12, 10_000_000
+_SUMS, _ITERATIONS = 12, 10_000_000
 
 
 def peak_flops() -> float:
@@ -29,7 +29,7 @@ def peak_flops() -> float:
             start = time.perf_counter()
             spin(memory.ctypes.data)
             seconds.append(time.perf_counter() - start)
-    return 2 * lanes * _SUMS * _TURNS / min(seconds)
+    return 2 * lanes * _SUMS * _ITERATIONS / min(seconds)
 
 
 def _loop(lanes: int) -> str:
@@ -39,10 +39,10 @@ def _loop(lanes: int) -> str:
         ('define void @spin(ptr %p) "min-legal-vector-width"="512" {\nstart:', 1),
         (f"%x = load volatile {v}, ptr %p, align 4", 1),
         (f"%first# = load volatile {v}, ptr %p, align 4", _SUMS),
-        ("br label %loop\nloop:\n%turn = phi i64 [0, %start], [%next, %loop]", 1),
+        ("br label %loop\nloop:\n%iteration = phi i64 [0, %start], [%next, %loop]", 1),
         (f"%old# = phi {v} [%first#, %start], [%new#, %loop]", _SUMS),
         (f"%new# = call {v} {fma}({v} %x, {v} %x, {v} %old#)", _SUMS),
-        (f"%next = add i64 %turn, 1\n%more = icmp ult i64 %next, {_TURNS}", 1),
+        (f"%next = add i64 %iteration, 1\n%more = icmp ult i64 %next, {_ITERATIONS}", 1),
         ("br i1 %more, label %loop, label %end\nend:", 1),
         (f"store volatile {v} %new#, ptr %p, align 4", _SUMS),
         ("ret void\n}", 1),
@@ -51,7 +51,7 @@ def _loop(lanes: int) -> str:
 
 
 def model_flops(path: str, feeds: dict[str, np.ndarray]) -> int:
-    """Count the multiplications and additions of products and convolutions, by definition."""
+    """Count the multiplications and additions of matmuls and convolutions, by definition."""
     graph = opdock.load(path)
     nodes = [n for n in graph.nodes if n.op in ("Conv", "ConvTranspose", "Gemm", "MatMul")]
     names = list({name for node in nodes for name in (*node.inputs[:2], node.outputs[0])})

@@ -96,13 +96,13 @@ def bandwidths(bench: Bench, nbytes: int, dtype: str) -> Iterator[list[str]]:
 
 
 def make_layer(seed: int) -> list[Any]:
-    """Weights and biases of six products, and then of two norms."""
+    """Weights and biases of six matmuls, and then of two norms."""
     shapes = [*[(WIDTH, WIDTH)] * 4, (WIDTH, 4 * WIDTH), (4 * WIDTH, WIDTH)]
-    products = [
+    matmuls = [
         (normal(rows, columns, seed=8 * seed + i) / math.sqrt(rows), normal(columns, seed=i) / 9)
         for i, (rows, columns) in enumerate(shapes)
     ]
-    return [*products, *[(1 + normal(WIDTH, seed=i) / 9, normal(WIDTH) / 9) for i in (1, 2)]]
+    return [*matmuls, *[(1 + normal(WIDTH, seed=i) / 9, normal(WIDTH) / 9) for i in (1, 2)]]
 
 
 def our_encoder(layers: list[Any], x: Any) -> Any:

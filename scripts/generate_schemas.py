@@ -19,7 +19,7 @@ STUB = PACKAGE / "_eager/operators.pyi"
 FUNCTIONAL_OPSET = 29
 
 REDUCTIONS = ["L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"]
-# Inputs that steer a kernel, rather than feed its arithmetic, and so stay on the host.
+# Inputs that configure a kernel, rather than feed its arithmetic, and so stay on the host.
 HOST_INPUTS = {
     "AffineGrid": "size",
     "BlackmanWindow": "size",

@@ -12,7 +12,7 @@ CUT = {
     "test_attention.py": ["*_for_any_lengths[plain-0]", "*_repeated_matrices_*[0]"],
     "test_decoders.py": ["*_agree_with_onnx_runtime[1-0-0]", "*_the_largest_terms[1-4-32-*"],
     "test_dtypes.py": ["*_emitter_*", "*_do_not_trap[*", "*_is_one_step*"],
-    "test_integer_products.py": ["*_never_saturate[*-0]"],
+    "test_integer_matmuls.py": ["*_never_saturate[*-0]"],
     "test_operators.py": ["test_eager_calls_*-0]"],
     "test_threads.py": ["*_eight_threads_*", "*_cancel_flag_*"],
     "test_winograd.py": ["*_1d_convolutions_*[3-1]"],

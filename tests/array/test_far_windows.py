@@ -18,8 +18,8 @@ FAR = 10**9
 
 def axis_windows(size, taps, stride, dilation, before, after, ceil_mode=0):
     """By ONNX's text: for each step, the taps on the input with their places, and a count."""
-    room = size + before + after - (taps - 1) * dilation - 1
-    steps = (-(-room // stride) if ceil_mode else room // stride) + 1
+    slack = size + before + after - (taps - 1) * dilation - 1
+    steps = (-(-slack // stride) if ceil_mode else slack // stride) + 1
     starts = [j * stride - before for j in range(steps)]
     return [
         (
@@ -64,17 +64,17 @@ def pooled(op, x, window, count_include_pad=0):
     return y.astype(x.dtype)
 
 
-def drawn(seed, *, most_taps=FAR):
+def drawn(seed, *, max_taps=FAR):
     """A window whose attributes are each small or huge, and an input that gives it a few steps."""
     rng, rank = np.random.default_rng(seed), 1 + seed % 3
     sizes, rows = rng.integers(1, 8, rank).tolist(), []
     for size in sizes:
         taps, dilation = (int(rng.choice([1, 2, 3, 20, FAR])) for _ in range(2))
-        span = ((taps := min(taps, most_taps)) - 1) * dilation + 1
+        span = ((taps := min(taps, max_taps)) - 1) * dilation + 1
         before = int(rng.choice([0, 1, span - 1, (taps // 2) * dilation, span + 2, FAR]))
         after = max(span - size - before, 0) + int(rng.choice([0, 3, FAR]))
-        room = size + before + after - span
-        stride = int(rng.choice([1, 2, FAR])) if room < 10 else room // int(rng.integers(1, 4))
+        slack = size + before + after - span
+        stride = int(rng.choice([1, 2, FAR])) if slack < 10 else slack // int(rng.integers(1, 4))
         rows.append((taps, stride, dilation, before, after))
     taps, strides, dilations, before, after = map(list, zip(*rows, strict=True))
     window = {"kernel_shape": taps, "strides": strides, "dilations": dilations}
@@ -139,7 +139,7 @@ def test_max_pool_gives_the_first_index_among_ties(seed):
 @pytest.mark.parametrize("seed", range(30))
 def test_convolutions_and_their_transposes_skip_the_padding(seed, monkeypatch):
     monkeypatch.setattr(_windows, "BLOCK_ELEMENTS", 1 if seed % 2 else 1 << 22)
-    x, window = drawn(seed, most_taps=3)
+    x, window = drawn(seed, max_taps=3)
     w, (shape, windows) = normal(3, 2, *window["kernel_shape"]), each_window(x.shape[2:], window)
     g = normal(2, 3, *shape, seed=1)
     y, back = np.zeros_like(g), np.zeros_like(x)

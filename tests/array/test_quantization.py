@@ -114,18 +114,18 @@ def test_dynamic_quantisation_of_nothing_has_scale_one():
     assert (y.shape, scale, zero_point) == ((0, 2), 1, 0)
 
 
-def exact_product(a, b, a_zero=0, b_zero=0):
+def exact_matmul(a, b, a_zero=0, b_zero=0):
     return np.asarray((a.astype(np.int64) - a_zero) @ (b.astype(np.int64) - b_zero)).astype("i4")
 
 
 @pytest.mark.parametrize(("left", "right"), EIGHT_BIT_PAIRS)
 @pytest.mark.parametrize("depth", [511, 513, 3001, 40001])
-def test_integer_products_are_exact_at_the_limits_and_wrap_in_int32(left, right, depth):
+def test_integer_matmuls_are_exact_at_the_limits_and_wrap_in_int32(left, right, depth):
     a = np.full((2, depth), np.iinfo(left).max, left)
     b = np.tile(np.array([np.iinfo(right).min, np.iinfo(right).max], right), (depth, 1))
     zeros = left(np.iinfo(left).min), right(np.iinfo(right).max)
-    assert_same(run("MatMulInteger", a, b, *zeros), exact_product(a, b, *zeros))
-    assert_same(run("MatMulInteger", a, b), exact_product(a, b))
+    assert_same(run("MatMulInteger", a, b, *zeros), exact_matmul(a, b, *zeros))
+    assert_same(run("MatMulInteger", a, b), exact_matmul(a, b))
 
 
 @pytest.mark.parametrize(
@@ -135,16 +135,16 @@ def test_integer_products_are_exact_at_the_limits_and_wrap_in_int32(left, right,
         *(((2, 4, 5), (5, 3)), ((0, 5), (5, 3)), ((2, 4, 0), (0, 3))),
     ],
 )
-def test_integer_products_broadcast_like_matmul(left, right):
+def test_integer_matmuls_broadcast_like_matmul(left, right):
     operands = codes(np.uint8, *left), codes(np.uint8, *right), np.uint8(7), np.uint8(200)
-    assert_same(run_everywhere("MatMulInteger", *operands), exact_product(*operands))
+    assert_same(run_everywhere("MatMulInteger", *operands), exact_matmul(*operands))
 
 
 def test_zero_points_apply_to_rows_of_a_and_columns_of_b_when_square():
     a, b = codes(np.uint8, 3, 3), codes(np.int8, 3, 3, seed=1)
     rows, columns = np.uint8([1, 20, 255]), np.int8([-128, 5, 127])
     y = run_everywhere("MatMulInteger", a, b, rows, columns)
-    assert_same(y, exact_product(a, b, rows[:, None], columns))
+    assert_same(y, exact_matmul(a, b, rows[:, None], columns))
 
 
 def test_mismatched_inner_sizes_are_refused_rather_than_sliced():
@@ -152,7 +152,7 @@ def test_mismatched_inner_sizes_are_refused_rather_than_sliced():
         run("MatMulInteger", codes(np.uint8, 1, 512), codes(np.uint8, 600, 1))
 
 
-def test_requantised_products_agree_with_onnx_runtime():
+def test_requantised_matmuls_agree_with_onnx_runtime():
     a = codes(np.uint8, 2, 9, 600), f32(0.02), np.uint8(120)
     b = codes(np.uint8, 600, 4), f32([0.01, 0.02, 0.03, 0.5]), np.uint8([128, 120, 131, 127])
     assert_agrees("QLinearMatMul", *a, *b, f32(0.7), np.uint8(101))

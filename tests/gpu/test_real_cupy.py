@@ -92,7 +92,7 @@ def test_the_wheel_has_kernels_for_each_dtype_that_we_keep_on_a_card(cupy):
     assert copied >= DTYPES
 
 
-def test_matrix_products_do_not_default_to_tf32(cupy, monkeypatch):
+def test_matmuls_do_not_default_to_tf32(cupy, monkeypatch):
     monkeypatch.delenv("CUPY_TF32", raising=False)
     linalg = cupy._core._routines_linalg
     assert linalg.get_compute_type(np.dtype("float32")) == linalg.COMPUTE_TYPE_DEFAULT

@@ -36,7 +36,7 @@ f32, i32 = np.float32, np.int32
         ),
     ],
 )
-def test_activations_and_products(op, inputs, attributes):
+def test_activations_and_matmuls(op, inputs, attributes):
     check(op, *inputs, **attributes)
 
 
@@ -188,13 +188,13 @@ def test_rotary_embedding(positions, shape, width, attributes):
     check("RotaryEmbedding", normal(*shape), positions, *angles(width), **attributes)
 
 
-def grouped(lengths, tokens, room, *extras, packed=False):
-    """Inputs with 4 query heads and 2 others, all of size 32, and a cache that has `room`."""
+def grouped(lengths, tokens, capacity, *extras, packed=False):
+    """Inputs with 4 query heads and 2 others, all of size 32, and a cache of `capacity`."""
     batch = len(lengths)
     qkv = normal(batch, tokens, 256)
     parts = (qkv, None, None) if packed else np.split(qkv, [128, 192], axis=2)
-    cache = (None, None) if room is None else normal(2, batch, 2, room, 32)
-    for row, length in enumerate(lengths if room else ()):
+    cache = (None, None) if capacity is None else normal(2, batch, 2, capacity, 32)
+    for row, length in enumerate(lengths if capacity else ()):
         cache[:, row, :, max(length - tokens, 0) :] = 0
     return *parts, *cache, i32(lengths) - 1, i32(max(lengths)), *extras
 
@@ -203,13 +203,13 @@ GROUPS = {"num_heads": 4, "kv_num_heads": 2, "num_outputs": 3}
 
 
 @pytest.mark.parametrize(
-    ("lengths", "tokens", "room"),
+    ("lengths", "tokens", "capacity"),
     [([3, 3], 3, None), ([3], 3, 0), ([5, 3], 1, 4), ([7], 3, 4), ([5, 3], 1, 9)],
     ids=["prompt", "empty cache", "ragged step", "second prompt", "preallocated cache"],
 )
 @pytest.mark.parametrize("packed", [False, True])
-def test_grouped_attention_fills_its_cache(lengths, tokens, room, packed):
-    inputs = grouped(lengths, tokens, room, *angles(16), packed=packed)
+def test_grouped_attention_fills_its_cache(lengths, tokens, capacity, packed):
+    inputs = grouped(lengths, tokens, capacity, *angles(16), packed=packed)
     check("GroupQueryAttention", *inputs, do_rotary=1, **GROUPS)
 
 
@@ -287,7 +287,7 @@ def quantized(*shape, scale=0.02, dtype=np.uint8):
     return codes(dtype, *shape), f32(scale), dtype(100)
 
 
-def test_products_of_integers_that_give_real_numbers():
+def test_matmuls_of_integers_that_give_real_numbers():
     (a, a_scale, a_zero), b = quantized(2, 3, 40), codes(np.uint8, 40, 5)
     scales, zeros = np.abs(normal(5)) / 100, codes(np.uint8, 5)
     check("MatMulIntegerToFloat", a, b, a_scale, scales, a_zero, zeros, normal(5))

@@ -12,7 +12,7 @@ from standins.strict_device import STRICT, strict_registry
 
 X = floats(1, -2, 3)
 BOTH_WAYS = [{"c": True, "x": X}, {"c": False, "x": X}, {"c": True, "x": floats(5)}]
-TURNS = [{"m": m, "x": x} for m, x in ((3, X), (0, X), (1, floats(4, 5)), (-1, X), (4, X))]
+ITERATIONS = [{"m": m, "x": x} for m, x in ((3, X), (0, X), (1, floats(4, 5)), (-1, X), (4, X))]
 
 MODELS = {
     "captures at depth, of inputs, weights, results and sizes": (
@@ -36,7 +36,7 @@ MODELS = {
                 row = ReduceSum <keepdims = 0> (v2)
             }>
         }""",
-        TURNS,
+        ITERATIONS,
     ),
     "a captured weight starts an inner loop": (
         """g (int64 m, float[n] x) => (float[] y) <float[1] w = {2}, bool yes = {1}> {
@@ -47,18 +47,18 @@ MODELS = {
                 => (bool on2, float[] u2) { on2 = Identity(go2)  u2 = Add(u, v) }>
             }>
         }""",
-        TURNS,
+        ITERATIONS,
     ),
     "an input of the body shadows an outer name": (
         """g (int64 m, float[n] x) => (float[] y) <bool yes = {1}> {
             z = Loop (m, yes, x) <body = b (int64 m, bool yes, float[] x) => (bool on, float[] w) {
                 on = Identity(yes)
-                turn = Cast <to = 1> (m)
-                w = Add(x, turn)
+                iteration = Cast <to = 1> (m)
+                w = Add(x, iteration)
             }>
             y = Mul(z, x)
         }""",
-        TURNS,
+        ITERATIONS,
     ),
     "a carried value grows": (
         """g (int64 m, float[n] x) => (float[] y, int64[1] size) <bool yes = {1}> {
@@ -68,7 +68,7 @@ MODELS = {
             }>
             size = Shape(y)
         }""",
-        TURNS,
+        ITERATIONS,
     ),
     "carried values change rank and swap places": (
         """g (int64 m, float[n] x) => (float[] y, float[] z, int64[] size)
@@ -81,26 +81,26 @@ MODELS = {
             }>
             size = Shape(y)
         }""",
-        TURNS,
+        ITERATIONS,
     ),
     "a while loop": (
-        """g (bool c, float[n] x) => (float[] y, int64[] turns) <float top = {40}> {
-            y, turns = Loop (, c, x) <body = b (int64 i, bool go, float[] v)
-            => (bool on, float[] w, int64 turn) {
+        """g (bool c, float[n] x) => (float[] y, int64[] iterations) <float top = {40}> {
+            y, iterations = Loop (, c, x) <body = b (int64 i, bool go, float[] v)
+            => (bool on, float[] w, int64 iteration) {
                 w = Add(v, v)
                 most = ReduceMax <keepdims = 0> (w)
                 on = Less(most, top)
-                turn = Identity(i)
+                iteration = Identity(i)
             }>
         }""",
         BOTH_WAYS,
     ),
-    "the turn is declared as a vector": (
+    "the iteration is declared as a vector": (
         """g (int64 m, float[n] x) => (int64[] y) <bool[1] yes = {1}, int64[1] start = {7}> {
             y = Loop (m, yes, start) <body = b (int64[1] i, bool[1] go, int64[] v)
             => (bool[1] on, int64[] w) { on = Identity(go)  w = Concat <axis = 0> (v, i) }>
         }""",
-        TURNS,
+        ITERATIONS,
     ),
     "a sequence is carried": (
         """g (int64 m, float[n] x) => (seq(float[]) all, float[] y, int64 count) <bool yes = {1}> {
@@ -115,7 +115,7 @@ MODELS = {
             y = ConcatFromSequence <axis = -1, new_axis = 1> (all)
             count = SequenceLength(start)
         }""",
-        TURNS,
+        ITERATIONS,
     ),
     "branches differ in shape and rank": (
         """g (bool c, float[n] x) => (float[] y, float[] z, int64[] a, int64[] b) {

@@ -56,7 +56,7 @@ def branches(then, otherwise):
 
 
 def loop(body, outputs):
-    return f"Loop<body=b(int64 turn, bool go, v)=>({outputs}){{{body}}}>"
+    return f"Loop<body=b(int64 iteration, bool go, v)=>({outputs}){{{body}}}>"
 
 
 ROWS = "s=Shape(x) n=Gather(s,#0) "
@@ -180,21 +180,21 @@ CASES = {
         {"x": ones(3), "c": YES},
         [-ones(3)],
     ),
-    "a loop of no turns keeps the sizes of its rows": (
+    "a loop of no iterations keeps the sizes of its rows": (
         16,
         "y0,y1,y2=" + loop("u=Neg(v) w=Concat<axis=0>(z,v)", "go,u,u,w") + "(#0,c,x)",
         {"x": ones(2), "z": ones(3), "c": YES},
         [ones(2), ones(0, 2), ones(0, 5)],
     ),
-    "a scan of no turns keeps the sizes of its rows": (
+    "a scan of no iterations keeps the sizes of its rows": (
         16,
         "y0=Scan<num_scan_inputs=1, body=b(row)=>(out){out=Neg(row)}>(x)",
         {"x": ones(0, 3)},
         [ones(0, 3)],
     ),
-    "a loop's turn is a new value each time": (
+    "a loop's iteration is a new value each time": (
         16,
-        "y0,y1=" + loop("u=Neg(v)", "go,u,turn") + "(#3,c,x)",
+        "y0,y1=" + loop("u=Neg(v)", "go,u,iteration") + "(#3,c,x)",
         {"x": ones(2), "c": YES},
         [-ones(2), i64([0, 1, 2])],
     ),

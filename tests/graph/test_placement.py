@@ -101,11 +101,11 @@ def test_arithmetic_on_shapes_runs_on_the_host_without_fallback(zeta):
     nodes = [
         node("Shape", "x", "shape"),
         node("Gather", "shape order", "swapped"),
-        node("Reshape", "x swapped", "turned"),
+        node("Reshape", "x swapped", "iterationed"),
         node("Gather", "shape zero", "rows"),
         node("Cast", "rows", "real", to=1),
         node("Sqrt", "real", "root"),
-        node("Mul", "turned root", "y"),
+        node("Mul", "iterationed root", "y"),
     ]
     session = Session(model(nodes, DYNAMIC, "y", {"order": [1, 0], "zero": 0}), ZETA)
     assert devices(session) == {"Reshape": "zeta:0", "Mul": "zeta:0"}
@@ -172,12 +172,12 @@ def test_a_value_goes_to_each_device_once_however_many_read_or_return_it(zeta, o
     assert_close(to_numpy(y), X * np.sin(np.maximum(X, 0)))
 
 
-def test_a_value_that_a_loop_captures_goes_over_once_and_not_in_each_turn(zeta):
-    proto = parse("""g (int64 turns, float[2, 3] x) => (float[2, 3] y) {
+def test_a_value_that_a_loop_captures_goes_over_once_and_not_in_each_iteration(zeta):
+    proto = parse("""g (int64 iterations, float[2, 3] x) => (float[2, 3] y) {
         start = Relu(x)
-        y = Loop (turns, , start) <body = body (int64 i, bool go, float[2, 3] sum)
+        y = Loop (iterations, , start) <body = body (int64 i, bool go, float[2, 3] sum)
             => (bool go, float[2, 3] next) { next = Add(sum, x) }>
     }""")
-    (y,) = Session(proto, ZETA).run(None, {"turns": 5, "x": X})
+    (y,) = Session(proto, ZETA).run(None, {"iterations": 5, "x": X})
     assert_close(y, np.maximum(X, 0) + 5 * X)
     assert (zeta.uploads, zeta.downloads) == (1, 1)

@@ -56,18 +56,18 @@ def assert_like_the_kernel(op, *inputs, **keywords):
 
 
 def opened(model, feeds):
-    """Make a constant of each input that steers, and a symbol of each size of the first."""
+    """Make a constant of each host input, and a symbol of each size of the first."""
     model = copy.deepcopy(model)
     graph, (node,) = model.graph, model.graph.node
     schema = opdock.registry.schema(node.op_type, model.opset_import[0].version)
-    steering = {name for i, name in enumerate(node.input) if name and schema.input(i).host}
-    for value in [value for value in graph.input if value.name in steering]:
+    host_inputs = {name for i, name in enumerate(node.input) if name and schema.input(i).host}
+    for value in [value for value in graph.input if value.name in host_inputs]:
         graph.input.remove(value)
         graph.initializer.append(numpy_helper.from_array(feeds[value.name], value.name))
     for value in graph.input[:1]:
         for dim in value.type.tensor_type.shape.dim:
             dim.dim_param = "n"
-    return model, {name: x for name, x in feeds.items() if name not in steering}
+    return model, {name: x for name, x in feeds.items() if name not in host_inputs}
 
 
 def cases_of(op):
@@ -191,7 +191,7 @@ def test_a_crop_may_reach_into_the_other_border():
     assert_like_the_kernel("Pad", normal(2), [-3, 4], np.float32(9))
 
 
-def test_sizes_from_a_shape_steer_a_body_before_the_run():
+def test_sizes_from_a_shape_reach_a_body_before_the_run():
     def function(x):
         padded = Functional.Pad(x, [0, x.shape[0], 0, 1])
         return Functional.Split(padded, [x.shape[0], x.shape[1] + 1], axis=1, num_outputs=2)

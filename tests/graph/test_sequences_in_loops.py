@@ -59,7 +59,7 @@ def test_sequences_come_out_as_in_onnx_runtime(model, monkeypatch):
 
 
 def lines_run(session, count):
-    """Lines of Python, which count each turn of a comprehension too."""
+    """Lines of Python, which count each iteration of a comprehension too."""
     counter, before = itertools.count(), sys.gettrace()
 
     def trace(*_):

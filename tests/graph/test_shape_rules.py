@@ -15,11 +15,11 @@ from opdock_graph._sizes import Size, substitute
 from opdock_graph._tracing.builder import Builder
 
 
-def inferred(case, sizes, constant_steering):
+def inferred(case, sizes, constant_host_inputs):
     """Return the facts of the outputs, and the real value of each symbol of the inputs."""
     graph, (feeds, _) = opdock.load(case.model), data_of(case)
     builder, symbols = Builder(opdock.registry.target("cpu")), {}
-    steering = {
+    host_inputs = {
         name
         for node in graph.nodes
         for position, name in enumerate(node.inputs)
@@ -27,9 +27,9 @@ def inferred(case, sizes, constant_steering):
     }
     for value in graph.inputs:
         x = feeds.get(value.name)
-        if value.container or value.name in steering:
+        if value.container or value.name in host_inputs:
             builder.define_input(value)
-            if constant_steering and not value.container:
+            if constant_host_inputs and not value.container:
                 builder.facts[value.name] = builder.facts[builder.name_of(x)]
             continue
         shape = {"fixed": x.shape, "symbolic": (None,) * x.ndim, "unranked": None}[sizes]
@@ -47,12 +47,12 @@ def single_nodes():
             yield case
 
 
-@pytest.mark.parametrize("constant_steering", [True, False])
+@pytest.mark.parametrize("constant_host_inputs", [True, False])
 @pytest.mark.parametrize("sizes", ["fixed", "symbolic", "unranked"])
-def test_inference_never_contradicts_a_real_output(sizes, constant_steering):
+def test_inference_never_contradicts_a_real_output(sizes, constant_host_inputs):
     wrong, untyped, unranked, inexact, total = [], [], [], [], 0
     for case in single_nodes():
-        facts, symbols = inferred(case, sizes, constant_steering)
+        facts, symbols = inferred(case, sizes, constant_host_inputs)
         for fact, real in zip(facts, data_of(case)[1], strict=True):
             if not isinstance(real, np.ndarray):
                 continue
@@ -70,7 +70,7 @@ def test_inference_never_contradicts_a_real_output(sizes, constant_steering):
             inexact += [case.name] * (tuple(found) != real.shape)
     assert not wrong
     assert len(untyped) < 0.01 * total, untyped
-    if constant_steering and sizes != "unranked":
+    if constant_host_inputs and sizes != "unranked":
         assert len(unranked) < 0.01 * total, unranked
         assert len(inexact) < (0.05 if sizes == "fixed" else 0.08) * total, inexact
 

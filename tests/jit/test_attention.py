@@ -5,7 +5,7 @@ import pytest
 
 import opdock
 from jit.comparing import assert_close, seeds, session_of
-from jit.repeated_products import check_repeated_product
+from jit.repeated_matmuls import check_repeated_matmul
 from one_node import normal
 from opdock import Functional as F
 
@@ -92,8 +92,8 @@ def test_the_operator_gives_any_choice_of_its_outputs(outputs):
 
 
 @pytest.mark.parametrize("seed", seeds(24))
-def test_a_product_with_repeated_matrices_agrees_with_numpy(seed):
-    check_repeated_product(seed)
+def test_a_matmul_with_repeated_matrices_agrees_with_numpy(seed):
+    check_repeated_matmul(seed)
 
 
 def _largest_block(graph, feeds):

@@ -15,11 +15,11 @@ def test_no_kernel_reads_or_writes_outside_its_arrays():
         from jit.comparing import check_eagerly, check_session, seeds
         from jit.guarded_memory import GuardedAllocator
         from jit.random_graphs import check_graph
-        from jit.repeated_products import check_repeated_product
+        from jit.repeated_matmuls import check_repeated_matmul
 
         opdock.registry.set_allocator("cpu", allocator := GuardedAllocator(), priority=100)
         checks = [(check_graph, seed, 4) for seed in seeds(8)]
-        checks += [(check_repeated_product, seed) for seed in seeds(12)]
+        checks += [(check_repeated_matmul, seed) for seed in seeds(12)]
         for op in sorted(CASES):
             checks += [(check_eagerly, op, 3 * seed, 4) for seed in seeds()]
             checks += [(check_session, op, 3 * seed + 1, 1) for seed in seeds()]

@@ -222,8 +222,8 @@ def test_the_kernels_compile_for_other_processors(triple, cpu, features, sign, m
     monkeypatch.setattr(code_cache, "load", record)
     monkeypatch.setattr(pool, "run", lambda *arguments: 0)
     opdock.Session(attention_graph(), engine="JIT").run(None, attention_feeds(20))
-    coded = normal(2, 32), np.zeros((70, 1, 16), np.uint8), normal(70)
-    F["com.microsoft.MatMulNBits"](*coded, K=32, N=70, block_size=32, engine="JIT")
+    nbits = normal(2, 32), np.zeros((70, 1, 16), np.uint8), normal(70)
+    F["com.microsoft.MatMulNBits"](*nbits, K=32, N=70, block_size=32, engine="JIT")
     for generate in (work_stealing.run_steps, work_stealing.help_team):
         record(machine, generate, machine.architecture)
     for source in sources:

@@ -15,17 +15,17 @@ MATMUL = "com.microsoft.MatMulNBits"
 
 def _layer():
     """Four heads of queries and two of keys, each of size 16."""
-    coded = {"K": 64, "bits": 4, "block_size": 32}
+    nbits = {"K": 64, "bits": 4, "block_size": 32}
     heads = {"num_heads": 4, "kv_num_heads": 2, "do_rotary": 1}
     nodes = [
-        node(MATMUL, "x b s z", "qkv", N=128, **coded),
+        node(MATMUL, "x b s z", "qkv", N=128, **nbits),
         node(
             "com.microsoft.GroupQueryAttention",
             "qkv - - k v last total cos sin",
             "a keys values",
             **heads,
         ),
-        node(MATMUL, "a c t", "y", N=20, **coded),
+        node(MATMUL, "a c t", "y", N=20, **nbits),
     ]
     inputs = {"x": ["n", "new", 64], "k": ["n", 2, "past", 16], "v": ["n", 2, "past", 16]}
     inputs |= {"last": ("int32", ["n"]), "total": ("int32", [])}
@@ -38,10 +38,12 @@ def _layer():
     return proto.SerializeToString()
 
 
-@pytest.mark.parametrize(("batch", "room", "seed"), [(1, 0, 0), (2, 0, 1), (5, 0, 2), (1, 40, 4)])
-def test_a_prompt_and_each_next_token_agree_with_onnx_runtime(batch, room, seed):
+@pytest.mark.parametrize(
+    ("batch", "capacity", "seed"), [(1, 0, 0), (2, 0, 1), (5, 0, 2), (1, 40, 4)]
+)
+def test_a_prompt_and_each_next_token_agree_with_onnx_runtime(batch, capacity, seed):
     ours, theirs = session_of(_layer(), seed), onnxruntime.InferenceSession(_layer())
-    k = v = np.zeros((batch, 2, room, 16), np.float32)
+    k = v = np.zeros((batch, 2, capacity, 16), np.float32)
     for new, total in [(9, 9), (1, 10), (1, 11), (1, 12)]:
         lengths = {"last": np.full(batch, total - 1, np.int32), "total": np.array(total, np.int32)}
         feeds = {"x": normal(batch, new, 64, seed=total), "k": k, "v": v, **lengths}
@@ -100,12 +102,12 @@ def test_tokens_that_would_leave_the_cache_are_an_index_error(start, width):
         F.TensorScatter(cache, new, np.int64([3, start]), axis=1, engine="JIT")
 
 
-@pytest.mark.parametrize("shown", [(), ("room",), ("once",), ("room", "once")])
+@pytest.mark.parametrize("shown", [(), ("grown",), ("once",), ("grown", "once")])
 def test_writing_a_cache_in_place_changes_nothing_that_is_read_elsewhere(shown):
     def twice(past, new, at):
-        room = F.Pad(past, [0, 0, 0, 0, 2, 0])
-        once = F.TensorScatter(room, new, at, axis=1)
-        values = {"room": F.Neg(room), "once": once}
+        grown = F.Pad(past, [0, 0, 0, 0, 2, 0])
+        once = F.TensorScatter(grown, new, at, axis=1)
+        values = {"grown": F.Neg(grown), "once": once}
         return F.TensorScatter(once, F.Neg(new), axis=1), *(values[name] for name in shown)
 
     feeds = {"past": normal(2, 3, 9), "new": normal(2, 2, 9), "at": np.int64([3, 1])}

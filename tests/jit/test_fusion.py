@@ -136,7 +136,7 @@ def test_an_input_may_lie_in_memory_in_any_way(x):
     np.testing.assert_array_equal(opdock.Session(graph, engine="JIT").run(None, {"x": x})[0], -x)
 
 
-def test_a_product_can_be_written_over_its_input():
+def test_a_matmul_can_be_written_over_its_input():
     x = normal(50, 50)
     expected = x @ x
     F.MatMul(x, x, engine="JIT", out=x)

@@ -15,7 +15,7 @@ from opdock_cpu._jit import pool
 from opdock_cpu._jit.codegen.work_stealing import CANCELLED
 
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and signals")
-PRODUCT = """
+MATMUL = """
         x = np.ones((300, 300), np.float32)
         session = opdock.Session(opdock.trace(lambda x: F.MatMul(x, x), x=x), threads=2)
 
@@ -31,19 +31,19 @@ PRODUCT = """
 """
 
 
-def product_session():
+def matmul_session():
     graph = opdock.trace(lambda x: F.Relu(F.MatMul(x, normal(200, 90))), x=("float32", [None, 200]))
     return opdock.Session(graph, threads=2, engine="JIT")
 
 
 def test_one_session_serves_eight_threads_from_its_first_run():
-    session, barrier = product_session(), threading.Barrier(8)
+    session, barrier = matmul_session(), threading.Barrier(8)
 
     def work(member):
         barrier.wait()
-        for turn in range(25):
+        for iteration in range(25):
             x = normal(
-                [1, 700, 64, 0, 300][(member + turn) % 5] * (1 + member % 2), 200, seed=member
+                [1, 700, 64, 0, 300][(member + iteration) % 5] * (1 + member % 2), 200, seed=member
             )
             assert_close(session.run(None, {"x": x}), [np.maximum(x @ normal(200, 90), 0)], 10)
 
@@ -53,9 +53,9 @@ def test_one_session_serves_eight_threads_from_its_first_run():
 
 def test_more_sessions_and_runs_make_no_more_threads():
     feeds = {"x": normal(500, 200)}
-    product_session().run(None, feeds)
+    matmul_session().run(None, feeds)
     before = threading.active_count()
-    for session in [product_session() for _ in range(5)] * 10:
+    for session in [matmul_session() for _ in range(5)] * 10:
         session.run(None, feeds)
     assert threading.active_count() <= before
 
@@ -134,7 +134,7 @@ def test_a_child_can_run_after_a_fork_between_runs_or_during_one():
         stop.set()
         thread.join()
     """
-    run_python(PRODUCT + script)
+    run_python(MATMUL + script)
 
 
 @needs_fork
@@ -149,7 +149,7 @@ def test_a_fork_while_another_thread_compiles_hangs_neither_process(tmp_path):
         while thread.is_alive():
             fork_and(lambda: F.Neg(x, engine="JIT"))
     """
-    run_python(PRODUCT + script, OPDOCK_CACHE_DIR=str(tmp_path))
+    run_python(MATMUL + script, OPDOCK_CACHE_DIR=str(tmp_path))
 
 
 def test_the_interpreter_exits_while_a_daemon_thread_is_running_a_model():
@@ -163,7 +163,7 @@ def test_the_interpreter_exits_while_a_daemon_thread_is_running_a_model():
         threading.Thread(target=forever, daemon=True).start()
         started.wait()
     """
-    run_python(PRODUCT + script)
+    run_python(MATMUL + script)
 
 
 def test_a_run_needs_no_thread_that_the_system_refuses(monkeypatch):
@@ -176,5 +176,5 @@ def test_a_run_needs_no_thread_that_the_system_refuses(monkeypatch):
     x = normal(500, 200)
     monkeypatch.setattr("opdock_cpu._jit.program.usable_cores", lambda: 2)
     with pytest.warns(UserWarning, match="runs on 1 of 2 threads"):
-        results = product_session().run(None, {"x": x})
+        results = matmul_session().run(None, {"x": x})
     assert_close(results, [np.maximum(x @ normal(200, 90), 0)], 10)

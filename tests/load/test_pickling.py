@@ -16,14 +16,14 @@ DIGITS = Path(__file__).parents[2] / "examples/digits"
 X, W = ramp(2, 40), ramp(40, 30)
 
 
-def product():
+def matmul():
     return model(
         [node("MatMul", "x w", "p"), node("Relu", "p", "y")], {"x": ["n", 40]}, "y", {"w": W}
     )
 
 
 def saved(folder, **keywords):
-    opdock.load(product()).save(folder / "model.onnx", **keywords)
+    opdock.load(matmul()).save(folder / "model.onnx", **keywords)
     return folder / "model.onnx"
 
 
@@ -32,8 +32,8 @@ def saved(folder, **keywords):
     [
         saved,
         lambda folder: saved(folder, external_data=True),
-        lambda folder: product(),
-        lambda folder: product().SerializeToString(),
+        lambda folder: matmul(),
+        lambda folder: matmul().SerializeToString(),
         lambda folder: opdock.trace(lambda x: F.Relu(F.MatMul(x, W)), x=("float32", ["n", 40])),
     ],
 )
@@ -48,11 +48,11 @@ def test_a_pickle_holds_the_whole_model_whatever_it_came_from(source, tmp_path):
 
 
 def test_a_pickle_keeps_the_options_and_the_inner_values(zeta):
-    session = opdock.Session(product(), "zeta", engine="NUMPY,DEFAULT", fallback=True, threads=1)
+    session = opdock.Session(matmul(), "zeta", engine="NUMPY,DEFAULT", fallback=True, threads=1)
     again = pickle.loads(pickle.dumps(session))
     assert again.placement() == session.placement()
     np.testing.assert_allclose(again.run(["p"], {"x": X})[0], X @ W, atol=1e-4)
-    narrow = opdock.Session(product(), threads=1, engine_options={"jit": {"lanes": 4}})
+    narrow = opdock.Session(matmul(), threads=1, engine_options={"jit": {"lanes": 4}})
     target = pickle.loads(pickle.dumps(narrow))._target
     assert (target.threads, target.engine_options) == (1, {"JIT": {"lanes": 4}})
 
@@ -67,7 +67,7 @@ def test_a_traced_composite_needs_no_registering_where_it_is_loaded(registry):
 
 def test_a_pickle_of_the_first_release_loads():
     """It names the class and its arguments, so neither may move."""
-    data = product().SerializeToString()
+    data = matmul().SerializeToString()
     stored = (
         b"cfunctools\npartial\n(copdock_graph._session\nSession\ntR(copdock_graph._session\n"
         b"Session\n(t(Vdevice_option\nVcpu:0\nVthreads\nNVengine\nVDEFAULT\nVfallback\nI00\n"
@@ -79,14 +79,14 @@ def test_a_pickle_of_the_first_release_loads():
 
 def test_what_cannot_be_pickled_says_why(tmp_path, monkeypatch):
     with pytest.raises(opdock.ArgumentError, match="registry of its own"):
-        pickle.dumps(opdock.Session(product(), registry=opdock.Registry(plugins=True)))
+        pickle.dumps(opdock.Session(matmul(), registry=opdock.Registry(plugins=True)))
     session = opdock.Session(path := saved(tmp_path))
     onnx.save(model([node("Neg", "x", "y")], {"x": ["n", 40]}, "y"), path)
     with pytest.raises(opdock.ModelError, match="has changed or gone"):
         pickle.dumps(session)
     monkeypatch.setattr("opdock_graph._export.save._MAX_INLINE_BYTES", 100)
     with pytest.raises(opdock.ArgumentError, match="over 2 GB"):
-        pickle.dumps(opdock.Session(product()))
+        pickle.dumps(opdock.Session(matmul()))
 
 
 def test_a_model_too_large_for_one_file_travels_as_its_path(tmp_path, monkeypatch):

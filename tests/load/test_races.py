@@ -65,10 +65,10 @@ def test_registering_races_with_calls_and_nothing_is_lost(registry):
         return lambda x: F.Mul(x, float(n))
 
     def call():
-        for turn in range(300):
+        for iteration in range(300):
             assert F.Add(x, x).tolist() == [2, -4]
             assert F.Add(x[:1], x).tolist() == [2, -1]
-            if turn % 60 == 0:
+            if iteration % 60 == 0:
                 session = opdock.Session(opdock.trace(lambda x: F.Abs(F.Add(x, x)), x=x))
                 assert session.run(None, {"x": x})[0].tolist() == [2, 4]
 

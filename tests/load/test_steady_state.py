@@ -15,9 +15,9 @@ _WATCH = """
             return np.array([pages * os.sysconf("SC_PAGESIZE") >> 20, *counts])
 
         def watch(step, count):
-            for turn in range(count):
-                step(turn)
-                if turn == count // 4:
+            for i in range(count):
+                step(i)
+                if i == count // 4:
                     warm = state()
             print(*state() - warm, opdock.memory_stats().in_use >> 20)
 """
@@ -36,8 +36,8 @@ def test_a_hundred_thousand_runs_with_changing_shapes():
         session = opdock.Session(graph, threads=2)
         shapes = [(a, b, 4) for a in range(1, 3000) for b in range(1, 3000 // a)]
 
-        def step(turn):
-            a, b, c = shape = shapes[turn * 7919 % len(shapes)]
+        def step(i):
+            a, b, c = shape = shapes[i * 7919 % len(shapes)]
             assert session.run(None, {"x": data[: a * b * c].reshape(shape)})[0].shape == shape
 
         watch(step, 100_000)
@@ -49,9 +49,9 @@ def test_a_hundred_thousand_eager_calls_each_with_a_new_shape():
         opdock.registry.op("acme.Bend")(lambda x: F.Tanh(F.Mul(x, 0.5)))
         one = np.ones((), np.float32)
 
-        def step(turn):
-            x = np.broadcast_to(one, divmod(turn * 7919 % 100_000, 400))
-            y = F["acme.Bend"](x) if turn % 50 == 0 else F.Add(x, x) if turn % 2 else F.Identity(x)
+        def step(i):
+            x = np.broadcast_to(one, divmod(i * 7919 % 100_000, 400))
+            y = F["acme.Bend"](x) if i % 50 == 0 else F.Add(x, x) if i % 2 else F.Identity(x)
             assert y.shape == x.shape
 
         watch(step, 100_000)
@@ -70,7 +70,7 @@ def test_two_hundred_loads_and_drops_without_the_garbage_collector(tmp_path, ext
         graph.save(path, external_data={external_data})
         gc.disable()
 
-        def step(turn):
+        def step(i):
             opdock.Session(path, threads=2).run(None, {{"x": w[:8]}})
 
         watch(step, 200)

@@ -129,7 +129,7 @@ def test_a_faulty_gradient_is_explained(inputs, y, problem):
         opdock.Session(model([node("Neg", inputs, "a"), gradient], {"x": [2]}, "g"))
 
 
-def test_a_scan_of_no_turns_over_sizes_that_clash_has_one_answer():
+def test_a_scan_of_no_iterations_over_sizes_that_clash_has_one_answer():
     body = "b (a, r) => (c, s) { c = Add(a, r) s = Neg(c) }"
     scan = f"z, y = Scan<num_scan_inputs=1, body={body}>(v, x)"
     proto = parse(f"m (float[n] v, float[t,k] x) => (y) {{ {scan} }}")

@@ -27,7 +27,7 @@ _TICK, _PATIENCE = 0.25, 10
 
 
 class _Endless(BaseException):
-    """A Loop that turns and turns is a valid model."""
+    """A Loop that never ends is a valid model."""
 
 
 class _Hang(BaseException):
@@ -41,7 +41,7 @@ def _watch():
         nonlocal ticks
         ticks += 1
         for frame, _ in traceback.walk_stack(innermost):
-            if frame.f_code.co_name == "_loop" and frame.f_locals.get("turn", 0) > 200:
+            if frame.f_code.co_name == "_loop" and frame.f_locals.get("iteration", 0) > 200:
                 raise _Endless
         if ticks * _TICK > _PATIENCE:
             raise _Hang("".join(traceback.format_stack(innermost, 4)))

@@ -76,7 +76,7 @@ class Cluster:
         """Yield one outcome for each question, in the order in which they are ready."""
         suspects: list[Question] = []
         while True:
-            while not suspects and self._has_room() and (fresh := next(questions, None)):
+            while not suspects and self._has_capacity() and (fresh := next(questions, None)):
                 with self._talking():
                     self._submit(fresh)
             # Dask blames a death on all the tasks that the worker held, so each gets a turn alone.
@@ -107,7 +107,7 @@ class Cluster:
         with contextlib.suppress(Exception):
             self._client.unregister_scheduler_plugin(self._name)
 
-    def _has_room(self) -> bool:
+    def _has_capacity(self) -> bool:
         count = len(self._pending)
         return count < max(1, self._workers) or (
             count < _PENDING_PER_THREAD * self._threads and self._pending_bytes < _MAX_PENDING_BYTES
@@ -141,7 +141,10 @@ class Cluster:
         return question, reply.outcome
 
     def _look(self) -> None:
-        """Workers come and go, and a cluster that has none yet may be about to get some."""
+        """Find out which workers the cluster has now.
+
+        Workers come and go, and a cluster that has none yet may be about to get some.
+        """
         threads = self._watch.threads()
         self._workers, self._threads = len(threads), sum(threads)
         self._looked = time.monotonic()
@@ -170,7 +173,10 @@ class Cluster:
 
     @contextlib.contextmanager
     def _talking(self) -> Iterator[None]:
-        """Dask raises here whatever was raised on the scheduler or a worker."""
+        """Turn what Dask raises in a block into a `ClusterError`.
+
+        Dask raises here whatever was raised on the scheduler or a worker.
+        """
         try:
             yield
         except (OpdockError, Warning):

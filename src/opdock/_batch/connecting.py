@@ -57,7 +57,10 @@ def _closing(client: Any) -> Iterator[Any]:
 
 
 def _greet(address: str) -> None:
-    """A `Client` waits for ever on a silent port, and hangs at exit after a malformed address."""
+    """Check that a scheduler answers at an address.
+
+    A `Client` waits for ever on a silent port, and hangs at exit after a malformed address.
+    """
     limit = parse_timedelta(dask.config.get(_LIMIT))
 
     async def ask() -> Any:
@@ -75,7 +78,10 @@ def _greet(address: str) -> None:
 
 
 class Watch:
-    """Dask waits for ever on a scheduler that has frozen with its socket open. This does not."""
+    """A watchdog for the scheduler.
+
+    Dask waits for ever on a scheduler that has frozen with its socket open. This does not.
+    """
 
     def __init__(self, client: Any) -> None:
         self._client, self._address = client, client.scheduler.address
@@ -104,7 +110,10 @@ class Watch:
 
 
 def _in_background(call: Callable[[], _T]) -> Future[_T]:
-    """Unlike an executor's, this thread does not keep the process from ending."""
+    """Run a function on a daemon thread.
+
+    Unlike an executor's, this thread does not keep the process from ending.
+    """
     outcome: Future[_T] = Future()
 
     def run() -> None:

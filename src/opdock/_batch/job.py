@@ -42,7 +42,10 @@ class Report:
 
 
 class Job:
-    """Only this process touches the two folders, so each input gets one answer whoever runs it."""
+    """One pass over a folder.
+
+    Only this process touches the two folders, so each input gets one answer whoever runs it.
+    """
 
     def __init__(
         self,

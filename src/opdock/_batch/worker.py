@@ -32,7 +32,10 @@ def working_plugins() -> dict[str, str]:
 
 @attrs.define(slots=False, eq=False, repr=False)
 class ModelHolder(WorkerPlugin):
-    """Dask gives one to each worker, also to those that join or restart later."""
+    """A worker plugin that holds the model.
+
+    Dask gives one to each worker, also to those that join or restart later.
+    """
 
     model: ModelParts
     #: The bytes of each of its files. None for a model that is too large to send.
@@ -48,7 +51,7 @@ class ModelHolder(WorkerPlugin):
         self._copy: Path | None = None
         self._threads = self.options["threads"] or worker.state.nthreads
         # Dask starts a task for each of its threads, and each run has threads of its own.
-        self._turns = threading.Semaphore(max(1, worker.state.nthreads // self._threads))
+        self._slots = threading.Semaphore(max(1, worker.state.nthreads // self._threads))
 
     def teardown(self, worker: Any) -> None:
         if self._copy is not None:
@@ -64,7 +67,7 @@ class ModelHolder(WorkerPlugin):
                     self._loaded = Failure.of(error)
         if isinstance(self._loaded, Failure):
             return Reply(worker.address, self._lacks, self._loaded.reason, b"")
-        with self._turns:
+        with self._slots:
             outcome = b"" if question is None else self._loaded(question)
         return Reply(worker.address, self._lacks, None, outcome)
 

@@ -41,7 +41,10 @@ def execute(arguments: argparse.Namespace) -> int:
 
 
 def _check_filters(arguments: argparse.Namespace, engines: dict[str, list[Engine]]) -> None:
-    """An empty list must not hide a typing mistake."""
+    """Raise if a filter names nothing that exists.
+
+    An empty list must not hide a typing mistake.
+    """
     if arguments.domain is not None and not registry.list_ops(domain=arguments.domain):
         domains = {name.rpartition(".")[0] or "ai.onnx" for name in registry.list_ops()}
         raise ArgumentError(

@@ -48,9 +48,9 @@ def _boxes(
 ) -> dict[Box, dict[SurveyedStep, list[Part]]]:
     sections = {node: i for i, section in enumerate(_cut(nodes, 0, limit)) for node in section}
     boxes: dict[Box, dict[SurveyedStep, list[Part]]] = {}
-    most_in_one = min(limit, max(1, len(nodes) // 8))
+    max_in_one = min(limit, max(1, len(nodes) // 8))
     for step in survey.steps:
-        opened = len({part.node for part in step.parts}) > most_in_one
+        opened = len({part.node for part in step.parts}) > max_in_one
         for part in step.parts:
             section = sections[(part if opened else step.parts[-1]).node]
             box = Box(section, place_of(step), step if opened else None)

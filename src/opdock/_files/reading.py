@@ -67,7 +67,10 @@ def _damaged(label: str, cause: object) -> ArgumentError:
 
 
 def _parse_npy(file: IO[bytes], size: int, label: str) -> Any:
-    """The header is held against the file's size before any memory is taken."""
+    """Parse a .npy file.
+
+    The header is held against the file's size before any memory is taken.
+    """
     old = npy.read_magic(file) == (1, 0)
     shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
     if dtype.hasobject:

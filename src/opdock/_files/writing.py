@@ -73,6 +73,9 @@ def _hidden(key: str, arrays: Mapping[str, Any]) -> bool:
 
 
 def _harmless(name: str) -> str:
-    """A name becomes a file's when the archive is unpacked, and is shown when it is listed."""
+    """Return a name that is safe for a member of an archive.
+
+    A name becomes a file's when the archive is unpacked, and is shown when it is listed.
+    """
     text = printable(name)[:_LONGEST_NAME]
     return text.replace("../", "__/").replace("..\\", "__\\")

@@ -35,7 +35,7 @@ def unfused(session):
     return {op for step in session.placement() if step.engine != "JIT" for op in step.ops}
 
 
-def test_all_of_a_transformer_but_its_products_is_fused_at_any_length(gpu):
+def test_all_of_a_transformer_but_its_matmuls_is_fused_at_any_length(gpu):
     graph = traced(transformer_block, x=normal(2, 5, WIDTH))
     session = gpu.session(graph)
     for length in (5, 12):
@@ -75,7 +75,7 @@ def test_a_size_that_is_worked_out_on_the_host_can_be_an_operand(gpu):
     assert_close([found], [-x / np.array([5, 2], np.float32)])
 
 
-def test_an_input_can_both_steer_a_node_and_be_an_operand(gpu):
+def test_an_input_can_be_both_a_host_input_and_an_operand(gpu):
     def averaged(x, shape):
         return F.Div(F.Reshape(F.Neg(x), shape), F.Cast(shape, to=1))
 

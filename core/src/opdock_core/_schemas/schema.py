@@ -26,7 +26,7 @@ class Parameter:
     mixed: bool = False
     #: Whether it may be an ONNX optional, so that None is a value.
     nullable: bool = False
-    #: Whether it steers the kernel, as a shape does, and arrives as a NumPy array on every device.
+    #: Whether it is a host input, as a shape is, which arrives as a NumPy array on every device.
     host: bool = False
 
 

@@ -1,4 +1,4 @@
-"""The primitives that loop: reductions and the matrix product. They are plain, not fast."""
+"""The primitives that loop: reductions and the matmul. They are plain, not fast."""
 
 import dataclasses
 import functools

@@ -1,4 +1,4 @@
-"""Indices that are out of range.
+"""Bounds checks for indices, with errors that are deferred on a device.
 
 On the host they raise at once. On a device, looking at them would stall the queue on every call.
 So there they are wrapped into range, which keeps memory safe, and a flag is set in device memory.
@@ -14,7 +14,10 @@ from opdock_array._table import Array, Namespace
 
 
 class _Deferred(threading.local):
-    """One flag for each operator and device. A thread never sees the mistakes of another."""
+    """A thread's flags for bad indices that it has not yet reported.
+
+    One flag for each operator and device. A thread never sees the mistakes of another.
+    """
 
     def __init__(self) -> None:
         self.flags: dict[tuple[str, str], Array] = {}

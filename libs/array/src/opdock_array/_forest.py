@@ -3,7 +3,7 @@
 import attrs
 import numpy as np
 
-from opdock_array._room import check_allocation
+from opdock_array._allocation_check import check_allocation
 from opdock_array._table import Array, Namespace
 from opdock_array._vocabulary import Vocabulary
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from opdock_array._allocation_check import check_allocation
 from opdock_array._numeric import summed
-from opdock_array._room import check_allocation
 from opdock_array._table import Array, Namespace
 from opdock_array._windows import BLOCK_ELEMENTS, Sweep, pad_to_reach, window_view
 
@@ -30,7 +30,10 @@ def window_sums(xp: Namespace, x: Array, sweeps: Sequence[Sweep]) -> Array:
 def window_maxima(
     xp: Namespace, x: Array, sweeps: Sequence[Sweep], *, locate: bool
 ) -> tuple[Array, Array | None]:
-    """With `locate`, also the row-major index in its image of each first maximum, or -1."""
+    """Return the maximum of every window.
+
+    With `locate`, also the row-major index in its image of each first maximum, or -1.
+    """
     lowest = -math.inf if x.dtype.kind == "f" else int(np.iinfo(x.dtype).min)
     places = None
     if locate:
@@ -50,7 +53,10 @@ def window_maxima(
 def _first_places(
     xp: Namespace, x: Array, places: Array, maxima: Array, axis: int, sweep: Sweep, lowest: float
 ) -> Array:
-    """Padding can tie with an input of the lowest value, but has no index."""
+    """Return the index of each window's first maximum.
+
+    Padding can tie with an input of the lowest value, but has no index.
+    """
     pairs = zip(
         _tap_groups(xp, x, axis, sweep, lowest),
         _tap_groups(xp, places, axis, sweep, _NOWHERE),
@@ -61,7 +67,10 @@ def _first_places(
 
 
 def _passes(xp: Namespace, x: Array, sweeps: Sequence[Sweep]) -> list[tuple[int, Sweep]]:
-    """Axes that grow come last, so that no step is larger than both the input and the result."""
+    """Return the order in which the axes are reduced.
+
+    Axes that grow come last, so that no step is larger than both the input and the result.
+    """
     check_allocation(xp, [*x.shape[:2], *(sweep.steps for sweep in sweeps)], x.itemsize)
     return sorted(enumerate(sweeps, 2), key=lambda pair: pair[1].steps > pair[1].size)
 
@@ -89,7 +98,10 @@ def _tap_groups(xp: Namespace, x: Array, axis: int, sweep: Sweep, fill: float) -
 def _gathered(
     xp: Namespace, x: Array, axis: int, sweep: Sweep, fill: float, others: int
 ) -> Iterator[Array]:
-    """Only the steps whose windows meet the input, each from its first tap that lies on it."""
+    """Gather the windows' taps from the input, without padding it.
+
+    Only the steps whose windows meet the input, each from its first tap that lies on it.
+    """
     steps = sweep.busy_steps
     firsts, counts = sweep.taps_within(steps, 0, sweep.size)
     if not (most := int(counts.max(initial=0))):

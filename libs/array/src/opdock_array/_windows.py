@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from opdock_array._room import check_allocation
+from opdock_array._allocation_check import check_allocation
 from opdock_array._table import Array, Namespace
 
 #: How many elements a kernel's largest temporary should hold, where the work can be cut up.
@@ -185,9 +185,9 @@ def window_view(xp: Namespace, padded: Array, sweeps: Sequence[Sweep]) -> Array:
 
 def blocks(shape: Sequence[int], cost: int) -> Iterator[tuple[slice, ...]]:
     """Cut `shape` into boxes that fit the budget, if each position needs `cost` elements."""
-    room = max(BLOCK_ELEMENTS // max(cost, 1), 1)
+    budget = max(BLOCK_ELEMENTS // max(cost, 1), 1)
     cuts = []
     for axis, size in enumerate(shape):
-        length = max(room // max(math.prod(shape[axis + 1 :]), 1), 1)
+        length = max(budget // max(math.prod(shape[axis + 1 :]), 1), 1)
         cuts.append([slice(at, min(at + length, size)) for at in range(0, size, length)])
     return itertools.product(*cuts)

@@ -1,7 +1,7 @@
 """Fusion for compilers: write a code generator for loops, and get whole regions.
 
 `FusedRegion` turns reshapes, slices and broadcasts into strides, joins elementwise operators,
-reductions and products into few loops, shares an arena among what they store, and keeps all sizes
+reductions and matmuls into few loops, shares an arena among what they store, and keeps all sizes
 symbolic. Sizes are integers, or support `+`, `-`, `*`, `//` and `%`.
 """
 

@@ -16,7 +16,10 @@ _MAX_CACHED_BYTES = 256 << 20
 
 @functools.lru_cache(1024)
 def _size_class(nbytes: int) -> int:
-    """Round up by at most an eighth, so that inputs of changing sizes reuse each other's blocks."""
+    """Return the size of the block that serves a request.
+
+    Round up by at most an eighth, so that inputs of changing sizes reuse each other's blocks.
+    """
     step = max(ALIGNMENT, 1 << max(0, nbytes.bit_length() - 4))
     return -(-nbytes // step) * step
 
@@ -40,7 +43,9 @@ def _new_block(size: int) -> tuple[int, Any]:
 
 
 class CachingAllocator(Allocator):
-    """Keeps freed blocks for reuse, since new pages cost a fault each on first touch.
+    """The CPU's allocator.
+
+    Keeps freed blocks for reuse, since new pages cost a fault each on first touch.
 
     A signal's handler may raise at any call, so none stands between a list's change and its count.
     """

@@ -29,7 +29,10 @@ def opdock_register_kernels(registry: Registry, device_type: str) -> None:
 
 @hookimpl
 def opdock_samples() -> Iterator[tuple[str, list[Any], dict[str, int]]]:
-    """`opdock check` cannot guess weights that fit this operator's attributes."""
+    """Give `opdock check` sample calls of MatMulNBits.
+
+    `opdock check` cannot guess weights that fit this operator's attributes.
+    """
     rng, attributes = np.random.default_rng(0), {"K": 64, "N": 20, "block_size": 32}
     weights = rng.integers(0, 256, (20, 2, 16), np.uint8), rng.random((20, 2), np.float32) / 8
     for rows in (1, 9):

@@ -104,7 +104,10 @@ def power(xp: Namespace, x: Array, y: Array) -> Array:
 
 
 def _integer_power(xp: Namespace, base: Array, exponent: Array) -> Array:
-    """Exact until it wraps. A negative power truncates to 0, unless the base is 1 or -1."""
+    """Raise integers to integer powers.
+
+    Exact until it wraps. A negative power truncates to 0, unless the base is 1 or -1.
+    """
     wide = np.uint64 if exponent.dtype.kind == "u" else np.int64
     negative = exponent < 0
     result = xp.power(base.astype(wide), xp.where(negative, exponent & 1, exponent).astype(wide))

@@ -42,8 +42,8 @@ def _visible_keys(
     position = offset + xp.arange(queries, dtype="int64")[:, None]
     first = position - left if left >= 0 else xp.zeros_like(position)
     # Clamping before the sum keeps a window of INT64_MAX from overflowing.
-    room = ends - position
-    return first, position + (xp.minimum(room - 1, right) + 1 if right >= 0 else room)
+    remaining = ends - position
+    return first, position + (xp.minimum(remaining - 1, right) + 1 if right >= 0 else remaining)
 
 
 def _probabilities(xp: Namespace, scores: Array, precision: int | None) -> Array:

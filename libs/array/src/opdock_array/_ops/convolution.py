@@ -1,10 +1,10 @@
-"""Convolutions, as matrix products over unfolded windows."""
+"""Convolutions, as matmuls over unfolded windows (im2col)."""
 
 import math
 from collections.abc import Sequence
 
+from opdock_array._allocation_check import check_allocation
 from opdock_array._numeric import multiplied, widen
-from opdock_array._room import check_allocation
 from opdock_array._special import sigmoid
 from opdock_array._table import Array, Namespace, kernel
 from opdock_array._windows import (
@@ -74,21 +74,21 @@ def convolve(
     if is_mostly_padding(batch * x.shape[1], sweeps):
         return _tap_by_tap(xp, x, w, group, sweeps)
 
-    # As (channel, *taps, batch, *steps), one product serves a whole block of the batch.
+    # As (channel, *taps, batch, *steps), one matmul serves a whole block of the batch.
     windows = xp.moveaxis(window_view(xp, pad_to_reach(xp, x, sweeps), sweeps), 0, x.ndim - 1)
     filters = xp.ascontiguousarray(w).reshape(group, maps // group, depth)
 
-    def product(box: tuple[slice, ...]) -> Array:
+    def matmul(box: tuple[slice, ...]) -> Array:
         part = windows[(..., *box)]
         columns = xp.ascontiguousarray(part).reshape(group, depth, -1)
         return multiplied(filters, columns).reshape(maps, *part.shape[-len(box) :]).swapaxes(0, 1)
 
     boxes = list(blocks((batch, *steps), group * depth))
     if len(boxes) == 1:
-        return xp.ascontiguousarray(product(boxes[0]))
+        return xp.ascontiguousarray(matmul(boxes[0]))
     y = xp.empty((batch, maps, *steps), dtype=x.dtype)
     for box in boxes:
-        y[(box[0], slice(None), *box[1:])] = product(box)
+        y[(box[0], slice(None), *box[1:])] = matmul(box)
     return y
 
 

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from opdock_array._allocation_check import check_allocation
 from opdock_array._numeric import compute_dtype, widen
-from opdock_array._room import check_allocation
 from opdock_array._table import Array, Namespace, kernel
 from opdock_core import dtype_from_code
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from opdock_array._allocation_check import check_allocation
 from opdock_array._interpolation import (
     Tap,
     interpolate,
@@ -14,7 +15,6 @@ from opdock_array._interpolation import (
     weighted_pixels,
 )
 from opdock_array._numeric import to_host, widen
-from opdock_array._room import check_allocation
 from opdock_array._table import Array, Namespace, kernel
 from opdock_array._windows import blocks
 

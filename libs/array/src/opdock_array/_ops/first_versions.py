@@ -31,7 +31,10 @@ def concat_1(xp: Namespace, *xs: Array, axis: None) -> Array:
 
 @kernel("Tile", opsets=(1,), host_only=True)
 def tile_1(xp: Namespace, x: Array, tiles: Array, axis: Array) -> Array:
-    """Repeats one axis. The count and the axis have the dtype of `x`."""
+    """Tile of opset 1.
+
+    Repeats one axis. The count and the axis have the dtype of `x`.
+    """
     repeats = np.ones(x.ndim, np.int64)
     repeats[normalize_axis(int(scalar("axis", axis)), x.ndim)] = int(scalar("tiles", tiles))
     return tile(xp, x, repeats)

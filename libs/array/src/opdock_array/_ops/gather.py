@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from opdock_array._allocation_check import check_allocation
 from opdock_array._arguments import normalize_axis
 from opdock_array._bounds import checked_indices
 from opdock_array._numeric import widen
-from opdock_array._room import check_allocation
 from opdock_array._table import Array, Namespace, kernel
 
 

@@ -1,4 +1,4 @@
-"""Matrix products, determinants and inverses."""
+"""Matmuls, determinants and inverses."""
 
 import math
 from collections.abc import Sequence
@@ -10,8 +10,8 @@ from opdock_array._numeric import is_long_sum, multiplied, summed, widen, wideni
 from opdock_array._table import Array, Namespace, kernel, only_as_declared
 
 
-def matrix_product(a: Array, b: Array) -> Array:
-    if a.ndim > 2 and b.ndim == 2:  # One large product is faster than one for each batch.
+def batched_matmul(a: Array, b: Array) -> Array:
+    if a.ndim > 2 and b.ndim == 2:  # One large matmul is faster than one for each batch.
         rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])
         return multiplied(rows, b).reshape(*a.shape[:-1], b.shape[1])
     return multiplied(a, b)
@@ -25,7 +25,7 @@ def matmul(xp: Namespace, a: Array, b: Array) -> Array:
             f"shapes {a.shape} and {b.shape} cannot be multiplied: "
             "the first needs as many columns as the second has rows"
         )
-    return matrix_product(a, b)
+    return batched_matmul(a, b)
 
 
 def _scaled(x: Array, factor: float) -> Array:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from opdock_array._allocation_check import check_allocation
 from opdock_array._bounds import checked_indices
-from opdock_array._room import check_allocation
 from opdock_array._table import Array, Namespace, kernel
 
 
@@ -39,7 +39,10 @@ def binarizer(xp: Namespace, x: Array, *, threshold: float) -> Array:
 
 @kernel("ai.onnx.ml.FeatureVectorizer")
 def feature_vectorizer(xp: Namespace, *xs: Array, inputdimensions: list[int] | None) -> Array:
-    """Each input is cut, or padded with zeros, to its entry of `inputdimensions`."""
+    """Join the inputs into one row of features for each sample.
+
+    Each input is cut, or padded with zeros, to its entry of `inputdimensions`.
+    """
     tables = [
         x.reshape(len(x), math.prod(x.shape[1:])) if x.ndim > 1 else x.reshape(1, -1) for x in xs
     ]

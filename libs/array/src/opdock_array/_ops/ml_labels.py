@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from opdock_array._allocation_check import check_allocation
 from opdock_array._arguments import scalar
 from opdock_array._casting import cast
 from opdock_array._memo import memoized
-from opdock_array._room import check_allocation
 from opdock_array._table import Array, Namespace, kernel
 from opdock_array._vocabulary import Vocabulary
 
@@ -141,7 +141,10 @@ def zip_map(
 
 
 def _map_values(values: list[Any]) -> np.ndarray:
-    """A map carries no dtype: NumPy scalars keep theirs, and Python's floats are float32."""
+    """Return a map's values as an array.
+
+    A map carries no dtype: NumPy scalars keep theirs, and Python's floats are float32.
+    """
     kinds = {type(value) for value in values}
     if not kinds or float in kinds:
         return np.array(values, np.float32)
@@ -165,7 +168,10 @@ def dict_vectorizer(
     int64_vocabulary: list[int] | None,
     string_vocabulary: list[str] | None,
 ) -> Array:
-    """Keys outside the vocabulary are ignored, as in scikit-learn."""
+    """Turn maps into rows, with a column for each key of the vocabulary.
+
+    Keys outside the vocabulary are ignored, as in scikit-learn.
+    """
     known = string_vocabulary or int64_vocabulary or []
     keys = np.array(list(x), object if string_vocabulary else np.int64)
     places = _find(xp, keys, known, "a vocabulary")

@@ -70,7 +70,10 @@ def linear_classifier(
     multi_class: int,
     post_transform: str,
 ) -> tuple[Array, Array]:
-    """`multi_class` tells how the model was trained, and changes nothing here."""
+    """Classify by linear scores.
+
+    `multi_class` tells how the model was trained, and changes nothing here.
+    """
     labels = class_labels(classlabels_ints, classlabels_strings)
     scores = _classify_linearly(as_rows(x), coefficients, intercepts, len(labels))
     return labels[scores.argmax(axis=1)], transform(xp, scores, post_transform)
@@ -175,7 +178,10 @@ def svm_classifier(
     support_vectors: list[float] | None,
     vectors_per_class: list[int] | None,
 ) -> tuple[Array, Array]:
-    """Each pair of classes votes, as in LIBSVM. Without `prob_a`, the scores are the pairs'."""
+    """Classify by a support vector machine.
+
+    Each pair of classes votes, as in LIBSVM. Without `prob_a`, the scores are the pairs'.
+    """
     x, labels = as_rows(x), class_labels(classlabels_ints, classlabels_strings)
     classes, edges = len(labels), [0, *itertools.accumulate(vectors_per_class or ())]
     if not edges[-1]:

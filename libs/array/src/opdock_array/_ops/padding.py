@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from opdock_array._allocation_check import check_allocation
 from opdock_array._arguments import normalize_axes, scalar
-from opdock_array._room import check_allocation
 from opdock_array._table import Array, Namespace, kernel
 
 _MODES = ("constant", "reflect", "edge", "wrap")
@@ -39,7 +39,10 @@ def _pad_with_constant(
 def _pad_with_copies(
     xp: Namespace, x: Array, axis: int, before: int, after: int, mode: str
 ) -> Array:
-    """Negative margins crop first, so that what is cropped is never copied into the border."""
+    """Pad with copies of the input's own elements.
+
+    Negative margins crop first, so that what is cropped is never copied into the border.
+    """
     skipped = max(-before, 0)
     kept = x.shape[axis] - skipped - max(-after, 0)
     length = max(before, 0) + kept + max(after, 0)

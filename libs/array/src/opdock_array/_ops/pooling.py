@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from opdock_array._allocation_check import check_allocation
 from opdock_array._bounds import checked_indices
 from opdock_array._numeric import summed, widen
-from opdock_array._room import check_allocation
 from opdock_array._table import Array, Namespace, kernel
 from opdock_array._window_reductions import window_maxima, window_sums
 from opdock_array._windows import (

@@ -24,7 +24,7 @@ _DEFAULT_ACTIVATIONS = ["Sigmoid", "Tanh", "Tanh"]
 _TINY = float(np.finfo(np.float32).tiny)
 
 
-def _product(xp: Namespace, weights: Array, weight_scale: Array, x: Array) -> Array:
+def _dynamic_matmul(xp: Namespace, weights: Array, weight_scale: Array, x: Array) -> Array:
     """DynamicQuantizeLinear of each direction's rows, times its weights.
 
     The codes stay in float32, for BLAS.
@@ -54,7 +54,7 @@ def _multiplier(
             )
     weights = codes.astype(np.float32)
     weights -= zero_point.astype(np.float32).reshape(ways, 1, -1)
-    return functools.partial(_product, xp, weights, scale.reshape(ways, 1, -1))
+    return functools.partial(_dynamic_matmul, xp, weights, scale.reshape(ways, 1, -1))
 
 
 def _by_direction(xp: Namespace, functions: Sequence[Activation], x: Array) -> Array:

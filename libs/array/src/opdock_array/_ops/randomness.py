@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from opdock_array._allocation_check import check_allocation
 from opdock_array._arguments import scalar
 from opdock_array._numeric import compute_dtype, largest_finite, widen
-from opdock_array._room import check_allocation
 from opdock_array._seeds import next_seed
 from opdock_array._special import softmax
 from opdock_array._table import Array, Namespace, kernel

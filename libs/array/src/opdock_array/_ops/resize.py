@@ -9,9 +9,9 @@ from fractions import Fraction
 import attrs
 import numpy as np
 
+from opdock_array._allocation_check import check_allocation
 from opdock_array._arguments import normalize_axes
 from opdock_array._interpolation import blending_dtype, cubic_weight, saturate
-from opdock_array._room import check_allocation
 from opdock_array._table import Array, Namespace, kernel
 
 

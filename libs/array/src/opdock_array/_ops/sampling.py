@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from opdock_array._allocation_check import check_allocation
 from opdock_array._interpolation import (
     Tap,
     blending_dtype,
@@ -17,7 +18,6 @@ from opdock_array._interpolation import (
 )
 from opdock_array._numeric import multiplied, widen
 from opdock_array._ops.convolution import add_bias, check_filters, check_kernel_shape
-from opdock_array._room import check_allocation
 from opdock_array._table import Array, Namespace, kernel
 from opdock_array._windows import Sweep, blocks, plan_sweeps, spatial_shape
 

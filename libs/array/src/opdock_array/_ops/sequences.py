@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from opdock_array._allocation_check import check_allocation
 from opdock_array._arguments import normalize_axis, scalar
-from opdock_array._room import check_allocation
 from opdock_array._table import Array, Namespace, kernel
 
 

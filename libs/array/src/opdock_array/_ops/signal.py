@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from opdock_array._allocation_check import check_allocation
 from opdock_array._arguments import normalize_axis, scalar
 from opdock_array._numeric import widen
-from opdock_array._room import check_allocation
 from opdock_array._table import Array, Namespace, kernel
 from opdock_core import dtype_from_code
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import attrs
 import numpy as np
 
+from opdock_array._allocation_check import check_allocation
 from opdock_array._memo import memoized
-from opdock_array._room import check_allocation
 from opdock_array._table import Array, Namespace, kernel
 from opdock_array._vocabulary import Vocabulary
 
@@ -49,7 +49,10 @@ def string_normalizer(
     locale: str | None,
     stopwords: list[str] | None,
 ) -> Array:
-    """Case follows Unicode's default rules in every locale, so results are the same everywhere."""
+    """Drop stop words, and change the case of the rest.
+
+    Case follows Unicode's default rules in every locale, so results are the same everywhere.
+    """
     if x.ndim == 0 or x.shape[:-1] not in ((), (1,)):
         raise ValueError(f"the input has shape {x.shape}: reshape it to [C] or [1, C]")
     if case_change_action not in _CASE_CHANGES:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opdock_array._room import check_allocation
+from opdock_array._allocation_check import check_allocation
 from opdock_array._table import Array, Namespace, kernel, only_as_declared
 
 _START_OF_TEXT, _END_OF_TEXT = "\x02", "\x03"
@@ -48,7 +48,10 @@ def _matches(pattern: Any, text: bytes, shortest: int) -> Iterator[str]:
 
 
 def _between(separator: Any, text: bytes) -> Iterator[str]:
-    """An empty match takes the character after it as the separator, as in ONNX Runtime."""
+    """Return the pieces of a text between the matches of a separator.
+
+    An empty match takes the character after it as the separator, as in ONNX Runtime.
+    """
     position = 0
     while position < len(text) and (match := separator.search(text, position)):
         start, end = match.span()

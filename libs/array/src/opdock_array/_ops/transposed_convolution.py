@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import attrs
 
+from opdock_array._allocation_check import check_allocation
 from opdock_array._numeric import multiplied, widen
 from opdock_array._ops.convolution import add_bias, check_filters, check_kernel_shape
-from opdock_array._room import check_allocation
 from opdock_array._table import Array, Namespace, kernel
 from opdock_array._windows import (
     Sweep,

@@ -29,7 +29,10 @@ def register(registry: Registry) -> None:
 
 
 def _bernoulli(p: Any, *, dtype: int | None, seed: float | None) -> Any:
-    """ONNX's body gives 1 with the probability 1 - p, where its text says p."""
+    """A body for Bernoulli, in place of ONNX's.
+
+    ONNX's body gives 1 with the probability 1 - p, where its text says p.
+    """
     hits = Functional.Less(Functional.RandomUniformLike(p, seed=seed), p)
     return Functional.Cast(hits, to=dtype or dtype_code(p.dtype))
 

@@ -27,7 +27,10 @@ _OWN_DOMAIN = "opdock"
 
 
 def define_composites(graph: Graph, target: Target, *, adapt: bool = False) -> tuple[Graph, Calls]:
-    """With `adapt`, each old form whose meaning has changed becomes a function of new forms too."""
+    """Define each operator that has only a body as a function of the model.
+
+    With `adapt`, each old form whose meaning has changed becomes a function of new forms too.
+    """
     definer = _Definer(target, graph.header.opsets, adapt)
     if not adapt and all(map(definer.is_as_read, nodes_in(graph))):
         return graph, {}

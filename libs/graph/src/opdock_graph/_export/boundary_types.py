@@ -13,7 +13,10 @@ from opdock_graph._sizes import Dim, Symbol, evaluator, symbols_in
 
 
 def infer_values(graph: Graph, names: Sequence[str], target: Target) -> dict[str, Value]:
-    """Our own inference comes first, since what files state is often left over from an export."""
+    """Return the types of a graph's values.
+
+    Our own inference comes first, since what files state is often left over from an export.
+    """
     if not names:
         return {}
     if not graph.overridable:
@@ -58,7 +61,10 @@ def described(name: str, fact: Fact, labels: Mapping[Symbol, tuple[object, ...]]
 
 
 def _named(size: Dim, labels: Mapping[Symbol, tuple[object, ...]]) -> int | str | None:
-    """A size takes a name if it equals the inputs' sizes of that name whenever those agree."""
+    """Return a size as a file states it: a number, a name or nothing.
+
+    A size takes a name if it equals the inputs' sizes of that name whenever those agree.
+    """
     if isinstance(size, int):
         return size
     symbols = symbols_in([size])

@@ -88,7 +88,10 @@ def _newest(node: Node, target: Target) -> int:
 
 
 def _as_constant_nodes(scope: Graph, calls: Calls, target: Target) -> list[Node]:
-    """A function has no weights, and Constant has not always had every dtype."""
+    """Turn a function's constants into Constant nodes.
+
+    A function has no weights, and Constant has not always had every dtype.
+    """
     schema, nodes = target.snapshot.schema("Constant"), []
     for dtype in {array.dtype for array in scope.constants.values()}:
         nodes.append(Node("Constant", [], ["constant"]))
@@ -122,7 +125,10 @@ def _fits(node: Node, opset: int, calls: Calls, target: Target) -> bool:
 
 
 def _is_plain_cast(node: Node, calls: Calls) -> bool:
-    """Only casts to the FNUZ types have changed their meaning."""
+    """Whether a node is a cast that means the same at every opset.
+
+    Only casts to the FNUZ types have changed their meaning.
+    """
     if node.op == "Cast":
         return node.attributes.get("to") not in [dtype_code(name) for name in _FNUZ]
     return node.op == "CastLike" and (node not in calls or calls[node][1][0].type_name not in _FNUZ)

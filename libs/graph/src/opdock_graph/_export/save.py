@@ -94,7 +94,10 @@ def _portable(graph: Graph, target: Target) -> Graph:
 
 
 def _write_files(path: Path, model: Any, tensors: Sequence[tuple[Any, Any]], apart: bool) -> None:
-    """Weights go under a name that is free, so renaming the model is the only change of state."""
+    """Write a model and its weight file.
+
+    Weights go under a name that is free, so renaming the model is the only change of state.
+    """
     former = [each for each in _weight_files(path) if _mentions(path, each.name)]
     outside = []
     for proto, array in tensors:

@@ -79,7 +79,10 @@ def _write(key: str, code: bytes) -> None:
 
 
 def _trim(folder: Path) -> None:
-    """Entries of earlier versions, and what a killed writer left, are the oldest."""
+    """Delete the oldest entries of a cache that has outgrown its limit.
+
+    Entries of earlier versions, and what a killed writer left, are the oldest.
+    """
     entries = []
     for path in (*folder.glob("*.o"), *folder.glob("*.partial")):
         with suppress(OSError):

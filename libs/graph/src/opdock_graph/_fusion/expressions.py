@@ -79,7 +79,7 @@ class Expr:
         return Expr("cast", result_dtype("cast", [self.dtype], dtype), (self,))
 
     def widened(self) -> "Expr":
-        """Return it in a dtype that has arithmetic."""
+        """Return the expression in a dtype that has arithmetic."""
         return self.cast(FLOAT) if self.dtype in HALVES else self
 
     def walk(self) -> Iterator["Expr"]:
@@ -147,7 +147,7 @@ def call(op: str, *arguments: Expr | float) -> Expr:
 
 
 def dot(*parts: Expr) -> Expr:
-    """Sum the products of the first half of the parts with the second."""
+    """Return the dot product of the first half of the parts with the second."""
     half = len(parts) // 2
     total = parts[0] * parts[half]
     for a, b in zip(parts[1:half], parts[half + 1 :], strict=True):

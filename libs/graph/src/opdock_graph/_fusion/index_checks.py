@@ -11,7 +11,10 @@ from opdock_graph._fusion.schedule import Schedule
 
 
 def check_unread_indices(schedule: Schedule) -> None:
-    """A bad index is an error even where the Gather's result is empty, or is sliced away."""
+    """Add bounds checks for the indices that no loop reads.
+
+    A bad index is an error even where the Gather's result is empty, or is sliced away.
+    """
     if not schedule.lookups:
         return
     readers = [

@@ -36,7 +36,7 @@ def interpret(loops: Sequence[Loop]) -> tuple[Sequence[Dim], Callable[[Sequence[
 
 @attrs.frozen
 class _Run:
-    """One loop, with the values of its sizes and its memory."""
+    """The interpreter's state for one loop: the values of its sizes, and its memory."""
 
     loop: Loop
     sizes: Mapping[Dim, int]

@@ -95,7 +95,10 @@ class Tensor:
         return self._restrided(shape, None if self.axis is None else axes.index(self.axis), change)
 
     def broadcast(self, shape: Sequence[Dim], reasoner: Reasoner) -> "Tensor":
-        """Each size must equal the one in `shape`, or else be 1."""
+        """Return the tensor broadcast to `shape`.
+
+        Each size must equal the one in `shape`, or else be 1.
+        """
         wide = self.with_rank(len(shape))
         for axis, (old, new) in enumerate(zip(wide.shape, shape, strict=True)):
             # Sizes of different forms can be equal, so only the reasoner can tell what repeats.
@@ -107,7 +110,10 @@ class Tensor:
         return self.permuted([*[None] * (rank - len(self.shape)), *range(len(self.shape))])
 
     def sliced(self, axis: int, first: Dim, count: Dim, step: int = 1) -> "Tensor":
-        """`axis` must not be the tensor's own `axis`."""
+        """Return a strided slice along one axis.
+
+        `axis` must not be the tensor's own `axis`.
+        """
 
         def change(view: View) -> View:
             strides = list(view.strides)

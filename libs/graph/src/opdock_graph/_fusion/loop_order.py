@@ -100,7 +100,10 @@ def _cost(axis: _Axis, estimate: Estimate) -> float:
 
 
 def _access(part: Expr) -> tuple[View, Lookup | None]:
-    """Each gather has an access of its own."""
+    """Return the key that tells a part's access from the others.
+
+    Each gather has an access of its own.
+    """
     return part.views[0], part.detail
 
 

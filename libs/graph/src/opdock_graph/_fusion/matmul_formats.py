@@ -13,7 +13,10 @@ from opdock_graph._sizes import Dim
 
 @attrs.frozen
 class Strided:
-    """float32, read in place. There is one tap, and the columns are a multiple of `width`."""
+    """The format of a B that is not packed.
+
+    It is float32, read in place. There is one tap, and the columns are a multiple of `width`.
+    """
 
     access: int
     width: int
@@ -21,7 +24,9 @@ class Strided:
 
 @attrs.frozen
 class Panels:
-    """Packed in panels of `width` columns, each of which holds all its rows of words.
+    """The format of a B that is packed.
+
+    It lies in panels of `width` columns, each of which holds all its rows of words.
 
     Elements of float32 multiply an A of float32, int16 one of int16, and int8 one of uint8.
     """
@@ -60,7 +65,7 @@ Format: TypeAlias = Strided | Panels | BlockQuantized
 
 @attrs.frozen
 class Matmul:
-    """A matrix product with its columns along the row. The outer axes of its batch come first."""
+    """A matmul with its columns along the row. The outer axes of its batch come first."""
 
     a: int
     b: Format

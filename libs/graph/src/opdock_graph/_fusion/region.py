@@ -45,7 +45,7 @@ _building = ForkSafeLock()
 
 @attrs.frozen
 class _Bound:
-    """A program, with every size worked out."""
+    """A program bound to one set of input shapes, with every size worked out."""
 
     launch: Launch
     arena_bytes: int
@@ -100,7 +100,7 @@ class _Program:
         self._evaluate = sizes.evaluator([*wanted, arena_bytes, *shapes, *spans])
 
     def bind(self, signature: Signature) -> _Bound | None:
-        """Return None if the inputs are not like the example."""
+        """Bind the program to these sizes, or return None if they are unlike its example."""
         if (values := self._evaluate(signature)) is None:
             return None
         rest = iter(values[self._count :])
@@ -115,7 +115,10 @@ class _Program:
 
 
 def _check_words(values: Sequence[int]) -> None:
-    """Generated code holds each size, stride and offset in 64 bits."""
+    """Raise unless the program's sizes fit in a machine word.
+
+    Generated code holds each size, stride and offset in 64 bits.
+    """
     if values and not -(1 << 63) <= min(values) <= max(values) < 1 << 63:
         raise OutOfMemoryError(
             "A size or a stride in a region is too large for 64 bits. Check the shapes, pads, "
@@ -124,7 +127,10 @@ def _check_words(values: Sequence[int]) -> None:
 
 
 def _all_named(node: Node) -> Node:
-    """A part of a Split that nobody wants still has a size, which places the parts after it."""
+    """Return the node with a name for each of its outputs.
+
+    A part of a Split that nobody wants still has a size, which places the parts after it.
+    """
     names = [name or f"{node.outputs}[{index}]" for index, name in enumerate(node.outputs)]
     return attrs.evolve(node, outputs=names)
 

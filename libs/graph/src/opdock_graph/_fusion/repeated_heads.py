@@ -1,7 +1,7 @@
 """Read repeated matrices where they came from, as the keys of grouped-query attention can be.
 
 Models spell that as Expand and then a Reshape that joins the repeats with the heads. No strides can
-express it, so it is a copy. A product can split that axis again, and leave the copy unread.
+express it, so it is a copy. A matmul can split that axis again, and leave the copy unread.
 """
 
 import itertools

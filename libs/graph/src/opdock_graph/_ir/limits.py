@@ -58,7 +58,10 @@ class Budget:
                 )
 
     def add_weight(self, array: Any) -> None:
-        """A weight lets more be folded, once, however many graphs hold it."""
+        """Raise the budget for folding by a weight's size.
+
+        A weight lets more be folded, once, however many graphs hold it.
+        """
         if id(array) not in self._counted:
             self._counted[id(array)] = array
             self.foldable_bytes += _FOLDED_PER_WEIGHT_BYTE * array.nbytes
@@ -100,7 +103,10 @@ def check_extent(graph: Graph) -> None:
 def _extent(
     graph: Graph, depth: int, limits: Budget, known: dict[Graph, tuple[int, int]]
 ) -> tuple[int, int]:
-    """Not a closure: one that calls itself is a cycle, which would keep the weights alive."""
+    """Measure one graph as it will be once expanded.
+
+    Not a closure: one that calls itself is a cycle, which would keep the weights alive.
+    """
     limits.check_extent(depth, 0)
     if graph not in known:
         height, count = 0, len(graph.nodes)

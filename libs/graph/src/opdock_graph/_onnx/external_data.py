@@ -80,5 +80,8 @@ class ModelFiles:
 
 
 def _real(path: Path) -> Path:
-    """Only the strict form lets every OSError through, such as a signal handler's."""
+    """Resolve a path's links.
+
+    Only the strict form lets every OSError through, such as a signal handler's.
+    """
     return Path(os.path.realpath(path, strict=True))

@@ -68,7 +68,10 @@ def parse_model(file: IO[bytes], source: str) -> tuple[Any, dict[int, Any]]:
 
 
 def _text_form(head: bytes, source: str) -> str | None:
-    """The start decides, or else the suffix as it does for `onnx.load`."""
+    """Return the text format that a file is in, or None.
+
+    The start decides, or else the suffix as it does for `onnx.load`.
+    """
     from onnx.serialization import registry
 
     if head.startswith(_BINARY):

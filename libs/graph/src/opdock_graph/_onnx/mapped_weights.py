@@ -74,7 +74,10 @@ class MappedFile(mmap.mmap):
 
 
 def _close(descriptors: list[int], close: Callable[[int], None] = os.close) -> None:
-    """It may be called twice, and at exit, when the module's names are gone."""
+    """Close a mapped file's descriptor.
+
+    It may be called twice, and at exit, when the module's names are gone.
+    """
     while descriptors:
         close(descriptors.pop())
 

@@ -103,7 +103,10 @@ def _read_model(
 
 
 def read_opsets(entries: Any) -> dict[str, int]:
-    """Some exporters list a domain twice. The newer opset is the one that its nodes need."""
+    """Return the opset of each domain.
+
+    Some exporters list a domain twice. The newer opset is the one that its nodes need.
+    """
     opsets: dict[str, int] = {}
     for entry in entries:
         domain = _domain(entry.domain)
@@ -153,7 +156,10 @@ class _Library:
 
 
 def _check_text(*names: Any) -> None:
-    """Protobuf gives bytes for a string that is not UTF-8."""
+    """Raise if a name in the file is not UTF-8.
+
+    Protobuf gives bytes for a string that is not UTF-8.
+    """
     if bytes in map(type, names):
         raise ValueError(f"the name {next(n for n in names if type(n) is bytes)!r} is not UTF-8")
 
@@ -164,7 +170,10 @@ def _op_name(domain: str, name: str) -> str:
 
 
 def _prose(field: Any) -> Any:
-    """Text that is only for people need not be UTF-8."""
+    """Decode a doc string or the like leniently.
+
+    Text that is only for people need not be UTF-8.
+    """
     return field.decode(errors="backslashreplace") if isinstance(field, bytes) else field
 
 
@@ -192,7 +201,10 @@ def read_graph(
     library: _Library | None = None,
     contents: Mapping[int, Any] | None = None,
 ) -> Graph:
-    """`contents` has the bytes of the initializers that `parse_model` kept apart."""
+    """Read a GraphProto into a `Graph`.
+
+    `contents` has the bytes of the initializers that `parse_model` kept apart.
+    """
     files, contents = library.files if library else None, contents or {}
     constants = {
         tensor.name: read_tensor(tensor, files, contents.get(position))

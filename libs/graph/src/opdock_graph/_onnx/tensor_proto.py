@@ -23,7 +23,10 @@ def is_packed(dtype: np.dtype[Any]) -> bool:
 
 
 def read_tensor(proto: Any, files: ModelFiles | None, data: Any = None) -> Any:
-    """`data` is the tensor's `raw_data`, where that was read apart from it."""
+    """Read a TensorProto into an array.
+
+    `data` is the tensor's `raw_data`, where that was read apart from it.
+    """
     from onnx import numpy_helper
 
     dtype = dtype_from_code(proto.data_type)

@@ -73,7 +73,10 @@ def write_model(graph: Graph, target: Target) -> tuple[Any, list[tuple[Any, Any]
 
 
 def _function_names(graph: Graph) -> dict[Function, str]:
-    """A file finds a function by its name, which nodes from two models may use for two things."""
+    """Give each function a name of its own.
+
+    A file finds a function by its name, which nodes from two models may use for two things.
+    """
     functions, names = graph.functions(), {}
     nodes = [node for scope in (graph, *(f.graph for f in functions)) for node in nodes_in(scope)]
     taken = {(node.op, "") for node in nodes if node.function is None}
@@ -212,7 +215,10 @@ class _Writer:
         self._type(proto, name.value if isinstance(name, TypeName) else Value(""), name)
 
     def _type(self, proto: Any, value: Value, spelled: str | None) -> None:
-        """`spelled` is a type such as "seq(tensor(float))", whose tensors `value` describes."""
+        """Fill in a TypeProto.
+
+        `spelled` is a type such as "seq(tensor(float))", whose tensors `value` describes.
+        """
         if spelled is None and value.dtype is None:
             return
         kind, _, inner = (spelled or "tensor()").removesuffix(")").partition("(")

@@ -23,7 +23,10 @@ def cut(
     taken = all_names(graph) if given else set()
 
     def unplugged(node: Node) -> Node:
-        """The node may have to stay for another output, so it writes under another name."""
+        """Rename those of a node's outputs that become inputs of the cut graph.
+
+        The node may have to stay for another output, so it writes under another name.
+        """
         if given.isdisjoint(node.outputs):
             return node
         names = [unused_name(name, taken) if name in given else name for name in node.outputs]

@@ -20,7 +20,10 @@ def remove_dead_code(
     has_side_effects: Callable[[str], bool],
     trim: Callable[[Node, Set[str]], Node] = lambda node, needed: node,
 ) -> Graph:
-    """`trim` may make a node that stays smaller, given the values that are needed after it."""
+    """Drop the nodes and constants that no output needs.
+
+    `trim` may make a node that stays smaller, given the values that are needed after it.
+    """
     needed = {value.name for value in graph.outputs}
     kept = []
     for node in reversed(graph.nodes):

@@ -57,7 +57,7 @@ def _settled(
 ) -> tuple[Graph, set[int], set[int]]:
     """Return the live body, with the positions of the inputs and the outputs that it keeps.
 
-    `carried` maps an input to the output that feeds it in the next turn. They stay or go together.
+    `carried` maps an input to the output that feeds it in the next iteration. Both stay, or go.
     """
     while True:
         live = clean(_returning(body, outputs))
@@ -83,7 +83,7 @@ def _scan(node: Node, wanted: set[int], clean: _Clean) -> Node:
     states = len(node.inputs) - node.attributes.get("num_scan_inputs", 0)
     live, inputs, outputs = _settled(body, wanted, {i: i for i in range(states)}, clean)
     if all(i < states for i in inputs):
-        inputs.add(states)  # Its length is the number of turns.
+        inputs.add(states)  # Its length is the number of iterations.
     changes: dict[str, Any] = {"body": attrs.evolve(live, inputs=_at(body.inputs, inputs))}
     changes["num_scan_inputs"] = sum(i >= states for i in inputs)
     for side, kept in (("input", inputs), ("output", outputs)):

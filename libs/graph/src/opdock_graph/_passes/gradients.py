@@ -57,7 +57,10 @@ def _summed_to(t: _Tape, gradient: str, like: str) -> str:
 
 
 def _as_matrices(t: _Tape, g: str, a: str, b: str) -> tuple[str, str, str]:
-    """MatMul takes a vector as a row on its left and as a column on its right."""
+    """Return MatMul's operands and gradient as matrices.
+
+    MatMul takes a vector as a row on its left and as a column on its right.
+    """
     two = t.Constant(value_ints=[2])
     a = t.Reshape(a, t.Concat(_ones_up_to(t, two, a), t.Shape(a), axis=0), allowzero=1)
     b = t.Reshape(b, t.Concat(t.Shape(b), _ones_up_to(t, two, b), axis=0), allowzero=1)

@@ -77,7 +77,10 @@ def fold(
 
 
 def _is_long_range(node: Node, inputs: Sequence[Any], most: int) -> bool:
-    """The shape rule counts only a range of integers."""
+    """Whether a node is a Range of floats that is too long to fold.
+
+    The shape rule counts only a range of integers.
+    """
     if node.op != "Range" or any(x.size != 1 for x in inputs):
         return False
     start, stop, step = (float(x.item()) for x in inputs)

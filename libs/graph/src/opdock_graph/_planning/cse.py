@@ -48,7 +48,10 @@ def eliminate_common_subexpressions(
 
 
 def _is_pure(task: Task) -> bool:
-    """Only of a standard operator is it known that the same inputs give the same outputs."""
+    """Whether a node is a pure function of its inputs.
+
+    Only of a standard operator is it known that the same inputs give the same outputs.
+    """
     node = task.node
     is_standard = node.opset is not None and newest_opset(node.op.rpartition(".")[0]) is not None
     return is_standard and not (

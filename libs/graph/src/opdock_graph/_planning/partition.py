@@ -53,7 +53,7 @@ def _depths(tasks: Sequence[Task]) -> dict[Task, int]:
             default=0,
         )
         for position, name in enumerate(task.node.inputs):
-            # What steers a node has to be known when its region starts.
+            # The host inputs of a node have to be known when its region starts.
             on_host = position in task.host_inputs
             readers[name].append((task, None if on_host else task.input_devices[position]))
     return depths

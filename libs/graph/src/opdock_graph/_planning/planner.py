@@ -57,7 +57,10 @@ def plan_body(target: Target, body: Body, call: Call, expanding: Set[Schema]) ->
 
     @functools.lru_cache(maxsize=_MAX_PLANS)
     def for_contents(*contents: bytes) -> BodyPlan:
-        """A body that depends on axes or the like gets them as constants."""
+        """Return the plan of a body for the contents of its host inputs.
+
+        A body that depends on axes or the like gets them as constants.
+        """
         constants = {
             position: np.frombuffer(content, spec.dtype).reshape(cast(Any, spec.shape))
             for (position, spec), content in zip(host_inputs.items(), contents, strict=True)

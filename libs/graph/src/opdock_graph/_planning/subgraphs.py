@@ -116,7 +116,10 @@ class Planner:
 def _places_of_captures(
     plans: Mapping[str, tuple[Plan, list[int]]], count: int
 ) -> list[DeviceOption | None]:
-    """A value that the subgraphs read on one device goes there once, rather than in each turn."""
+    """Return the device that each captured value is wanted on.
+
+    A value that the subgraphs read on one device goes there once, rather than in each iteration.
+    """
     wanted: list[set[DeviceOption | None]] = [set() for _ in range(count)]
     for plan, positions in plans.values():
         for position, input_devices in zip(positions[::-1], plan.input_places[::-1], strict=False):

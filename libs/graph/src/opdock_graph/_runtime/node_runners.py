@@ -128,7 +128,7 @@ def _check_present(call: Call, label: str, inputs: Sequence[Any]) -> None:
 
 
 def mismatch(results: Sequence[Any], names: Sequence[str], expected: Sequence[Spec]) -> str | None:
-    """Say how results differ from what was inferred, which later steps were planned on."""
+    """Say how results differ from what was inferred, which later steps rely on."""
     for result, name, spec in zip(results, names, expected, strict=True):
         if result is None or spec.kind != "tensor" or isinstance(result, list | dict):
             continue

@@ -31,7 +31,9 @@ class _Instruction:
 
 
 class Plan:
-    """Runs any number of times, from any number of threads: each run has slots of its own.
+    """A model's tasks in order, ready to run.
+
+    Runs any number of times, from any number of threads: each run has slots of its own.
 
     Inputs may be on any device. Results may be too, and may be views of inputs or weights.
     """

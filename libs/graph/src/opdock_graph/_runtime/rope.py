@@ -74,7 +74,10 @@ def _host_bytes(item: Any) -> int:
 
 
 class Rope:
-    """Has those of a list's methods that the kernels of sequences use, for indices from 0 up."""
+    """A persistent sequence, held as a balanced tree.
+
+    Has those of a list's methods that the kernels of sequences use, for indices from 0 up.
+    """
 
     def __init__(self, items: list[Any]) -> None:
         self._root = _root(_nodes(items, is_leaf=True))

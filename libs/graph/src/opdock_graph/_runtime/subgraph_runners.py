@@ -40,9 +40,9 @@ class Subgraph:
     def stacked(
         self, target: Target, position: int, items: list[Any], first: Sequence[Any], axis: int = 0
     ) -> Any:
-        """Stack, on the host, what one output gave in each turn.
+        """Stack, on the host, what one output gave in each iteration.
 
-        With no turn, the sizes are those that a first one, on inputs of the shapes `first`, has.
+        With no iteration, the sizes are those of a first one on inputs of the shapes `first`.
         """
         declared, inferred = self.graph.outputs[position], self.plan.output_facts[position]
         if items:
@@ -51,8 +51,9 @@ class Subgraph:
                 raise ValueError("a scan output must be a tensor.")
             if odd := [x.shape for x in arrays if x.shape != arrays[0].shape]:
                 raise ValueError(
-                    f"the scan output {declared.name!r} must have the same shape in every turn, "
-                    f"but has {list(arrays[0].shape)} and {list(odd[0])}. Collect it in a sequence."
+                    f"the scan output {declared.name!r} must have the same shape in every "
+                    f"iteration, but has {list(arrays[0].shape)} and {list(odd[0])}. "
+                    "Collect it in a sequence."
                 )
             return np.stack(arrays, axis_of(axis, arrays[0].ndim + 1))
         sizes, known = self._sizes(first), declared.shape or ()
@@ -80,7 +81,7 @@ def _scalar(target: Target, value: Any, what: str) -> Any:
 
 
 def _with_iteration(held: int, results: Sequence[Any], iterations_left: int) -> int:
-    """Add a turn to the bytes that the scan outputs hold. The first turn tells of all the rest."""
+    """Add an iteration to the bytes that the scan outputs hold. The first foretells the rest."""
     more = sum([getattr(x, "nbytes", 0) + ARRAY_BYTES for x in results])
     if not held:
         check_bytes(more * iterations_left, "The scan outputs of a loop")
@@ -160,7 +161,10 @@ def _scan(
 def _batched_scan(
     target: Target, lengths: Any, *inputs: Any, body: Subgraph, count: int, **layout: Any
 ) -> list[Any]:
-    """Opset 8 has a batch axis in front of every value, and a length for each of its entries."""
+    """Run the Scan of opset 8, one entry of the batch at a time.
+
+    Opset 8 has a batch axis in front of every value, and a length for each of its entries.
+    """
     arrays = [target.place(x, host=True) for x in inputs]
     states, (batch, longest) = len(arrays) - count, arrays[-1].shape[:2]
     lengths = [longest] * batch if lengths is None else target.place(lengths, host=True).tolist()

@@ -156,7 +156,10 @@ class Session:
 
 
 def _add_queued_fault(target: Target, error: Exception) -> None:
-    """A device reports some faults only when it is waited for. They must not fail the next run."""
+    """Add to an error the fault that a device still has queued.
+
+    A device reports some faults only when it is waited for. They must not fail the next run.
+    """
     try:
         target.driver.synchronize(target.device.device_id)
     except Exception as late:

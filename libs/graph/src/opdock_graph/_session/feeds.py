@@ -62,7 +62,10 @@ def _read(value: Value, given: Any, target: Target) -> Any:
 
 
 def _map(value: Value, given: Any) -> dict[Any, Any]:
-    """A dict has no dtype of its own, so its values become NumPy scalars of the declared one."""
+    """Convert a dict to a map of the declared dtype.
+
+    A dict has no dtype of its own, so its values become NumPy scalars of the declared one.
+    """
     kind = f"The input {value.name!r} is a {value.container}"
     if not isinstance(given, Mapping):
         raise ArgumentError(f"{kind}. Pass each map as a dict.")

@@ -65,7 +65,7 @@ def _any_size(fact: Fact) -> Fact:
 def _fixed_point(
     plan: _Plan, before: list[Fact], initial: Sequence[Fact], after: list[Fact], skip: int
 ) -> tuple[list[Fact], Sequence[Fact]]:
-    """Return what holds in every turn of the carried values, and of the body's other outputs.
+    """Return what holds in every iteration of the carried values, and of the body's other outputs.
 
     Assume that each keeps its dtype and rank. Where the body does not bear that out, assume less.
     """
@@ -140,5 +140,8 @@ CONTROL_FLOW_RULES: dict[str, Callable[[Call, _Plan, list[Fact]], list[Fact]]] =
 
 
 def counter_shape(declared: Value) -> tuple[int, ...]:
-    """Some exporters declare a Loop's turn and condition as vectors of one, and use them so."""
+    """Return the shape in which a Loop's body takes its counter or its condition.
+
+    Some exporters declare a Loop's counter and condition as vectors of one, and use them so.
+    """
     return (1,) if len(declared.shape or ()) == 1 else ()

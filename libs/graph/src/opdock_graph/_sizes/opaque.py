@@ -20,7 +20,10 @@ def _arithmetic(function: Callable[[Any, Any], Any], swap: bool = False) -> Call
 
 
 class GuardedSize:
-    """Integer arithmetic works. Whatever needs the value raises, so no branch can go wrong."""
+    """A size that is not fixed, as a body sees it.
+
+    Integer arithmetic works. Whatever needs the value raises, so no branch can go wrong.
+    """
 
     def __init__(self, size: Size) -> None:
         self.size = size

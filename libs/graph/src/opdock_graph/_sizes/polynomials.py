@@ -73,7 +73,7 @@ FUNCTIONS: dict[str, Callable[..., int]] = {
     "floordiv": lambda a, b: a // b if b else 0,
     "truncdiv": _truncated,
     "times": lambda a, b: max(-_ENORMOUS, min(a * b, _ENORMOUS)),
-    # Sizes that clash get here from a loop of no turns, and their order differs from run to run.
+    # Sizes that clash come from a loop of no iterations, in an order that differs between runs.
     "broadcast": lambda *sizes: max({*sizes} - {1}, default=1),
     "reshaped": lambda asked, copied, rest: asked if asked > 0 else rest if asked else copied,
 }
@@ -82,7 +82,10 @@ _OF_AXES = ("broadcast", "reshaped")
 
 
 def _remembered(operation: _Operation) -> _Operation:
-    """The layers of a model repeat the same few sums and products."""
+    """Cache an operation on sizes.
+
+    The layers of a model repeat the same few sums and products.
+    """
     return cast(_Operation, functools.lru_cache(1024, typed=True)(operation))
 
 

@@ -11,7 +11,10 @@ _HUGE = 1 << 62
 
 
 class Reasoner:
-    """Answers with what holds for all sizes. A rule raises ValueError for what can never hold."""
+    """Decides questions about symbolic sizes.
+
+    Answers with what holds for all sizes. A rule raises ValueError for what can never hold.
+    """
 
     def unknown(self) -> Size:
         """Return an integer that depends on data."""

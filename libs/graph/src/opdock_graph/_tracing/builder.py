@@ -102,7 +102,10 @@ class Builder(Interceptor):
         return all(symbol in self.sources for symbol in symbols_in(sizes))
 
     def define_input(self, value: Value) -> None:
-        """Two sizes with the same name are not promised to be equal, so each gets a symbol."""
+        """Add an input of the graph, with a symbol for each open size.
+
+        Two sizes with the same name are not promised to be equal, so each gets a symbol.
+        """
         if value.container is not None:
             kinds = {"seq": "sequence", "map": "map"}
             self.define(value.name, Fact(kind=kinds.get(value.container[:3], "tensor")))
@@ -137,7 +140,10 @@ class Builder(Interceptor):
     def convert(
         self, schema: Schema, given: Sequence[Any], keywords: Mapping[str, Any]
     ) -> list[Any]:
-        """A size that is not fixed takes the dtype that a Python integer would in its place."""
+        """Convert the arguments of a traced call to values of the graph.
+
+        A size that is not fixed takes the dtype that a Python integer would in its place.
+        """
         for name, value in keywords.items():
             if _has_sizes(value):
                 raise UnknownError(f"{schema.name}: {name}= needs sizes that are fixed.")

@@ -158,7 +158,10 @@ class Recorder(Builder):
         return remove_dead_code(graph, side_effects_in(self.target.snapshot))
 
     def _output(self, public: str, name: str, inputs: list[Value]) -> Value:
-        """A size keeps the name of the input's size that it is; any other has none."""
+        """Describe an output of the traced graph.
+
+        A size keeps the name of the input's size that it is; any other has none.
+        """
         spelled = {
             inner: outer
             for value in inputs

@@ -76,7 +76,10 @@ def flatten(code: bytes) -> bytes | None:
 
 
 def map_image(image: bytes) -> Function:
-    """The memory is never writable and executable at once."""
+    """Map a block of machine code as an executable function.
+
+    The memory is never writable and executable at once.
+    """
     memory = mmap.mmap(-1, len(image), flags=mmap.MAP_PRIVATE)
     memory.write(image)
     address = ctypes.addressof(ctypes.c_char.from_buffer(memory))

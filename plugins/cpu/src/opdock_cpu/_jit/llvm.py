@@ -50,7 +50,10 @@ def target_machine(machine: Machine) -> Any:
 
 
 def optimised(target: Any, source: str) -> Any:
-    """The generators write what they mean, so the two passes that tidy it up are enough."""
+    """Parse IR, and run the optimiser's passes on it.
+
+    The generators write what they mean, so the two passes that tidy it up are enough.
+    """
     module = llvm.parse_assembly(source, llvm.create_context())
     module.triple, module.data_layout = target.triple, str(target.target_data)
     module.verify()

@@ -24,14 +24,17 @@ class Machine:
 
     @property
     def row_width(self) -> int:
-        """Two vectors at a time hide latency; one of 16 lanes is already as long as many rows."""
+        """The elements that a row kernel handles in one iteration.
+
+        Two vectors at a time hide latency; one of 16 lanes is already as long as many rows.
+        """
         return min(2 * self.lanes, 16)
 
     @property
     def tiles(self) -> list[Tile]:
         """The tiles that fit the registers, widest first."""
-        roomy = self.lanes == 16 or self.architecture == "aarch64"
-        shapes = [(6, 4), (8, 2), (8, 1)] if roomy else [(6, 2), (8, 1)]
+        has_32_registers = self.lanes == 16 or self.architecture == "aarch64"
+        shapes = [(6, 4), (8, 2), (8, 1)] if has_32_registers else [(6, 2), (8, 1)]
         return [Tile(rows, vectors, self.lanes) for rows, vectors in shapes]
 
     @property

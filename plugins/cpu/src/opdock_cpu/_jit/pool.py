@@ -22,7 +22,10 @@ _NEVER = immortal(ctypes.c_int64(0))
 
 @functools.cache
 def _entry(generate: Callable[[str], str], arity: int) -> Callable[..., int]:
-    """ctypes lets go of the GIL for the length of the call."""
+    """Return a generated function as a ctypes callable.
+
+    ctypes lets go of the GIL for the length of the call.
+    """
     function = immortal(
         code_cache.load(code_cache.host(), generate, code_cache.host().architecture)
     )
@@ -89,7 +92,10 @@ class _Team:
 
 
 class _Pool:
-    """Teams by size. A caller that finds the cores all taken by other teams works alone."""
+    """The process's helper threads.
+
+    Teams by size. A caller that finds the cores all taken by other teams works alone.
+    """
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
@@ -114,7 +120,10 @@ if hasattr(os, "register_at_fork"):
 
 
 def run(table: int, threads: int, bases: Any, cancel: ctypes.c_int64 = _NEVER) -> int:
-    """Return 0, `work_stealing.CANCELLED` if `cancel` was set, or the code of a kernel's fault."""
+    """Run a program's table.
+
+    Return 0, `work_stealing.CANCELLED` if `cancel` was set, or the code of a kernel's fault.
+    """
     steps = _entry(work_stealing.run_steps, 4)
     team = _POOL.borrow(threads) if threads > 1 else None
     if team is None:

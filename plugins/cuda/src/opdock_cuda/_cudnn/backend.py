@@ -80,10 +80,10 @@ def read_links(
 
 
 def _fill(
-    api: Api, descriptor: c_void_p, attribute: int, element: int, room: Sequence[Any]
+    api: Api, descriptor: c_void_p, attribute: int, element: int, slots: Sequence[Any]
 ) -> list[Any]:
-    if not room:
+    if not slots:
         return []
-    array, found = api.array(C_TYPES[element], room), c_int64()
-    api.call("BackendGetAttribute", descriptor, attribute, element, len(room), byref(found), array)
+    array, found = api.array(C_TYPES[element], slots), c_int64()
+    api.call("BackendGetAttribute", descriptor, attribute, element, len(slots), byref(found), array)
     return list(array[: found.value])

@@ -64,10 +64,10 @@ def _version(api: Api) -> tuple[int, ...]:
 def _best_solution(api: Api, question: tuple[Any, ...]) -> _Solution:
     count = c_size_t()
     api.call("ConvolutionForwardGetSolutionCount", *question, byref(count))
-    room = (_Solution * count.value)()
-    if room:
-        api.call("ConvolutionForwardGetSolution", *question, len(room), byref(count), room)
-    ranked: list[_Solution] = room[: count.value]
+    slots = (_Solution * count.value)()
+    if slots:
+        api.call("ConvolutionForwardGetSolution", *question, len(slots), byref(count), slots)
+    ranked: list[_Solution] = slots[: count.value]
     if not ranked:
         raise NotImplementedError(
             "MIOpen has no solution for this convolution on this card. "

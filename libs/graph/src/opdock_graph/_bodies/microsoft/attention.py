@@ -45,7 +45,10 @@ def _within_bounds(bounds: Value, batch: Value, keys: Value) -> Value:
 
 
 def _padding_bias(mask: Value, key: Value, past_key: Value, filter_value: float) -> Value:
-    """Masked keys get `filter_value`, not -inf, so a row that is all padding still attends."""
+    """Return the key padding mask as a bias on the scores.
+
+    Masked keys get `filter_value`, not -inf, so a row that is all padding still attends.
+    """
     keys = size_of(key, -2)
     keys = keys if past_key is None else Functional.Add(keys, size_of(past_key, 2))
     if mask.ndim == 1:
@@ -159,7 +162,7 @@ def quantized_attention(
     scale: float | None = None,
     unidirectional: int = 0,
 ) -> tuple[Value, ...]:
-    """Attention whose projection is a product of 8-bit integers."""
+    """Attention whose projection is a matmul of 8-bit integers."""
     refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
     qkv = matmul_integer_to_float(
         input, weight, input_scale, weight_scale, input_zero_point, weight_zero_point, bias
@@ -187,7 +190,10 @@ def _lengths_may_differ(query: Value, key: Value) -> bool:
 
 
 def _causally_visible(query: Value, key: Value, past_key: Value) -> Value:
-    """The last query sees every key, where ONNX's `is_causal` hides those after its own place."""
+    """Return the causal mask.
+
+    The last query sees every key, where ONNX's `is_causal` hides those after its own place.
+    """
     past = [0] if past_key is None else size_of(past_key, 2)
     count = size_of(query, -2)
     rows = Functional.Unsqueeze(count_to(count), [1])

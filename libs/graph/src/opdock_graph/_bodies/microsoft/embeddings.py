@@ -103,7 +103,10 @@ def _clamped(indices: Value, data: Value, axis: int) -> tuple[Value, Value]:
 
 
 def _gather_codes(table: Value, indices: Value, axis: int) -> Value:
-    """Gather takes no 4-bit or float8 table, so one is widened, once if it is a constant."""
+    """Gather from a table of quantised codes.
+
+    Gather takes no 4-bit or float8 table, so one is widened, once if it is a constant.
+    """
     if table.dtype.name in ("int4", "uint4"):
         table = Functional.Cast(table, to=dtype_code("int8"))
     elif table.dtype.name.startswith(("float4", "float8")):

@@ -45,7 +45,7 @@ def scaled_tanh(input: Value, *, alpha: float, beta: float) -> Value:
 
 @OPERATORS.add("ThresholdedRelu", types=FLOATS)
 def thresholded_relu(X: Value, *, alpha: float = 1.0) -> Value:
-    """The form from before opset 10, which means the same."""
+    """ThresholdedRelu, in its form from before opset 10, which means the same."""
     return Functional.ThresholdedRelu(X, alpha=alpha)
 
 
@@ -53,7 +53,10 @@ def thresholded_relu(X: Value, *, alpha: float = 1.0) -> Value:
 def mean_variance_normalization(
     input: Value, *, across_channels: int = 0, normalize_variance: int = 1
 ) -> Value:
-    """The form from before opset 9. Its statistics span the batch too, as in ONNX Runtime."""
+    """MeanVarianceNormalization.
+
+    The form from before opset 9. Its statistics span the batch too, as in ONNX Runtime.
+    """
     axes = [axis for axis in range(input.ndim) if across_channels or axis != 1]
     if normalize_variance:
         return Functional.MeanVarianceNormalization(input, axes=axes)

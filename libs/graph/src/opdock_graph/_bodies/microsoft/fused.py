@@ -1,4 +1,4 @@
-"""Activations, and products with an activation or a transposition folded in."""
+"""Activations, and matmuls with an activation or a transposition folded in."""
 
 from collections.abc import Sequence
 

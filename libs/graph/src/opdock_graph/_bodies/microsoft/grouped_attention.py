@@ -70,7 +70,10 @@ def rotary_embedding(
 
 
 def _stated_positions(position_ids: Value, query: Value, total: Value) -> Value:
-    """In a first prompt, every row counts on from the first id, and the others are not read."""
+    """Return each token's position, from `position_ids`.
+
+    In a first prompt, every row counts on from the first id, and the others are not read.
+    """
     first = Functional.Slice(Functional.Reshape(position_ids, [-1]), [0], [1])
     is_first_prompt = Functional.Equal(size_of(query, 2), total)
     return Functional.Where(is_first_prompt, *(_positions(x, query) for x in (first, position_ids)))
@@ -81,8 +84,8 @@ def _cached(past: Value, new: Value, starts: Value, total: Value) -> Value:
     if past is None:
         past = Functional.Slice(new, [0], [0], [2])
     growth = Functional.Max(Functional.Sub(total, size_of(past, 2)), 0)
-    room = Functional.Pad(past, Functional.Concat([0], growth, axis=0), None, [2])
-    return Functional.TensorScatter(room, new, starts, axis=2)
+    grown = Functional.Pad(past, Functional.Concat([0], growth, axis=0), None, [2])
+    return Functional.TensorScatter(grown, new, starts, axis=2)
 
 
 def _visible(keys: Value, positions: Value, lengths: Value, causal: int, window: int) -> Value:

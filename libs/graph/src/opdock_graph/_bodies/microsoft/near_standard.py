@@ -124,7 +124,7 @@ def causal_conv_with_state(
 
 @OPERATORS.add("com.microsoft.CDist", "C", types=FLOATS)
 def cdist(A: Value, B: Value, *, metric: str = "sqeuclidean") -> Value:
-    """The distance from each row of A to each row of B, by way of their product."""
+    """The distance from each row of A to each row of B, by way of their matmul."""
     if metric not in ("euclidean", "sqeuclidean"):
         raise ValueError(f"metric is {metric!r}: use euclidean or sqeuclidean")
     # Far from zero, the squares would cancel. A whole number as the centre keeps counts exact.

@@ -31,7 +31,10 @@ def _inverse_rms(x: Value, axis: int, epsilon: float, stash_type: int) -> Value:
 
 
 def _stash(stash_type: int) -> int:
-    """ONNX Runtime keeps statistics in float32 unless it is asked for float64."""
+    """Return the code of the dtype in which statistics are computed.
+
+    ONNX Runtime keeps statistics in float32 unless it is asked for float64.
+    """
     return stash_type if stash_type == _FLOAT64 else _FLOAT32
 
 
@@ -50,7 +53,10 @@ def layer_normalization(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> tuple[Value, ...]:
-    """ONNX Runtime's form from before opset 17. The result has the dtype of Scale, not of X."""
+    """LayerNormalization.
+
+    ONNX Runtime's form from before opset 17. The result has the dtype of Scale, not of X.
+    """
     inputs, is_mixed = [X, Scale, B], X.dtype != Scale.dtype
     if is_mixed:
         wide = _FLOAT64 if np.float64 in (X.dtype, Scale.dtype) else _FLOAT32

@@ -1,4 +1,4 @@
-"""The layers of statically quantised models, other than products."""
+"""The layers of statically quantised models, other than matmuls."""
 
 import functools
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Products with quantised weights."""
+"""Matmuls with quantised weights."""
 
 import numpy as np
 
@@ -71,7 +71,7 @@ def matmul_n_bits(
 ) -> Value:
     """A times a [K, N] matrix, whose columns are stored as blocks of packed codes.
 
-    `accuracy_level` permits a cheaper product, but this body uses A at its full precision.
+    `accuracy_level` permits a cheaper matmul, but this body uses A at its full precision.
     """
     refuse(weight_prepacked=weight_prepacked)
     blocks = -(-K // block_size)

@@ -78,7 +78,10 @@ def positions(size: Length, axis: int = 0, rank: int = 1) -> Value:
 
 
 def is_float(x: Value) -> bool:
-    """NumPy's kind of bfloat16 is not "f"."""
+    """Whether a value has a floating-point dtype.
+
+    NumPy's kind of bfloat16 is not "f".
+    """
     return "float" in x.dtype.name
 
 
@@ -92,5 +95,8 @@ def cast(x: Value, dtype: Any) -> Value:
 
 
 def widened(x: Value) -> Value:
-    """A formula of several steps would overflow a narrow float, or round it at each."""
+    """Return a value in float32 if it is of a narrower float.
+
+    A formula of several steps would overflow a narrow float, or round it at each.
+    """
     return cast(x, np.float32) if is_float(x) and x.dtype.itemsize < 4 else x

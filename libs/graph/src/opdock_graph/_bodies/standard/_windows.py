@@ -41,7 +41,10 @@ class Sweep:
 
     @property
     def has_wide_padding(self) -> bool:
-        """Padding that depends on the input's size is at most half of a window on each side."""
+        """Whether the padding is too wide to store.
+
+        Padding that depends on the input's size is at most half of a window on each side.
+        """
         half = (self.taps - 1) * self.dilation // 2
         sides = (n if isinstance(n, int) else half for n in (self.before, self.after))
         return max(*sides, self.overhang) > _MAX_SLICED
@@ -128,5 +131,5 @@ def _starts(sweep: Sweep) -> Value:
 
 
 def _taps_before(edge: Length, starts: Value, sweep: Sweep) -> Value:
-    room = Functional.Max(Functional.Sub(edge + sweep.dilation - 1, starts), 0)
-    return Functional.Min(Functional.Div(room, sweep.dilation), sweep.taps)
+    slack = Functional.Max(Functional.Sub(edge + sweep.dilation - 1, starts), 0)
+    return Functional.Min(Functional.Div(slack, sweep.dilation), sweep.taps)

@@ -26,7 +26,7 @@ def neg(x: Value) -> Value:
 
 @BODIES.add("Abs")
 def absolute(x: Value) -> Value:
-    """Adding 0 turns -0 into 0."""
+    """The body of Abs. Adding 0 turns -0 into 0."""
     return x if x.dtype.kind == "u" else Functional.Add(Functional.Max(x, Functional.Neg(x)), 0)
 
 

@@ -1,4 +1,4 @@
-"""Convolution, as a matrix product."""
+"""Convolution, as a matmul."""
 
 import math
 
@@ -32,9 +32,9 @@ def conv(
     for axis, sweep in reversed(list(enumerate(sweeps, 3))):
         taps = seen_by_taps(columns, axis, sweep, np.zeros((), x.dtype))
         columns = Functional.Concat(*taps, axis=2) if len(taps) > 1 else taps[0]
-    product = Functional.MatMul(
+    matmul = Functional.MatMul(
         reshaped(w, [group, filters // group, depth]),
         reshaped(columns, [batch, group, depth, math.prod(steps)]),
     )
-    y = reshaped(product, [batch, filters, *steps])
+    y = reshaped(matmul, [batch, filters, *steps])
     return y if bias is None else Functional.Add(y, along(bias, 1, x.ndim))

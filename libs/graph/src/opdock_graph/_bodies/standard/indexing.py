@@ -18,7 +18,10 @@ BODIES = Family()
 
 
 def _checked(indices: Value, size: Length) -> Value:
-    """Gather resolves an index from the end, and reports one that a flat index would hide."""
+    """Return the indices, wrapped into range and checked.
+
+    Gather resolves an index from the end, and reports one that a flat index would hide.
+    """
     return Functional.Gather(positions(size), indices)
 
 

@@ -30,7 +30,10 @@ def identity(x: Value) -> Value:
 
 @BODIES.add("Shape")
 def shape_of(x: Value, *, start: int, end: int | None) -> Value:
-    """Only a lone call comes here, since a plan works out shapes itself."""
+    """The body of Shape.
+
+    Only a lone call comes here, since a plan works out shapes itself.
+    """
     return np.array(x.shape[start:end], np.int64)
 
 

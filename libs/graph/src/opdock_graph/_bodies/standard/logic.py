@@ -41,7 +41,10 @@ def is_nan(x: Value) -> Value:
 
 @BODIES.add("IsInf")
 def is_inf(x: Value, *, detect_negative: int, detect_positive: int) -> Value:
-    """Nothing equals NaN, so that stands for an infinity which is not to be detected."""
+    """The body of IsInf.
+
+    Nothing equals NaN, so that stands for an infinity which is not to be detected.
+    """
     wide = widened(x)
     lowest = Functional.Equal(wide, -math.inf if detect_negative else math.nan)
     return Functional.Or(lowest, Functional.Equal(wide, math.inf if detect_positive else math.nan))

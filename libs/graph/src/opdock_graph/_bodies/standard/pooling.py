@@ -66,7 +66,10 @@ def max_pool(
 
 
 def _passes(sweeps: list[Sweep]) -> list[tuple[int, Sweep]]:
-    """Axes that grow come last, so that no step is larger than both the input and the result."""
+    """Return the order in which the axes are reduced.
+
+    Axes that grow come last, so that no step is larger than both the input and the result.
+    """
     return sorted(enumerate(sweeps, 2), key=lambda pair: pair[1].grows)
 
 

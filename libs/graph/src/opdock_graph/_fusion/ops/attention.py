@@ -119,7 +119,10 @@ def _scaled(ctx: LoweringContext, scores: Tensor, size: Dim) -> Tensor:
 
 
 def _masked(schedule: Schedule, scores: Tensor, mask: Tensor, shape: Sequence[Dim]) -> Tensor:
-    """`shape` is that of the scores, with one axis of heads. Keys past the mask are hidden."""
+    """Return the scores with the attention mask applied.
+
+    `shape` is that of the scores, with one axis of heads. Keys past the mask are hidden.
+    """
     r, is_bool = schedule.reasoner, mask.dtype == "bool"
     shown = f"[{','.join(map(r.show, mask.shape))}]"
     if mask.shape and not r.at_least(mask.shape[-1], shape[3]):
@@ -140,7 +143,10 @@ def _masked(schedule: Schedule, scores: Tensor, mask: Tensor, shape: Sequence[Di
 
 
 def _hidden(schedule: Schedule, scores: Tensor, visible: Tensor) -> Tensor:
-    """`visible` holds booleans, or ones and zeros."""
+    """Return the scores with the keys that are not visible masked out.
+
+    `visible` holds booleans, or ones and zeros.
+    """
 
     def formula(x: Expr, flag: Expr) -> Expr:
         return call("where", flag if visible.dtype == "bool" else call("!=", flag, 0), x, -math.inf)

@@ -102,7 +102,10 @@ def _by_winograd(
 
 
 def _depthwise(schedule: Schedule, padded: Tensor, w: Tensor, windows: Sequence[Window]) -> Tensor:
-    """Each channel has its own window, so there is no matmul: rows depth along the channels."""
+    """Lower a depthwise convolution to an elementwise formula.
+
+    Each channel has its own window, so there is no matmul: rows run along the channels.
+    """
     order = [*range(1, len(w.shape)), 0]
     if is_fixed(w):
         source = w.permuted(order)
@@ -135,7 +138,10 @@ class _Phases:
 
 
 def _phases(taps: int, stride: int) -> list[_Phases]:
-    """Filling up the shorter phases with zeros would waste work, and turn infinities into NaN."""
+    """Group the phases of a transposed convolution by their number of taps.
+
+    Filling up the shorter phases with zeros would waste work, and turn infinities into NaN.
+    """
     fewer, longer = divmod(taps, stride)
     both = _Phases(0, longer, fewer + 1, stride), _Phases(longer, stride - longer, fewer, stride)
     return [run for run in both if run.count]
@@ -149,7 +155,10 @@ def _phase_matmul(
     w: Tensor,
     phases: Sequence[_Phases],
 ) -> Tensor:
-    """Each spatial axis of the weights becomes two: the taps, last first, and the phases."""
+    """Return the matmul that computes one group of a transposed convolution's phases.
+
+    Each spatial axis of the weights becomes two: the taps, last first, and the phases.
+    """
     offset, strides, sizes = w.view.offset, list(w.view.strides[:2]), list(w.shape[:2])
     for step, run in zip(w.view.strides[2:], phases, strict=True):
         offset += ((run.taps - 1) * run.stride + run.first) * step
@@ -169,7 +178,10 @@ def _phase_matmul(
 
 @lowers("ConvTranspose", check=_is_plain, needs=[Panels], cost="costly")
 def _conv_transpose(ctx: LoweringContext, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
-    """Output j * stride + p is an ordinary convolution, at j, with every stride-th tap from p."""
+    """Lower ConvTranspose to a matmul for each group of phases.
+
+    Output j * stride + p is an ordinary convolution, at j, with every stride-th tap from p.
+    """
     schedule, r, rank = ctx.schedule, ctx.schedule.reasoner, len(x.shape)
     cuts = transposed_windows(r, x.shape[2:], w.shape[2:], dict(ctx.attributes))
     counts = [-(-r.integer(cut.taps) // cut.stride) for cut in cuts]

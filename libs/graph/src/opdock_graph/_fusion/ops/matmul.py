@@ -63,7 +63,10 @@ def panel_width(schedule: Schedule, columns: Dim) -> int:
 
 
 def _packable(schedule: Schedule, b: Tensor) -> Tensor:
-    """A cheap function of stored elements, such as a scale, is applied while B is packed."""
+    """Return B in a form that the packing loop can read.
+
+    A cheap function of stored elements, such as a scale, is applied while B is packed.
+    """
     b = schedule.latest(b)
     is_cheap = all(part.op in ("load", "constant", "*", "/") for part in b.expr.walk())
     return b if is_cheap and b.axis is None and b.expr.all_views() else schedule.materialize(b)
@@ -161,7 +164,10 @@ def _unscaled(b: Tensor) -> tuple[Tensor, Callable[[Expr], Expr]]:
 
 
 def _matmul_transposed(schedule: Schedule, a: Tensor, b: Tensor) -> Tensor:
-    """B's columns are read in place, as rows. All the rows of A that share a B are the columns."""
+    """Multiply by a transposed B without packing it.
+
+    B's columns are read in place, as rows. All the rows of A that share a B are the columns.
+    """
     rank = len(b.shape) - 2
     moving = max((axis + 1 for axis in range(rank) if b.view.strides[axis] != 0), default=0)
     rows = math.prod(a.shape[moving:-2])

@@ -77,7 +77,10 @@ def _matmul_n_bits(
 
 
 def _in_panels(schedule: Schedule, b: Tensor, width: int) -> Any:
-    """`b` has the axes column, word and byte. The last panel is filled up with zeros."""
+    """Pack block-quantized weights into panels.
+
+    `b` has the axes column, word and byte. The last panel is filled up with zeros.
+    """
     columns, words, _ = b.shape
     shape: Any = [(columns + width - 1) // width, words, width, _WORD]
     if is_fixed(b):

@@ -12,7 +12,10 @@ from opdock_kernel.scalar_ops import DTYPES, INTEGERS
 
 
 def _counts_integers(node: Call) -> str | None:
-    """The length of a range of floats is no size that the shape rules can follow."""
+    """Decline a Range of floats.
+
+    The length of a range of floats is no size that the shape rules can follow.
+    """
     fits = all(x and x.type_name in INTEGERS for x in node.inputs)
     return None if fits else "counts only integers"
 

@@ -23,10 +23,10 @@ def with_border(schedule: Schedule, x: Tensor, windows: Sequence[Window], value:
     amounts: list[tuple[Dim, Dim]] = [(0, 0), (0, 0)]
     for size, window in zip(x.shape[2:], windows, strict=True):
         after = schedule.reasoner.maximum(window.after, 0)
-        room = size + window.before + after - window.span
-        if window.count != room // window.stride + 1:
+        slack = size + window.before + after - window.span
+        if window.count != slack // window.stride + 1:
             # This changes with each remainder of the size, so a guard on it would soon fail.
-            after = Reasoner().maximum(after, after + (window.count - 1) * window.stride - room)
+            after = Reasoner().maximum(after, after + (window.count - 1) * window.stride - slack)
         amounts.append((window.before, after))
     is_bare = all(pair == (0, 0) for pair in amounts)
     if not schedule.capabilities.channels_last:

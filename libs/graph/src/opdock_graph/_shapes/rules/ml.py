@@ -23,7 +23,10 @@ def _ml(*names: str) -> str:
 
 
 def _samples(r: Reasoner, x: Fact) -> Dim:
-    """A vector is one sample."""
+    """Return the number of samples in an input.
+
+    A vector is one sample.
+    """
     return r.unknown() if x.shape is None else x.shape[0] if len(x.shape) > 1 else 1
 
 

@@ -1,4 +1,4 @@
-"""Products, convolution, pooling and norms."""
+"""Matmuls, convolution, pooling and norms."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -22,8 +22,8 @@ from opdock_graph._sizes.reasoner import Reasoner, axis_of
 
 @shape_rule("MatMul MatMulInteger")
 def multiplied(r: Reasoner, a: Fact, b: Fact, *zero_points: Fact | None, **_: Any) -> Shape:
-    r.require(min(len(a.dims), len(b.dims)), 1, "a matrix product cannot take a scalar.")
-    r.same(a.dims[-1], b.dims[-2:][0], "the inner sizes of the product")
+    r.require(min(len(a.dims), len(b.dims)), 1, "a matmul cannot take a scalar.")
+    r.same(a.dims[-1], b.dims[-2:][0], "the inner sizes of the matmul")
     columns = b.dims[-1:] if len(b.dims) > 1 else ()
     return [*r.broadcast(a.dims[:-2], b.dims[:-2]), *a.dims[-2:-1], *columns]
 
@@ -35,7 +35,7 @@ def _gemm(
     other, columns = ranked(r, b, 2, "B")[:: -1 if transB else 1]
     left = list(require_rank(a, 1, "A"))
     *rows, inner = [*left[:-2], *left[-2:][::-1]] if transA else left
-    r.same(inner, other, "the inner sizes of the product")
+    r.same(inner, other, "the inner sizes of the matmul")
     require_fits(r, [*rows, columns], c, "C")
     return [*rows, columns]
 
@@ -122,8 +122,8 @@ def windows_of(r: Reasoner, sizes: Shape, taps: Shape, attributes: dict[str, Any
             total = total if r.at_least(window.span, stride) else Reasoner().maximum(total, 0)
             found.append(_shared(window, total, mode == "SAME_UPPER", count))
             continue
-        room = size + window.before + window.after - window.span
-        count = room // stride + 1
+        slack = size + window.before + window.after - window.span
+        count = slack // stride + 1
         if attributes.get("ceil_mode") and mode != "VALID":
             # A window that would start in the padding at the end is left out.
             short = r.maximum(window.span - stride - window.after, 0)

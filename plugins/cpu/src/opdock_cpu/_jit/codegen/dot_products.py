@@ -1,4 +1,4 @@
-"""Dot products of the words of two vectors, added to a sum, in the forms that processors have."""
+"""Integer dot-product instructions, in the forms that processors have."""
 
 from collections.abc import Callable
 

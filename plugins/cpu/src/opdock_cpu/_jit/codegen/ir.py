@@ -132,7 +132,7 @@ class Value:
         return self.function.emit(model.type, f"select {self}, {model.like(yes)}, {model.like(no)}")
 
     def at_most(self, limit: Operand) -> "Value":
-        """NaN stays NaN."""
+        """Return the minimum of the two. NaN stays NaN."""
         return (self > limit).choose(limit, self)
 
     def at_least(self, limit: Operand) -> "Value":

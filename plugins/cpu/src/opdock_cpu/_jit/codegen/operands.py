@@ -48,7 +48,10 @@ class Arguments:
         return kind._make(self.integer() for _ in kind._fields)
 
     def pointer(self) -> Value:
-        """An address is the index of a base, or OWN, and then an offset from it."""
+        """Read an address from the arguments.
+
+        An address is the index of a base, or OWN, and then an offset from it.
+        """
         index = self.integer()
         base = (self.bases + index.at_least(0) * 8).load("ptr")
         return base + ((index < 0).choose(self.own, 0) + self.integer())

@@ -11,7 +11,10 @@ STRIP = 32
 
 
 class Grain(NamedTuple):
-    """The first arguments of a row or strip kernel: a task is `grain` of `total` units."""
+    """How a loop is cut into tasks.
+
+    The first arguments of a row or strip kernel: a task is `grain` of `total` units.
+    """
 
     total: Any
     grain: Any

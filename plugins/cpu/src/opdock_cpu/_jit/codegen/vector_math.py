@@ -41,7 +41,7 @@ def _bits(x: Value) -> Value:
 
 
 def _times_power_of_two(x: Value, exponent: Value) -> Value:
-    """The result must be a normal number."""
+    """Scale by a power of two. The result must be a normal number."""
     return (_bits(x) + exponent.binary("shl", 23)).cast("bitcast", "float")
 
 
@@ -65,7 +65,7 @@ def exp(x: Value) -> Value:
 
 
 def exp_negative(x: Value) -> Value:
-    """For x up to 0, where one factor reaches the subnormal numbers."""
+    """Return exp(x) for x up to 0, where one factor reaches the subnormal numbers."""
     vanishes = x < -104.0
     q, n = _exp_parts(vanishes.choose(0.0, x))
     scale = _times_power_of_two(x.like(2.0**64), n)
@@ -73,7 +73,7 @@ def exp_negative(x: Value) -> Value:
 
 
 def _expm1(x: Value) -> Value:
-    """For x from -80 to 80."""
+    """Return exp(x) - 1 for x from -80 to 80."""
     q, n = _exp_parts(x)
     scale = _times_power_of_two(x.like(1.0), n)
     return q.fma(scale, scale - 1.0)

@@ -23,7 +23,10 @@ def _word(team: Value, position: int) -> Value:
 
 
 def _range(team: Value, member: Value) -> Value:
-    """The next task is in the high half of this word, and the end in the low half."""
+    """Return the address of a member's range of tasks.
+
+    The next task is in the high half of this word, and the end in the low half.
+    """
     return _word(team, RANGES) + member * (RANGE_WORDS * 8)
 
 
@@ -40,10 +43,10 @@ def _work(team: Value, member: Value) -> Value:
     """Run tasks until none is left, and return how many."""
     function, size = team.function, _word(team, SIZE).load("i64")
     count = Variable(size.like(0))
-    with function.loop(0, size) as turn, function.forever() as empty:
-        other = member + turn
+    with function.loop(0, size) as attempt, function.forever() as empty:
+        other = member + attempt
         slot = _range(team, (other >= size).choose(other - size, other))
-        seen, own = slot.load("i64", "monotonic"), turn.compare("==", 0)
+        seen, own = slot.load("i64", "monotonic"), attempt.compare("==", 0)
         first, end = seen.binary("lshr", 32), seen & 0xFFFFFFFF
         function.jump_if(first >= end, empty)
         swap = f"cmpxchg {slot}, {seen}, {own.choose(seen + (1 << 32), seen - 1)} acquire monotonic"
@@ -62,7 +65,10 @@ def _work(team: Value, member: Value) -> Value:
 
 
 def _wait(team: Value, waited: Variable, architecture: str) -> None:
-    """Spin at first, and then give way to any thread that wants this core."""
+    """Emit one round of waiting.
+
+    Spin at first, and then give way to any thread that wants this core.
+    """
     function = team.function
     waited.value = waited.value + 1
     if architecture == "x86_64":
@@ -74,7 +80,9 @@ def _wait(team: Value, waited: Variable, architecture: str) -> None:
 
 
 def run_steps(architecture: str) -> str:
-    """`run(table, bases, cancel, team or null)` returns 0, CANCELLED or the code of a fault.
+    """Write the function that runs a program's table of steps.
+
+    `run(table, bases, cancel, team or null)` returns 0, CANCELLED or the code of a fault.
 
     The table holds the number of steps, and then for each its kernel, its number of tasks and
     where in the table its arguments are.
@@ -121,7 +129,10 @@ def _leave_on_fault(status: Value) -> None:
 
 
 def help_team(architecture: str) -> str:
-    """`help(team, member)` takes tasks, and returns soon after the team's caller has finished."""
+    """Write the function in which a helper thread steals work.
+
+    `help(team, member)` takes tasks, and returns soon after the team's caller has finished.
+    """
     function = Function("ptr", "i64")
     team, member = function.parameters
     waited = Variable(member.like(0))

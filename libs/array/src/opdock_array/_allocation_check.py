@@ -1,4 +1,4 @@
-"""Arrays whose size comes from an attribute or from data, and so can be absurd."""
+"""Refuse an array whose size, taken from an attribute or from data, is absurd."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,9 @@ from opdock_core.planning import check_bytes
 def check_allocation(
     xp: Namespace, shape: Sequence[int], itemsize: int, what: str = "the result"
 ) -> None:
-    """`itemsize` is the bytes for each element, temporaries included.
+    """Raise if an array of this shape cannot fit in the host's memory.
+
+    `itemsize` is the bytes for each element, temporaries included.
 
     An empty axis counts as 1, since indices along the others are still made. A device's allocator
     refuses for itself.

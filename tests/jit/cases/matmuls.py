@@ -1,11 +1,11 @@
-"""Matrix products, attention and quantisation."""
+"""Matmuls, attention and quantisation."""
 
 import numpy as np
 
 from jit.cases.drawing import MOST, SIZES, case
 
 
-def _product_sizes(d):
+def _matmul_sizes(d):
     """Some sizes pass a block of rows, a block of the inner axis or several panels."""
     rows = d.size(among=[*SIZES, 6, 13, 97, 251, 300, 530])
     inner = d.size(among=[*SIZES, 64, 257, 1030, 2051])
@@ -14,7 +14,7 @@ def _product_sizes(d):
 
 @case("MatMul")
 def _matmul(d):
-    rows, inner, columns = _product_sizes(d)
+    rows, inner, columns = _matmul_sizes(d)
     batch = [d.size(among=[0, 1, 1, 2, 2, 3, 3]) for _ in range(d.kind.randint(0, 2))]
     a = [inner] if d.flip(0.2) else [*d.narrowed(batch), rows, inner]
     b = [inner] if d.flip(0.2) else [*d.narrowed(batch), inner, columns]
@@ -23,13 +23,13 @@ def _matmul(d):
 
 @case("Gemm")
 def _gemm(d):
-    rows, inner, columns = _product_sizes(d)
-    turn_a, turn_b = d.flip(), d.flip()
-    a = d.floats([inner, rows] if turn_a else [rows, inner])
-    b = d.weights([columns, inner] if turn_b else [inner, columns], (inner + 1) ** -0.5)
+    rows, inner, columns = _matmul_sizes(d)
+    trans_a, trans_b = d.flip(), d.flip()
+    a = d.floats([inner, rows] if trans_a else [rows, inner])
+    b = d.weights([columns, inner] if trans_b else [inner, columns], (inner + 1) ** -0.5)
     c = d.weights(d.narrowed([rows, columns])) if d.flip(0.7) else None
     factors = {name: d.kind.choice([1.0, 1.0, 0.0, -0.5]) for name in ("alpha", "beta")}
-    return [a, b, c], {"transA": +turn_a, "transB": +turn_b, **factors}
+    return [a, b, c], {"transA": +trans_a, "transB": +trans_b, **factors}
 
 
 def _as_heads(make, batch, heads, tokens, size, packed):
@@ -96,7 +96,7 @@ def _dynamic_codes(d):
 
 @case("MatMulInteger")
 def _integer_matmul(d):
-    rows, inner, columns = _product_sizes(d)
+    rows, inner, columns = _matmul_sizes(d)
     batch = [d.size(among=[0, 1, 1, 2, 2, 3, 3]) for _ in range(d.kind.randint(0, 2))]
     left, right = d.kind.choices([np.int8, np.uint8], k=2)
     a = _codes(d, [*d.narrowed(batch), rows, inner], left)
@@ -111,7 +111,7 @@ def _integer_matmul(d):
 
 
 @case("com.microsoft.MatMulNBits")
-def _coded_matmul(d):
+def _nbits_matmul(d):
     bits, block = d.kind.choice([4, 4, 8]), d.kind.choice([16, 32, 32, 64, 128, 256])
     inner, columns = d.kind.choice([1, 16, 40, 256, 1030, 2560]), d.kind.choice([1, 5, 16, 65, 130])
     rows = [d.size(among=[0, 1, 1, 2, 3]), d.size(among=[1, 1, 1, 2, 3, 4, 13, 251])]

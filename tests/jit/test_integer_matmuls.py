@@ -36,7 +36,7 @@ def test_the_largest_codes_never_saturate(pair, left, seed):
         ("+ssse3,+avx,+avx512f,+avx512bw,+avx512vnni", "vpdpbusd"),
     ],
 )
-def test_products_of_bytes_use_the_instruction_that_the_processor_has(features, instruction):
+def test_matmuls_of_bytes_use_the_instruction_that_the_processor_has(features, instruction):
     machine = Machine("x86_64-unknown-linux-gnu", "x86-64", features, native_lanes(features))
     target, tile = llvm.target_machine(machine), machine.tile(machine.tiles[0].columns, "uint8")
     assert instruction in target.emit_assembly(llvm.optimised(target, microkernel(tile)))

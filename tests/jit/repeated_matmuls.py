@@ -1,4 +1,4 @@
-"""Random products whose B is repeated and reshaped, and whose A often has one row."""
+"""Random matmuls whose B is repeated and reshaped, and whose A often has one row."""
 
 import math
 import random
@@ -33,7 +33,7 @@ def _spelling(chance, shape):
     return steps
 
 
-def check_repeated_product(seed, place=np.asarray):
+def check_repeated_matmul(seed, place=np.asarray):
     chance = random.Random(seed)
     source = normal(
         chance.choice([1, 2]), chance.choice([1, 3]), *chance.choices([1, 5, 16, 64], k=2)

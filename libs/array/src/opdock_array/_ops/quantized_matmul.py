@@ -1,4 +1,4 @@
-"""Matrix products and convolutions of quantised tensors.
+"""Matmuls and convolutions of quantised tensors.
 
 NumPy multiplies integer matrices in a plain loop. These kernels use BLAS in float32 instead, on
 slices of the summed axis so short that every partial sum is an integer that float32 holds exactly.
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from opdock_array._ops.convolution import check_filters, check_kernel_shape, convolve
-from opdock_array._ops.linear_algebra import matrix_product
+from opdock_array._ops.linear_algebra import batched_matmul
 from opdock_array._ops.quantization import as_float32, encode, holds_integers
 from opdock_array._table import Array, Namespace, kernel
 from opdock_array._windows import spatial_shape
@@ -50,7 +50,7 @@ def _as_matrices(a: Array, b: Array) -> tuple[Array, Array, tuple[int, ...]]:
     return a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b, added
 
 
-def _integer_product(a: Array, b: Array, a_zero: Array | None, b_zero: Array | None) -> Array:
+def _integer_matmul(a: Array, b: Array, a_zero: Array | None, b_zero: Array | None) -> Array:
     depth = a.shape[-1]
     left, right = a.astype(np.float32), b.astype(np.float32)
     if a_zero is not None:
@@ -63,7 +63,7 @@ def _integer_product(a: Array, b: Array, a_zero: Array | None, b_zero: Array | N
 
     def part(start: int) -> Array:
         terms = slice(start, start + _MATMUL_TERMS)
-        return matrix_product(left[..., terms], right[..., terms, :]).astype(np.int32)
+        return batched_matmul(left[..., terms], right[..., terms, :]).astype(np.int32)
 
     total = part(0)
     for start in range(_MATMUL_TERMS, depth, _MATMUL_TERMS):
@@ -87,7 +87,7 @@ def matmul_integer(
     b_zero_point: Array | None = None,
 ) -> Array:
     a, b, added = _as_matrices(a, b)
-    return _integer_product(a, b, a_zero_point, b_zero_point).squeeze(added)
+    return _integer_matmul(a, b, a_zero_point, b_zero_point).squeeze(added)
 
 
 @kernel("QLinearMatMul")
@@ -104,9 +104,9 @@ def qlinear_matmul(
 ) -> Array:
     a, b, added = _as_matrices(a, b)
     if holds_integers(a.dtype) and holds_integers(b.dtype):
-        total = _integer_product(a, b, a_zero_point, b_zero_point).astype(np.float32)
+        total = _integer_matmul(a, b, a_zero_point, b_zero_point).astype(np.float32)
     else:
-        total = matrix_product(
+        total = batched_matmul(
             as_float32(xp, a) - _per_row("a_zero_point", as_float32(xp, a_zero_point), a),
             as_float32(xp, b) - _per_column("b_zero_point", as_float32(xp, b_zero_point), b),
         )
