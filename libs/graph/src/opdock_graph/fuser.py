@@ -17,7 +17,14 @@ from opdock_graph._fusion.loop_ir import (
     Term,
     identity_of,
 )
-from opdock_graph._fusion.matmul_formats import BlockQuantized, Contraction, Matmul, Panels, Strided
+from opdock_graph._fusion.matmul_formats import (
+    BlockQuantized,
+    Contraction,
+    Depthwise,
+    Matmul,
+    Panels,
+    Strided,
+)
 from opdock_graph._fusion.ops import DECOMPOSED_OPS, cost_of, declines, ops_for
 from opdock_graph._fusion.region import FusedRegion
 from opdock_graph._fusion.verifier import verify
@@ -36,6 +43,7 @@ __all__ = [
     "Capabilities",
     "Chain",
     "Contraction",
+    "Depthwise",
     "Formula",
     "FusedRegion",
     "Lookup",

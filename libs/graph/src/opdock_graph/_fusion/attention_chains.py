@@ -15,6 +15,7 @@ from opdock_graph._fusion.expressions import FLOAT, Buffer, Expr, View
 from opdock_graph._fusion.lazy_tensor import Tensor, dense_strides
 from opdock_graph._fusion.loop_ir import Chain
 from opdock_graph._fusion.loop_order import Estimate
+from opdock_graph._fusion.matmul_formats import Depthwise
 from opdock_graph._sizes import Dim
 
 Store: TypeAlias = tuple[Tensor, View]
@@ -68,7 +69,9 @@ def _chain(stores: Sequence[Store], estimate: Estimate) -> Stage | None:
     # Fixed weights are large, and are better shared among threads by their columns.
     if before.buffer.is_constant or after.buffer.is_constant or reads[1] != {a}:
         return None
-    inner = _matmul(last).detail[1]
+    matmul, inner = _matmul(last).detail
+    if any(isinstance(each.b, Depthwise) for each in (matmul, _matmul(first).detail[0])):
+        return None
     if len(reads[0]) != 1 or (inner.taps, inner.depth) != ((0,), length):
         return None
     if {first.shape[first.axis or 0], middle.shape[middle.axis]} != {length} or length == 1:

@@ -9,7 +9,14 @@ import numpy as np
 
 from opdock_core import as_dtype
 from opdock_graph._fusion.loop_ir import Lookup, Loop, Term, identity_of
-from opdock_graph._fusion.matmul_formats import BlockQuantized, Contraction, Matmul, Strided
+from opdock_graph._fusion.matmul_formats import (
+    BlockQuantized,
+    Contraction,
+    Depthwise,
+    Matmul,
+    Panels,
+    Strided,
+)
 from opdock_graph._fusion.region import Launch
 from opdock_graph._sizes import Dim
 from opdock_kernel.scalar_ops import evaluate
@@ -76,6 +83,8 @@ class _Run:
         if term.op == "load":
             return self._read(term.detail, self._offsets(term.detail), term.dtype)
         if term.op == "matmul" and self.loop.contraction:
+            if isinstance(term.detail.b, Depthwise):
+                return self._depthwise(term.detail, self.loop.contraction).astype(term.dtype)
             return self._matmul(term.detail, self.loop.contraction).astype(term.dtype)
         if not term.reduces:
             return evaluate(term.op, term.dtype, *operands)
@@ -114,6 +123,15 @@ class _Run:
         memory = self._memory(access, dtype)
         return memory[offsets // memory.itemsize]
 
+    def _depthwise(self, matmul: Matmul, inner: Contraction) -> Any:
+        panels, lanes = np.divmod(np.arange(self.shape[-1]), matmul.b.width)
+        total = np.zeros(self.shape)
+        for row, tap in enumerate(inner.taps):
+            packed = 4 * ((panels * len(inner.taps) + row) * matmul.b.width + lanes)
+            b = self._read(matmul.b.access, self._offsets(matmul.b.access) + packed, "float32")
+            total += b * self._read(matmul.a, self._offsets(matmul.a) + self.sizes[tap], "float32")
+        return total
+
     def _matmul(self, matmul: Matmul, inner: Contraction) -> Any:
         dtype, words = self.loop.formula.accesses[matmul.a].dtype, self.sizes[inner.depth]
         along = np.arange(0, 4 * words, as_dtype(dtype).itemsize)
@@ -137,10 +155,11 @@ class _Run:
         if isinstance(b, Strided):
             places = np.add.outer(np.arange(depth) * self.sizes[inner.row_stride], 4 * columns)
             return self._read(b.access, start + places, "float32")
-        if not isinstance(b, BlockQuantized):
+        if isinstance(b, Panels):
             places = in_panels(depth)[:, None] + np.arange(0, 4, 4 // b.k_pack)[:, None]
             elements = self._read(b.access, start + places, b.dtype)
             return elements.reshape(depth * b.k_pack, len(columns))
+        assert isinstance(b, BlockQuantized)
         block = b.block
 
         def by_block(access: int) -> Any:

@@ -60,7 +60,18 @@ class BlockQuantized:
     allow_int8_activations: bool
 
 
-Format: TypeAlias = Strided | Panels | BlockQuantized
+@attrs.frozen
+class Depthwise:
+    """float32 in panels, with a row for each tap. Each column has an element of A to itself.
+
+    So A moves by one element along the row, and the depth is 1.
+    """
+
+    access: int
+    width: int
+
+
+Format: TypeAlias = Strided | Panels | BlockQuantized | Depthwise
 
 
 @attrs.frozen

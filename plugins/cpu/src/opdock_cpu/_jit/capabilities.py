@@ -3,14 +3,16 @@
 from opdock_cpu._jit.codegen.b_formats import READERS
 from opdock_cpu._jit.codegen.scalar_ops import EMITTERS
 from opdock_cpu._jit.machine import Machine
-from opdock_graph.fuser import DTYPES, Capabilities, MatmulSupport
+from opdock_graph.fuser import DTYPES, Capabilities, Depthwise, MatmulSupport
 
 
 def capabilities(machine: Machine) -> Capabilities:
     return Capabilities(
         terms=frozenset([*EMITTERS, "cast", "gather", "index", "scatter"]),
         dtypes=DTYPES if machine.converts_float16 else DTYPES - {"float16"},
-        matmul=MatmulSupport(frozenset(READERS), machine.panel_width, machine.byte_pair_limit),
+        matmul=MatmulSupport(
+            frozenset([*READERS, Depthwise]), machine.panel_width, machine.byte_pair_limit
+        ),
         chains=True,
         channels_last=True,
     )

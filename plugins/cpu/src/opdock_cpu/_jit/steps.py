@@ -7,7 +7,8 @@ from typing import TypeAlias, cast
 
 import attrs
 
-from opdock_cpu._jit.codegen.b_formats import PANEL_BYTES, READERS
+from opdock_cpu._jit.codegen.b_formats import PANEL_BYTES, READERS, PanelReader
+from opdock_cpu._jit.codegen.depthwise import depthwise_kernel
 from opdock_cpu._jit.codegen.gemm import MAX_ROWS, Parts, Tasks, Tile, matmul_kernel, microkernel
 from opdock_cpu._jit.codegen.operands import Bounds, Code, nest_fields
 from opdock_cpu._jit.codegen.rows import (
@@ -20,7 +21,7 @@ from opdock_cpu._jit.codegen.rows import (
 )
 from opdock_cpu._jit.machine import Machine
 from opdock_graph.compiling import Dim, maximum, minimum
-from opdock_graph.fuser import Address, Chain, Contraction, Lookup, Loop
+from opdock_graph.fuser import Address, Chain, Contraction, Depthwise, Lookup, Loop
 
 #: Elementwise operations in a task: some microseconds, so that claiming one costs little.
 _ROW_GRAIN = 48 * 1024
@@ -165,7 +166,13 @@ def _matmul_step(loop: Loop, machine: Machine, threads: int) -> Step:
         shared = maximum(panels // wanted, _ceil(_MIN_MULTIPLICATIONS, panel_work))
         panel_step = minimum(panel_step, shared)
     cut = Tasks(rows, block_rows, blocks, panel_step, _ceil(panels, panel_step))
-    return _cut_matmul(loop, tile, batch, cut)
+    if not isinstance(loop.formula.matmul.b, Depthwise):
+        return _cut_matmul(loop, tile, batch, cut)
+    arguments: list[Argument] = [*cut, *_nest(loop), len(inner.taps), *inner.taps]
+    work = 4 * batch * rows * loop.length * len(inner.taps)
+    return Step(
+        Code(depthwise_kernel, (loop.formula, tile)), batch * blocks * cut.groups, arguments, work
+    )
 
 
 def _chained_step(loop: Loop, machine: Machine, rows: Dim, block_rows: Dim) -> Step:
@@ -179,7 +186,7 @@ def _chained_step(loop: Loop, machine: Machine, rows: Dim, block_rows: Dim) -> S
 def _tile(loop: Loop, machine: Machine) -> Tile:
     matmul = loop.formula.matmul
     tile = machine.tile(matmul.b.width, loop.formula.accesses[matmul.a].dtype)
-    return attrs.evolve(tile, packed=READERS[type(matmul.b)].is_packed)
+    return attrs.evolve(tile, packed=READERS.get(type(matmul.b), PanelReader).is_packed)
 
 
 def _cut_matmul(loop: Loop, tile: Tile, batch: Dim, cut: Tasks) -> Step:

@@ -10,11 +10,11 @@ import attrs
 import numpy as np
 
 from opdock_core import Call
-from opdock_graph._fusion.expressions import View, constant, dot
+from opdock_graph._fusion.expressions import FLOAT, Expr, View, constant, dot
 from opdock_graph._fusion.lazy_tensor import Tensor, dense_strides
-from opdock_graph._fusion.matmul_formats import Panels
+from opdock_graph._fusion.matmul_formats import Contraction, Depthwise, Matmul, Panels
 from opdock_graph._fusion.ops import winograd
-from opdock_graph._fusion.ops.matmul import contract
+from opdock_graph._fusion.ops.matmul import contract, pack, panel_width
 from opdock_graph._fusion.ops.table import LoweringContext, lowers
 from opdock_graph._fusion.ops.windows import (
     MAX_TAPS,
@@ -29,20 +29,23 @@ from opdock_graph._shapes.rules.nn import Window, transposed_windows, windows_of
 from opdock_graph._sizes import Dim
 
 _MIN_SUMMED = 8
+#: A depthwise kernel adds all of a window's products in one float32 chain.
+_MAX_DEPTHWISE_TAPS = 4096
 
 
 def _taps(
     schedule: Schedule, padded: Tensor, windows: Sequence[Window], depth: Dim
 ) -> tuple[list[Dim], Dim]:
     """Return the offsets at which a row is read, and how much at each. Neighbours are joined."""
-    steps = [
-        s * window.dilation for s, window in zip(padded.view.strides[2:], windows, strict=True)
-    ]
-    windows = list(windows)
-    if steps[-1] == depth:
-        depth = depth * windows.pop().taps
-    offsets = [sum(map(operator.mul, steps, tap)) for tap in positions(schedule, windows)]
-    return offsets, depth
+    if padded.view.strides[-1] * windows[-1].dilation == depth:
+        return _offsets(schedule, padded, windows[:-1]), depth * windows[-1].taps
+    return _offsets(schedule, padded, windows), depth
+
+
+def _offsets(schedule: Schedule, padded: Tensor, windows: Sequence[Window]) -> list[Dim]:
+    """Return how far each tap lies from the first."""
+    steps = [s * each.dilation for s, each in zip(padded.view.strides[2:], windows, strict=False)]
+    return [sum(map(operator.mul, steps, tap)) for tap in positions(schedule, windows)]
 
 
 def _biased(schedule: Schedule, x: Tensor, bias: Tensor | None) -> Tensor:
@@ -62,11 +65,11 @@ def _conv(ctx: LoweringContext, x: Tensor, w: Tensor, bias: Tensor | None) -> Te
     if groups == 1 and (result := _by_winograd(ctx, x, w, windows)):
         return _biased(schedule, result, bias)
     padded, w = with_border(schedule, x, windows, 0.0), schedule.materialize(w)
-    if groups > 1 and r.equal(w.shape[0], groups) and r.equal(w.shape[1], 1):
-        if len(positions(schedule, windows)) <= MAX_TAPS:
+    taps = len(positions(schedule, windows))
+    if taps <= (_MAX_DEPTHWISE_TAPS if schedule.capabilities.has(Depthwise) else MAX_TAPS):
+        if groups > 1 and r.equal(w.shape[0], groups) and r.equal(w.shape[1], 1):
             return _biased(schedule, _depthwise(schedule, padded, w, windows), bias)
-    if w.shape[0] == 1 and r.at_least(w.shape[1], _MIN_SUMMED):
-        if len(positions(schedule, windows)) <= MAX_TAPS:
+        if w.shape[0] == 1 and r.at_least(w.shape[1], _MIN_SUMMED):
             # A matmul of one column would leave all but one lane of each vector idle.
             each = _depthwise(
                 schedule, padded, w.permuted([1, 0, *range(2, len(w.shape))]), windows
@@ -104,8 +107,10 @@ def _by_winograd(
 def _depthwise(schedule: Schedule, padded: Tensor, w: Tensor, windows: Sequence[Window]) -> Tensor:
     """Lower a depthwise convolution to an elementwise formula.
 
-    Each channel has its own window, so there is no matmul: rows run along the channels.
+    Each channel has its own window, and rows run along the channels.
     """
+    if schedule.capabilities.has(Depthwise) and padded.dtype == w.dtype == FLOAT:
+        return _depthwise_microkernel(schedule, padded, w, windows)
     order = [*range(1, len(w.shape)), 0]
     if is_fixed(w):
         source = w.permuted(order)
@@ -120,6 +125,18 @@ def _depthwise(schedule: Schedule, padded: Tensor, w: Tensor, windows: Sequence[
     taps = positions(schedule, windows)
     values = [under_tap(padded, windows, tap) for tap in taps]
     return schedule.elementwise(dot, *values, *(under_tap(w, still, tap) for tap in taps))
+
+
+def _depthwise_microkernel(
+    schedule: Schedule, padded: Tensor, w: Tensor, windows: Sequence[Window]
+) -> Tensor:
+    rank, width = len(w.shape), panel_width(schedule, w.shape[0])
+    corner = under_tap(padded, windows, [0] * len(windows))
+    offsets = _offsets(schedule, padded, windows)
+    b = pack(schedule, w.permuted([*[None] * rank, *range(2, rank), 0]), rank, width)
+    inner = Contraction(tuple(4 * offset for offset in offsets), 1)
+    detail = Matmul(0, Depthwise(1, width)), inner
+    return Tensor(Expr("matmul", FLOAT, views=(corner.view, b), detail=detail), corner.shape, 1)
 
 
 def _is_plain(call: Call) -> str | None:

@@ -128,7 +128,7 @@ def matmul_kernel(formula: Formula, tile: Tile) -> str:
     block, group = task / groups, task % groups
     first_row = block % blocks * block_rows
     count = (rows - first_row).at_most(block_rows)
-    tables = _offset_tables(nest, block / blocks * rows + first_row, count)
+    tables = offset_tables(nest, block / blocks * rows + first_row, count)
     matrix = b.pointer + tables[b.group].load("i64")
     reader.start(a.pointer, tables[a.group], count, matrix, tap_count * depth)
     # Rows are shared evenly, since a thin last tile would run at a fraction of the speed.
@@ -170,7 +170,7 @@ def matmul_kernel(formula: Formula, tile: Tile) -> str:
             with function.when(is_long):
                 _add_in_float64(own, top, size, is_first, tile)
             with function.when(is_last):
-                _epilogue(formula, nest, [t + top * 8 for t in tables], size, column, own, tile)
+                epilogue(formula, nest, [t + top * 8 for t in tables], size, column, own, tile)
     return function.text()
 
 
@@ -185,15 +185,19 @@ def _add_in_float64(part: Value, top: Value, size: Value, is_first: Value, tile:
         (part + at * 4).store(total.cast("fptrunc", "float"))
 
 
-def _offset_tables(nest: Nest, first: Value, count: Value) -> list[Value]:
+def offset_tables(nest: Nest, first: Value, count: Value) -> list[Value]:
     """Return for each group of arrays a table of the offsets of the task's rows."""
     function = first.function
     tables = [function.alloca("i64", MAX_ROWS) for _ in nest.strides]
-    odometer = Odometer(nest, first)
-    with function.loop(0, count) as row:
-        for table, offset in zip(tables, odometer.offsets(), strict=True):
-            (table + row * 8).store(offset)
-        odometer.advance()
+    odometer, filled = Odometer(nest, first), Variable(first.like(0))
+    with function.forever() as done:
+        start, offsets = filled.value, odometer.offsets()
+        run, strides = odometer.skip(count - start)
+        with function.loop(0, run) as row:
+            for table, offset, stride in zip(tables, offsets, strides, strict=True):
+                (table + (start + row) * 8).store(offset + row * stride)
+        filled.value = start + run
+        function.jump_if(filled.value >= count, done)
     return tables
 
 
@@ -220,7 +224,7 @@ def _prefetch_operands(
                 (start + line * CACHE_LINE).prefetch()
 
 
-def _epilogue(
+def epilogue(
     formula: Formula,
     nest: Nest,
     tables: list[Value],

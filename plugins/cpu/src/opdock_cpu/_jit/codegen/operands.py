@@ -238,6 +238,16 @@ class Odometer:
             offsets.append(offset)
         return offsets
 
+    def skip(self, limit: Value) -> tuple[Value, list[Value]]:
+        """Pass up to `limit` rows that are evenly spaced. Return how many, and their strides."""
+        if not self._digits:
+            return limit, [limit.like(0) for _ in self._nest.strides]
+        last = self._digits[-1]
+        run = (self._nest.sizes[-1] - last.value).at_most(limit)
+        last.value = last.value + (run - 1)
+        self.advance()
+        return run, [strides[-1] for strides in self._nest.strides]
+
     def advance(self) -> None:
         function = self._nest.length.function
         done = function.label()
