@@ -72,8 +72,16 @@ class KernelError(OpdockError, RuntimeError):
     Where the kernel raised a built-in such as `IndexError`, this is an instance of that too.
     """
 
+    returned, wrong_dtype = "", False  #: What a kernel that broke its contract gave.
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuild, (type(self).__bases__[-1], str(self))
+
+
+def bad_result(culprit: str, returned: str, wrong_dtype: bool = False) -> KernelError:
+    error = KernelError(f"{culprit} returned {returned}.")
+    error.returned, error.wrong_dtype = returned, wrong_dtype
+    return error
 
 
 @functools.cache

@@ -24,7 +24,7 @@ from opdock_core._schemas.standard import newest_opset
 from opdock_core._schemas.standard import standard_versions as standard_versions
 from opdock_core._state.kernel import Body
 
-# What is imported above but not listed here serves opdock's own libraries, and is not stable.
+# What is imported above but not listed here is not stable.
 __all__ = [
     "Body",
     "BodyPlan",

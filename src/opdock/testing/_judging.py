@@ -62,12 +62,10 @@ def judge(subject: Subject, trial: Trial) -> str | None:
         results = list(operation(placed))
         outputs = _fetched(target, results)
     except Exception as error:
-        # Core raises with no cause where a kernel returned, but broke its schema.
+        # There is no cause where a kernel returned, but broke its contract.
         if type(error) is KernelError and error.__cause__ is None:
-            problem = str(error).rpartition(" returned ")[2]
-            raise Fault(
-                "dtype" if "must be" in problem else "error", f"returned {problem}"
-            ) from None
+            detail = f"returned {error.returned}." if error.returned else str(error)
+            raise Fault("dtype" if error.wrong_dtype else "error", detail) from None
         if not (trial.promised or (answer is not None and answer.proves_valid)):
             raise Raised(_brief(error)) from None
         raise Fault("error", f"raised {_brief(error)}") from None

@@ -161,17 +161,13 @@ def _refusal(target: Target, kernel: Kernel, call: Call, ask: bool = True) -> st
         return None
     by_name = any(_real_engine(target, engine) == kernel.engine for engine in target.engines)
     try:
-        answer = kernel.accepts(
-            call if by_name == call.by_name else attrs.evolve(call, by_name=by_name)
-        )
-        if answer is not None and not (isinstance(answer, str) and answer):
-            raise TypeError(
-                f"it returned {answer!r}. Return None to accept, or the reason as text."
-            )
+        asked = call if by_name == call.by_name else attrs.evolve(call, by_name=by_name)
+        if (said := kernel.accepts(asked)) is not None and not (isinstance(said, str) and said):
+            raise TypeError(f"it returned {said!r}. Return None to accept, or the reason as text.")
     except Exception as error:
         culprit = f"accepts() of the {kernel.engine} kernel from {kernel.plugin}, given {call},"
         raise kernel_error(culprit, error) from error
-    return answer
+    return said
 
 
 def _absence(target: Target, engine: str, op: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 from opdock_core._calls.arguments import as_array, as_inputs
 from opdock_core._calls.target import Target
-from opdock_core._errors import KernelError, OpdockError, kernel_error
+from opdock_core._errors import OpdockError, bad_result, kernel_error
 from opdock_core._schemas.schema import Schema
 from opdock_core._state.kernel import Body, Call
 
@@ -76,11 +76,9 @@ def split_results(returned: Any, call: Call, culprit: Callable[[], str]) -> list
     needed = max((i + 1 for i, flag in enumerate(wanted) if flag), default=0)
     most = len(wanted) if schema.outputs[-1].variadic else len(schema.outputs)
     if not needed <= len(results) <= most:
-        raise KernelError(
-            f"{culprit()} returned {len(results)} output(s), where {len(wanted)} were asked for."
-        )
+        raise bad_result(culprit(), f"{len(results)} output(s), where {len(wanted)} were asked for")
     results = [results[i] if flag else None for i, flag in enumerate(wanted)]
     for position, flag in enumerate(wanted):
         if flag and results[position] is None and not schema.output(position).nullable:
-            raise KernelError(f"{culprit()} returned None for {schema.output(position).name!r}.")
+            raise bad_result(culprit(), f"None for {schema.output(position).name!r}")
     return results

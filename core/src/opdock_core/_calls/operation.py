@@ -12,7 +12,7 @@ from opdock_core._calls.dispatch import Decision, decide
 from opdock_core._calls.interception import Interceptor, split_results
 from opdock_core._calls.target import Target
 from opdock_core._device import CPU, HOST
-from opdock_core._errors import KernelError, NoKernelError, kernel_error
+from opdock_core._errors import NoKernelError, bad_result, kernel_error
 from opdock_core._schemas.dtypes import dtype_name
 from opdock_core._schemas.schema import Schema
 from opdock_core._schemas.spec import Placeholder, Spec, spec_of
@@ -166,16 +166,12 @@ class KernelRun:
                 value, place = np.asarray(value), HOST
             results[position], name = value, self.call.schema.output(position).name
             if place != self.call.device and not isinstance(value, list | dict):
-                raise KernelError(
-                    f"{self.culprit()} returned a {type(value).__name__} for {name!r}, "
-                    f"not an array on {self.call.device}."
-                )
+                given = f"a {type(value).__name__} for {name!r}, not an array on {self.call.device}"
+                raise bad_result(self.culprit(), given)
             found, allowed = (spec_of(value) or Spec()).type_name, self.types[position]
             if allowed is not None and found not in allowed:
-                raise KernelError(
-                    f"{self.culprit()} returned {found} for {name!r}, "
-                    f"which must be {' or '.join(sorted(allowed))}."
-                )
+                given = f"{found} for {name!r}, which must be {' or '.join(sorted(allowed))}"
+                raise bad_result(self.culprit(), given, wrong_dtype=True)
         return results
 
     def culprit(self) -> str:

@@ -6,6 +6,7 @@ import functools
 import inspect
 import itertools
 import types
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -100,6 +101,8 @@ class Kernel(_Implementation):
 
     def unfit_for(self, call: Call) -> str | None:
         """Say why the signature or `dtypes` rule the call out. `accepts` is not asked."""
+        if call.schema.default and any(self._mismatches(call.schema, {*call.attributes})):
+            return "was written for another declaration of the operator"
         first = call.inputs[0].type_name if call.inputs and call.inputs[0] else None
         if self.dtypes is not None and first is not None and first not in self.dtypes:
             return f"takes {either(sorted(self.dtypes)) if self.dtypes else 'no dtype'}"
@@ -116,10 +119,11 @@ class Kernel(_Implementation):
         known = {name for schema in schemas for name in schema.attributes}
         for schema in schemas:
             if problem := next(self._mismatches(schema, known), None):
-                raise RegistrationError(
-                    f"The {self.engine} kernel of {self.op} from {self.plugin} {problem}\n"
-                    f"  Kernel:   {self._signature}\n  Operator: {schema}"
-                )
+                text = f"The {self.engine} kernel of {self.op} from {self.plugin} {problem}\n"
+                text += f"  Kernel:   {self._signature}\n  Operator: {schema}"
+                if not schema.default:
+                    raise RegistrationError(text)
+                warnings.warn(f"{text}\nIt is dormant until that is declared anew.", stacklevel=3)
 
     def _mismatches(self, schema: Schema, attributes: set[str]) -> Iterator[str]:
         inputs = {formal.name for formal in schema.inputs}

@@ -170,6 +170,4 @@ class Snapshot:
             **dict.fromkeys(("bodies", "devices", "settings"), single),
             **dict.fromkeys(("declared", "allocators", "wrappers", "kernels"), several),
         }
-        return attrs.evolve(
-            self, **{name: keep(getattr(self, name)) for name, keep in tables.items()}
-        )
+        return attrs.evolve(self, **{at: keep(getattr(self, at)) for at, keep in tables.items()})
