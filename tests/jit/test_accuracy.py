@@ -1,5 +1,3 @@
-import math
-
 import numpy as np
 import pytest
 
@@ -7,17 +5,11 @@ import opdock
 from jit.comparing import LANES, one_node, seeds, session_of
 from one_node import normal
 from opdock import Functional as F
+from opdock_graph.fuser import SCALAR_OPS
 
+#: The functions that have no exact instruction, by their operators. These take float64 too.
 EXACT = {
-    "Cos": np.cos,
-    "Erf": np.vectorize(math.erf, otypes=[np.float64]),
-    "Exp": np.exp,
-    "Expm1": np.expm1,
-    "Log": np.log,
-    "Log1p": np.log1p,
-    "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
-    "Sin": np.sin,
-    "Tanh": np.tanh,
+    row.onnx: row.meaning for row in SCALAR_OPS.values() if row.onnx and row.takes == {"float32"}
 }
 LIMITS = np.finfo(np.float32)
 EDGES = [0, LIMITS.smallest_subnormal, LIMITS.smallest_normal, LIMITS.max, np.inf, np.nan]

@@ -20,18 +20,20 @@ from opdock_gpu._kernels.codegen.kernel import kernel_source
 from opdock_gpu._kernels.codegen.library import header
 from opdock_gpu._kernels.module_cache import Kernel
 from opdock_gpu._kernels.runtime_compiler import RuntimeCompiler
+from opdock_graph.fuser import SCALAR_OPS
 from opdock_rocm._toolchain import TOOLCHAIN as AMD
 from standins import cupy, host_gpu
 from standins.cupy.machine import CARDS, Machine
 
 pytestmark = pytest.mark.toolchains
 LAST = np.array([-1])
+UNARY = [row.onnx for row in SCALAR_OPS.values() if row.onnx]
+PERIODIC = ("Cos", "Sin")
 
 
 def every_function(x, y):
-    for op in ("Ceil", "Erf", "Floor", "Log", "Sqrt", "Tanh", "Elu", "Neg", "Round", "Sigmoid"):
+    for op in ("Elu", *(op for op in UNARY if op not in PERIODIC)):
         x = F[op](x)
-    x = F.Log1p(F.Exp(x))
     x = F.Pow(F.Min(F.Max(F.Softplus(x), y), F.HardSigmoid(y)), 2.5)
     low, high = F.Or(F.Less(x, y), F.IsNaN(x)), F.And(F.GreaterOrEqual(x, y), F.Equal(x, y))
     high = F.Or(high, F.Greater(y, x))

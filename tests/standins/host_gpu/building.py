@@ -8,6 +8,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from opdock_graph.fuser import SCALAR_OPS
+
 _HERE = Path(__file__).parent
 _BUILDS = _HERE / "__pycache__" / "builds"
 _KERNEL = re.compile(r'extern "C"\s+__global__\s+void\s+(?:__launch_bounds__\(\d+\)\s+)?(\w+)')
@@ -30,9 +32,21 @@ class BuildError(Exception):
     pass
 
 
+@functools.cache
+def _dialect():
+    """Return dialect.h, and the functions of C's library that generated code may call."""
+    arities = {row.libm: row.arity for row in SCALAR_OPS.values() if row.libm}
+    declarations = (
+        f'extern "C" {type} {name}{suffix}({", ".join([type] * arity)});\n'
+        for name, arity in arities.items()
+        for type, suffix in (("float", "f"), ("double", ""))
+    )
+    return (_HERE / "dialect.h").read_text() + "".join(declarations)
+
+
 def digest():
     """Changes whenever a build of the same source might."""
-    text = (_HERE / "dialect.h").read_bytes() + Path(__file__).read_bytes()
+    text = _dialect().encode() + Path(__file__).read_bytes()
     return int.from_bytes(hashlib.sha256(text).digest()[:3])
 
 
@@ -70,7 +84,7 @@ def build_kernels(source, is_hip):
             source = source.replace(instruction, meaning)
     lines = [
         "#define __HIPCC_RTC__" * is_hip,
-        (_HERE / "dialect.h").read_text(),
+        _dialect(),
         source,
         *(f"using namespace {name};" for name in _NAMESPACE.findall(source)),
     ]

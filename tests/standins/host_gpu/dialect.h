@@ -11,10 +11,8 @@ extern "C" {
 extern dim3 threadIdx, blockIdx, blockDim, gridDim;
 void __syncthreads();
 float host_shuffle_xor(float x, int distance);
-float ceilf(float), erff(float), expf(float), expm1f(float), fabsf(float), floorf(float);
-float logf(float), log1pf(float), rintf(float), sqrtf(float), tanhf(float), powf(float, float);
-double ceil(double), fabs(double), floor(double), rint(double), sqrt(double);
-float cosf(float), sinf(float), fmaf(float, float, float), fmaxf(float, float), fminf(float, float);
+float fabsf(float), fmaf(float, float, float), fmaxf(float, float), fminf(float, float);
+double fabs(double);
 }
 
 #ifdef __HIPCC_RTC__

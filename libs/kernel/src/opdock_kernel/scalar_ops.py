@@ -145,6 +145,7 @@ SCALAR_OPS: dict[str, ScalarOp] = {
     "floor": _exact(np.floor, "floor", "Floor", "`a` rounded down"),
     "roundeven": _exact(np.rint, "rint", "Round", "The nearest whole number, ties to even"),
     "sqrt": _exact(np.sqrt, "sqrt", "Sqrt", "The square root"),
+    "atan": _elementary(np.arctan, "atan", "Atan"),
     "cos": _elementary(np.cos, "cos", "Cos"),
     "erf": _elementary(np.vectorize(math.erf, [np.float64]), "erf", "Erf"),
     "exp": _elementary(np.exp, "exp", "Exp"),

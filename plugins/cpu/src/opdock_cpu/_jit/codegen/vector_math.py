@@ -136,6 +136,15 @@ def erf(x: Value) -> Value:
     return (size >= fitted.ERF_SPLIT).choose(far, near).intrinsic("copysign", x)
 
 
+@_offered
+def atan(x: Value) -> Value:
+    size = x.intrinsic("fabs")
+    is_large = size > 1.0
+    r = is_large.choose(1.0 / size, size)
+    near = (r * r * r).fma(_polynomial(r * r, fitted.ATAN), r)
+    return is_large.choose(math.pi / 2 - near, near).intrinsic("copysign", x)
+
+
 def _quarter_turns(x: Value) -> tuple[Value, Value]:
     """Return n and r, where x = n pi / 2 + r and r is at most pi / 4 in size. n is modulo 4."""
     wide, is_huge = x.cast("fpext", "double"), x.intrinsic("fabs") > 2.0**20
