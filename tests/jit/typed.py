@@ -31,7 +31,7 @@ def edges(dtype):
         return np.array([np.nan, *sizes, *np.negative(sizes)]).astype(opdock.as_dtype(dtype))
 
 
-def _uses(dtype):
+def uses_of(dtype):
     """Yield each scalar operator that takes a dtype, with the dtype of its result."""
     for op, row in SCALAR_OPS.items():
         operands = ["bool"] * (op == "where") + [dtype] * (row.arity - (op == "where"))
@@ -42,13 +42,13 @@ def _uses(dtype):
                 continue
 
 
-def _operands(op, flags, a, b):
+def operands_of(op, flags, a, b):
     return [flags, a, b] if op == "where" else [a, b, a][: SCALAR_OPS[op].arity]
 
 
 def _lowering(ctx, *inputs):
     op, to = ctx.attributes["op"], ctx.attributes["to"]
-    operands = _operands(op, *(x.expr for x in inputs))
+    operands = operands_of(op, *(x.expr for x in inputs))
     return Tensor(operands[0].cast(to) if op == "cast" else apply(op, *operands), ctx.shape)
 
 
@@ -64,13 +64,13 @@ def check_scalar_ops(registry, monkeypatch, dtype, device="cpu", **options):
         registry, device, ours.function.compiler.compile, engine="JIT", ops=["check.Term"]
     )
     a, b = map(np.array, zip(*itertools.product(edges(dtype), repeat=2), strict=True))
-    feeds, uses = {"flags": np.arange(len(a)) % 3 == 0, "a": a, "b": b}, list(_uses(dtype))
+    feeds, uses = {"flags": np.arange(len(a)) % 3 == 0, "a": a, "b": b}, list(uses_of(dtype))
     nodes = [Node("check.Term", feeds, [f"{op} {to}"], {"op": op, "to": to}) for op, to in uses]
     inputs = [Value(name, x.dtype, x.shape) for name, x in feeds.items()]
     graph = Graph(nodes, inputs, [Value(node.outputs[0]) for node in nodes])
     session = opdock.Session(graph, device, registry=registry, **options)
     for (op, to), found in zip(uses, session.run(None, feeds), strict=True):
-        expected, note = evaluate(op, to, *_operands(op, *feeds.values())), f"{op} to {to}"
+        expected, note = evaluate(op, to, *operands_of(op, *feeds.values())), f"{op} to {to}"
         assert found.dtype == expected.dtype
         if "float" not in to:
             np.testing.assert_array_equal(found, expected, note)

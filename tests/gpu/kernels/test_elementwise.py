@@ -68,7 +68,7 @@ def test_pools_are_right_at_their_borders(gpu, op):
 
 def test_64_bit_indices_and_a_grid_that_loops_are_right(gpu, monkeypatch):
     monkeypatch.setattr(launch_config, "_MAX_FOR_32_BITS", 0)
-    monkeypatch.setattr(launch_config, "_MAX_THREADS", 512)
+    monkeypatch.setattr(launch_config, "MAX_THREADS", 512)
     check_fused(
         gpu, lambda x, b: (gated(x, b), F.Softmax(x)), x=normal(3, 700, 12), b=normal(700, 1)
     )

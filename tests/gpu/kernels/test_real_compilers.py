@@ -29,6 +29,7 @@ pytestmark = pytest.mark.toolchains
 LAST = np.array([-1])
 UNARY = [row.onnx for row in SCALAR_OPS.values() if row.onnx]
 PERIODIC = ("Cos", "Sin")
+BARE_SINE = 'extern "C" __global__ void sine(float* x) { *x = cosf(sinf(*x)); }'
 
 
 def every_function(x, y):
@@ -74,7 +75,7 @@ def kinds():
     for dtype in ("int64", "float64"):
         yield f"sum_{dtype}", lambda x: F.ReduceSum(x, LAST), [np.ones((3, 4096), dtype)]
     yield "casts", every_cast, [normal(99)]
-    yield "not_equal", lambda x: F.Cast(x, to=9), [normal(99)]
+    yield "cast_bool", lambda x: F.Cast(x, to=9), [normal(99)]
     yield "trigonometry", lambda x: F.Cos(F.Sin(x)), [normal(99)]
     yield "triangle", lambda x: F.Trilu(x), [normal(64, 64)]
     yield "gather", lambda x, y: F.Gather(x, y), [normal(9, 64), np.arange(5)]
@@ -112,7 +113,8 @@ def sources_for(architecture):
                 graph = traced(function, **inputs)
                 options = {"device_option": device, "registry": registry, "engine": "JIT"}
                 Session(graph, **options).run(None, inputs)
-    assert functions >= terms.TERMS
+    # Only attention, which a GPU does not fuse, lowers to that one. The language's tests have it.
+    assert functions >= terms.TERMS - {"!="}
     return sources
 
 
@@ -126,6 +128,11 @@ def sections(text, start):
     """Cut a listing at each match of a pattern that captures a kernel's name."""
     _, *parts = re.split(start, text, flags=re.MULTILINE)
     return dict(zip(parts[::2], parts[1::2], strict=True))
+
+
+def local_memory(result):
+    """Return what NVIDIA's assembler says of each kernel's stack and spills."""
+    return dict(re.findall(r"Function properties for (\w+)\n\D*(.*)", result.log))
 
 
 def assert_wide(listings, sources, *patterns):
@@ -143,9 +150,12 @@ def test_nvrtc_gives_wide_loads_with_no_spills_and_no_stack(architecture):
     ptx = result.binary.decode()
     bits_128 = r"\.global(\.nc)?\.(v4\.[fub]32|v2\.[ub]64)"
     assert_wide(sections(ptx, r"\.entry (\w+)\("), sources, "ld" + bits_128, "st" + bits_128)
-    usage = dict(re.findall(r"Function properties for (\w+)\n\D*(.*)", result.log))
+    usage = local_memory(result)
     clean = "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads"
-    assert {name: usage[name] for name in sources} == dict.fromkeys(sources, clean)
+    # NVIDIA's own sinf and cosf reduce a huge angle in an array on the stack.
+    bare = local_memory(compiled(NVIDIA, architecture, BARE_SINE, "--ptxas-options=-v"))["sine"]
+    expected = dict.fromkeys(sources, clean) | {"trigonometry_1": bare}
+    assert {name: usage[name] for name in sources} == expected
 
 
 @pytest.mark.parametrize("architecture", ["gfx90a", "gfx942", "gfx1100"])

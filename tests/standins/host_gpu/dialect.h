@@ -23,6 +23,11 @@ inline float __shfl_xor_sync(unsigned, float x, int distance) {
 }
 #endif
 
+// A fibre is never interrupted, so any sum is atomic. The vendors have just these types in common.
+#define HOST_ATOMIC_ADD(T) inline T atomicAdd(T* at, T x) { T old = *at; *at = old + x; return old; }
+HOST_ATOMIC_ADD(int) HOST_ATOMIC_ADD(unsigned) HOST_ATOMIC_ADD(unsigned long long)
+HOST_ATOMIC_ADD(float) HOST_ATOMIC_ADD(double)
+
 template <unsigned...> struct HostIndices {};
 
 template <class... P, unsigned... I>

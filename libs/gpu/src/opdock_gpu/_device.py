@@ -4,11 +4,10 @@ import contextlib
 import functools
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-import opdock_array
 from opdock_core import (
     HIP,
     ArgumentError,
@@ -16,21 +15,20 @@ from opdock_core import (
     Device,
     DeviceOption,
     DeviceUnavailableError,
-    KernelError,
     Registry,
 )
 from opdock_gpu._array_engine import DTYPES
 from opdock_gpu._cupy import cupy
+from opdock_gpu._faults import raise_faults
 from opdock_gpu._pool import PoolAllocator
 from opdock_gpu._probe import Vendor, count_cards
+
+if TYPE_CHECKING:
+    from opdock_kernel.emitting import Executable, Program
 
 # DLDeviceType: kDLCUDA and kDLCUDAManaged; kDLROCM.
 _DLPACK_CUDA, _DLPACK_ROCM = (2, 13), (10,)
 _SMALL_COPY_BYTES = 64 << 10
-
-
-class _LateIndexError(KernelError, IndexError):
-    """A kernel met a bad index, which is seen only when the device is waited for."""
 
 
 def register_device(registry: Registry, vendor: Vendor) -> None:
@@ -86,7 +84,7 @@ class _CupyDevice(Device):
     def copy(self, source: Any, target: Any) -> None:
         if isinstance(target, np.ndarray):
             source.get(out=target)
-            _raise_late_errors()
+            raise_faults()
         elif not isinstance(source, np.ndarray):
             cupy.copyto(target, source)
         elif source.nbytes <= _SMALL_COPY_BYTES:
@@ -106,7 +104,7 @@ class _CupyDevice(Device):
     def synchronize(self, index: int) -> None:
         with self.activate(index):
             cupy.cuda.runtime.deviceSynchronize()
-            _raise_late_errors()
+            raise_faults()
 
     def contiguous(self, x: Any) -> Any:
         return x if x.flags.c_contiguous else x.copy(order="C")
@@ -115,6 +113,20 @@ class _CupyDevice(Device):
         # cupy.may_share_memory says no where the owners differ, as with two slices from DLPack.
         (a_start, a_end), (b_start, b_end) = _extent(a), _extent(b)
         return max(a_start, b_start) < min(a_end, b_end)
+
+    def emit_kernel(self, program: "Program") -> "Executable":
+        # Every program loads this module, and few of them need the code generator.
+        from opdock_gpu._kernels.toolchain import TOOLCHAINS
+        from opdock_gpu._language.executable import GpuExecutable
+
+        # The vendor's plugin names its toolchain as it registers its kernels.
+        self._registry.target(self.name)
+        if self.name not in TOOLCHAINS:
+            raise DeviceUnavailableError(
+                f"The kernel {program.name} cannot be compiled for {self.name}, whose plugin has "
+                "not registered a toolchain. `opdock doctor` shows whether it failed to load."
+            )
+        return GpuExecutable(TOOLCHAINS[self.name], program)
 
     def _allocate(self, nbytes: int) -> Any:
         device = DeviceOption(self.name, cupy.cuda.runtime.getDevice())
@@ -133,10 +145,3 @@ def _extent(x: Any) -> tuple[int, int]:
     spans = [(size - 1) * stride for size, stride in zip(x.shape, x.strides, strict=True)]
     start = x.data.ptr + sum(span for span in spans if span < 0)
     return start, start + sum(map(abs, spans)) + x.itemsize
-
-
-def _raise_late_errors() -> None:
-    try:
-        opdock_array.raise_deferred_errors()
-    except IndexError as error:
-        raise _LateIndexError(str(error)) from None

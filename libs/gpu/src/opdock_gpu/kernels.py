@@ -7,7 +7,7 @@ from typing import Any
 from opdock_core import ArgumentError, Call, Context, Registry
 from opdock_gpu._kernels.module_cache import module_cache_of
 from opdock_gpu._kernels.program import CAPABILITIES, compile_region
-from opdock_gpu._kernels.toolchain import LaunchSettings, Toolchain
+from opdock_gpu._kernels.toolchain import TOOLCHAINS, LaunchSettings, Toolchain
 from opdock_graph import CompileOptions, Graph, add_compiler, fuser
 
 __all__ = ["LaunchSettings", "Toolchain", "launcher", "register"]
@@ -15,12 +15,11 @@ __all__ = ["LaunchSettings", "Toolchain", "launcher", "register"]
 _VIEWS = frozenset(["Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"])
 #: The arguments of a kernel may take 4 KB.
 _MAX_INPUTS = 64
-_TOOLCHAINS: dict[str, Toolchain] = {}
 
 
 def register(registry: Registry, device_type: str, toolchain: Toolchain) -> None:
     """Offer engine JIT on a type of device whose arrays are CuPy's. This loads no library."""
-    _TOOLCHAINS[device_type] = toolchain
+    TOOLCHAINS[device_type] = toolchain
 
     # A partial would hide from core which module the kernels come from.
     def compile(region: Graph, options: CompileOptions) -> fuser.FusedRegion:
@@ -59,12 +58,12 @@ def launcher(source: str, name: str, *, options: Sequence[str] = ()) -> Callable
 
     def launch(ctx: Context, grid: Any, block: Any, *arguments: Any, shared_bytes: int = 0) -> None:
         device, grid = ctx.device, _dimensions(grid)
-        if device.device_type not in _TOOLCHAINS:
+        if device.device_type not in TOOLCHAINS:
             raise ArgumentError(f"{name} cannot run on {device}. Register it for CUDA or HIP.")
         # CuPy would launch one block.
         if 0 in grid:
             return
-        gpu = module_cache_of(_TOOLCHAINS[device.device_type], device.device_id)
+        gpu = module_cache_of(TOOLCHAINS[device.device_type], device.device_id)
         if (kernel := gpu.find(key)) is None:
             # The compiler's messages then count lines as the author does.
             (kernel,) = gpu.load(f"#line 1\n{source}", {key: name}, key[2])

@@ -14,7 +14,7 @@ WIDEST_LOAD = 16
 #: Short of 2^31 by the items of a block, by which an index can overshoot.
 _MAX_FOR_32_BITS = (1 << 31) - (1 << 16)
 #: HIP counts the threads of a grid in 32 bits. With fewer blocks than work, each one loops.
-_MAX_THREADS = 1 << 31
+MAX_THREADS = 1 << 31
 #: The elements that a thread may hold before it risks spilling registers.
 _MAX_LOADED = 64
 
@@ -57,7 +57,7 @@ def blocks_for(nest: Nest, variant: Variant) -> int:
         work, each = math.prod(nest.sizes[:-1]), variant.threads // variant.team
     else:
         work, each = math.prod(nest.sizes), variant.threads * variant.packs * variant.width
-    return min(-(-work // each), _MAX_THREADS // variant.threads)
+    return min(-(-work // each), MAX_THREADS // variant.threads)
 
 
 def _formula(nest: Nest) -> Formula:

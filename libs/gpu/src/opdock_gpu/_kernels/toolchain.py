@@ -45,3 +45,7 @@ class Toolchain:
     def settings(self, architecture: str) -> LaunchSettings:
         """Return the row of the launch table for an architecture."""
         return self.launch_table[max(filter(architecture.startswith, self.launch_table), key=len)]
+
+
+#: By device type, as the plugins have registered them.
+TOOLCHAINS: dict[str, Toolchain] = {}

@@ -51,10 +51,10 @@ DEVICE unsigned quotient(unsigned n, unsigned factor, unsigned shift) {
 """
 
 _ADDRESSES = """
-struct Cursor {
-  const char* at;
+template <class Position> struct Cursor {
+  Position at;
   long long step;
-  DEVICE const char* lane(int k) const { return at + k * step; }
+  DEVICE Position lane(int k) const { return at + k * step; }
 };
 
 // An index out of range is reported, and reads the first element.
@@ -63,6 +63,14 @@ DEVICE long long checked(long long index, long long size, unsigned char* fault) 
   if (position >= 0 && position < size) return position;
   *fault = 1;
   return 0;
+}
+
+DEVICE bool outside(long long index, long long size) {
+  return (unsigned long long)index >= (unsigned long long)size;
+}
+// The first fault is kept, since later ones may only follow from it.
+DEVICE void fail(unsigned* fault, unsigned number) {
+  if (*fault == 0) *fault = number;
 }
 """
 

@@ -5,6 +5,8 @@ from opdock_gpu._kernels.codegen.terms import stored_type
 from opdock_gpu._kernels.launch_config import Variant
 from opdock_graph.fuser import Formula
 
+_CURSORS = {"gather": "Cursor<const char*>", "index": "Cursor<long long>"}
+
 
 def coordinates(variant: Variant, index: str, rank: int) -> list[str]:
     """Split a flat index into `c0`, `c1` and so on, and give each group the offset of its row."""
@@ -35,18 +37,26 @@ def _step(formula: Formula, number: int) -> str:
     return f"step{number}" if access.step == "any" else str(as_dtype(access.dtype).itemsize)
 
 
-def _is_cursor(formula: Formula, number: int) -> bool:
-    """Whether its term wants the address of each lane, and not what lies there."""
-    return any(term.op in ("gather", "index") and term.detail == number for term in formula.terms)
+def start_type(formula: Formula, number: int) -> str:
+    """An "index" term counts from null. As a pointer, that arithmetic would be undefined."""
+    if number not in formula.in_memory:
+        return "long long"
+    return f"{'const ' if number else ''}char* __restrict__"
+
+
+def _cursor(formula: Formula, number: int) -> str | None:
+    """Return a type, if its term wants the address of each lane and not what lies there."""
+    ops = (term.op for term in formula.terms if term.op in _CURSORS and term.detail == number)
+    return _CURSORS.get(next(ops, ""))
 
 
 def pack_type(formula: Formula, number: int, width: int) -> str:
-    return "Cursor" if _is_cursor(formula, number) else f"Pack<{_form(formula, number, width)}>"
+    return _cursor(formula, number) or f"Pack<{_form(formula, number, width)}>"
 
 
 def load(formula: Formula, number: int, width: int) -> str:
-    if _is_cursor(formula, number):
-        return f"Cursor{{p{number} + ({offset(formula, number)}), {_step(formula, number)}}}"
+    if cursor := _cursor(formula, number):
+        return f"{cursor}{{p{number} + ({offset(formula, number)}), {_step(formula, number)}}}"
     place = _place(formula, number, offset(formula, number))
     return f"load<{_form(formula, number, width)}>({place})"
 

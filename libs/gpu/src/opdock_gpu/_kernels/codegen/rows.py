@@ -49,8 +49,9 @@ def _sweep(variant: Variant, term: int, use: str, then: list[str]) -> list[str]:
 def _reduction(variant: Variant, index: int) -> list[str]:
     term = variant.formula.terms[index]
     fold, (operand,) = _FOLDS[term.op], term.arguments
+    identity = terms.literal(term.dtype, identity_of(term).value)
     return [
-        f"{terms.TYPES[term.dtype]} t{index} = {terms.literal(identity_of(term))};",
+        f"{terms.TYPES[term.dtype]} t{index} = {identity};",
         *_sweep(variant, operand, f"t{index} = {fold}::of(t{index}, t{operand});", []),
         f"t{index} = across<{fold}, {variant.team}>(t{index});",
     ]

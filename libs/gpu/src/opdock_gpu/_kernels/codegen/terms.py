@@ -1,10 +1,12 @@
 """Emit the arithmetic of a formula. Term 3 is `t3`, and what access 1 has loaded is `x1`."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from opdock_core import as_dtype
-from opdock_graph.fuser import ACCESSING, HALVES, SCALAR_OPS, Formula, Term
+from opdock_graph.fuser import ACCESSING, Formula, Term
+from opdock_kernel.scalar_ops import FLOATS, HALVES, SCALAR_OPS
 
 #: The type of a term, by its dtype.
 TYPES = {
@@ -57,14 +59,18 @@ _FOR_INTEGERS = {
 TERMS = frozenset([*_FOR_ALL, *_FOR_FLOATS, *_FOR_INTEGERS, "cast", "gather", "index"])
 
 
-def literal(constant: Term) -> str:
-    value, type = constant.value, TYPES[constant.dtype]
-    if constant.dtype in ("float32", "float64") and math.isfinite(value):
-        return f"{float(value)!r}{'f' * (constant.dtype == 'float32')}"
+def literal(dtype: str, value: Any) -> str:
+    """Spell a NumPy scalar as an operand of its type."""
+    type = TYPES[dtype]
+    if dtype in FLOATS and math.isfinite(value):
+        text = f"{float(value)!r}{'f' * (dtype == 'float32')}"
+        return f"({text})" if text.startswith("-") else text
+    if "float" not in dtype and abs(int(value)) < 1 << 31:
+        return f"({type}){int(value)}"
     # Neither runtime compiler defines INFINITY or NAN, and the least integer has no literal.
     unsigned = f"uint{8 * value.itemsize}"
     bits = f"({TYPES[unsigned]}){int(value.view(unsigned)):#x}ull"
-    return f"same_bits<{type}>({bits})" if "float" in constant.dtype else f"({type}){bits}"
+    return f"same_bits<{type}>({bits})" if "float" in dtype else f"({type}){bits}"
 
 
 def compute(formula: Formula, indices: Iterable[int]) -> list[str]:
@@ -79,18 +85,22 @@ def _expression(formula: Formula, index: int) -> str:
     term = formula.terms[index]
     operands = [f"t{argument}" for argument in term.arguments]
     if term.op == "constant":
-        return literal(term)
+        return literal(term.dtype, term.value)
     if term.op == "count":
         return "count"
     if term.op in ACCESSING:
         return _read(formula, term, *operands)
-    dtype = formula.terms[term.arguments[-1]].dtype
-    if term.op == "cast":
-        return _cast(operands[0], dtype, term.dtype)
-    if (term.op, dtype) == ("not", "bool"):
+    return operation(term.op, operands, formula.terms[term.arguments[-1]].dtype, term.dtype)
+
+
+def operation(op: str, operands: Sequence[str], dtype: str, result: str) -> str:
+    """Spell a scalar operator on operands of `dtype`. It must initialise a variable of `result`."""
+    if op == "cast":
+        return _cast(operands[0], dtype, result)
+    if (op, dtype) == ("not", "bool"):
         return f"!{operands[0]}"
     bits = 8 * as_dtype(dtype).itemsize
-    text = _FOR_ALL.get(term.op) or (_FOR_FLOATS if "float" in dtype else _FOR_INTEGERS)[term.op]
+    text = _FOR_ALL.get(op) or (_FOR_FLOATS if "float" in dtype else _FOR_INTEGERS)[op]
     unsigned = TYPES[f"uint{max(bits, 32)}"]
     return text.format(*operands, f="f" * (bits == 32), U=unsigned, last_bit=bits - 1)
 
@@ -98,7 +108,7 @@ def _expression(formula: Formula, index: int) -> str:
 def _read(formula: Formula, term: Term, index: str = "") -> str:
     n, lane = term.detail, "0" if formula.accesses[term.detail].step == "zero" else "k"
     if term.op == "index":
-        return f"(long long)x{n}.lane({lane})"
+        return f"x{n}.lane({lane})"
     element = f"x{n}.lanes[{lane}]"
     if term.op == "gather":
         distance = f"checked({index}, extent{n}, fault) * lookup_stride{n}"

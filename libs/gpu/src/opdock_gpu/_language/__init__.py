@@ -1,0 +1,1 @@
+"""The emitter of `opdock.jit` kernels for CUDA and HIP."""
