@@ -2,6 +2,7 @@
 
 import functools
 import mmap
+import os
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,9 @@ class CachingAllocator(Allocator):
 
     A signal's handler may raise at any call, so none stands between a list's change and its count.
     """
+
+    #: A fused region takes smaller blocks from NumPy, unless all are to be filled with junk.
+    _numpy_below = 0 if os.environ.get("OPDOCK_FILL_JUNK", "") not in ("", "0") else 64 << 10
 
     def __init__(self) -> None:
         # Re-entrant, since the garbage collector can free a block while the lock is held.

@@ -133,7 +133,9 @@ def host_inputs_of(region: Graph, schema_of: SchemaOf) -> list[int]:
 
 def signature_of(inputs: Sequence[Any], host_inputs: Sequence[int]) -> tuple[int, ...]:
     """Return all that sizes can depend on: the shapes, then the host inputs' elements."""
-    numbers = [size for x in inputs for size in x.shape]
+    numbers: list[int] = []
+    for x in inputs:
+        numbers += x.shape
     for position in host_inputs:
         numbers += inputs[position].ravel().tolist()
     return tuple(numbers)

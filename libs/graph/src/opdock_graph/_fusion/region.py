@@ -3,14 +3,15 @@
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
 
 import attrs
 import numpy as np
 
-from opdock_core import CPU, OutOfMemoryError, as_dtype
-from opdock_core.planning import ForkSafeLock, check_bytes
+from opdock_core import CPU, OutOfMemoryError
+from opdock_core.planning import ForkSafeLock, Target, check_bytes
 from opdock_graph._fusion.arena import lay_out
 from opdock_graph._fusion.attention_chains import Stage, with_chains
 from opdock_graph._fusion.capabilities import Capabilities
@@ -20,6 +21,7 @@ from opdock_graph._fusion.lazy_tensor import Tensor
 from opdock_graph._fusion.loop_ir import Address, Loop
 from opdock_graph._fusion.loop_order import make_loop
 from opdock_graph._fusion.lower_region import lower
+from opdock_graph._fusion.run_memory import arena_maker, array_maker
 from opdock_graph._fusion.schedule import Schedule
 from opdock_graph._fusion.weights import Weights
 from opdock_graph._ir.graph import Graph, Node
@@ -36,7 +38,6 @@ Signature: TypeAlias = tuple[int, ...]
 
 _MAX_PROGRAMS = 16
 _MAX_SHAPES = 128
-_BYTE = as_dtype("uint8")
 #: A value that is never stored costs only time, so it may be this many times too large for memory.
 _UNSTORED = 32
 #: A fork must not wait for this lock: it may hold one that the code generator needs.
@@ -48,8 +49,9 @@ class _Bound:
     """A program bound to one set of input shapes, with every size worked out."""
 
     launch: Launch
-    arena_bytes: int
-    outputs: list[tuple[Sequence[int], Any]]
+    #: Each gives new memory.
+    arena: Callable[[], Any]
+    outputs: list[Callable[[], Any]]
 
 
 class _Program:
@@ -61,9 +63,9 @@ class _Program:
         schedule: Schedule,
         region: Graph,
         generate: Generate,
-        on_host: bool,
+        target: Target,
     ) -> None:
-        self._on_host = on_host
+        self._target = target
         lower(region, sizes.facts, schedule)
         stages = [Stage([store]) for store in schedule.stores]
         if schedule.capabilities.chains:
@@ -106,12 +108,16 @@ class _Program:
         rest = iter(values[self._count :])
         arena_bytes = next(rest)
         outputs: Any = [([next(rest) for _ in fact.dims], fact.dtype) for fact in self._outputs]
-        if self._on_host:
+        if self._target.device.device_type == CPU:
             results = sum(math.prod(shape) * dtype.itemsize for shape, dtype in outputs)
             check_bytes(arena_bytes + results, "The values of a region")
             check_bytes(4 * max(rest, default=0) // _UNSTORED, f"1/{_UNSTORED} of a fused value")
         _check_words(values)
-        return _Bound(self._bind(values[: self._count]), arena_bytes, outputs)
+        return _Bound(
+            self._bind(values[: self._count]),
+            arena_maker(self._target, arena_bytes),
+            [array_maker(self._target, tuple(shape), dtype) for shape, dtype in outputs],
+        )
 
 
 def _check_words(values: Sequence[int]) -> None:
@@ -159,12 +165,13 @@ class FusedRegion:
         return host_inputs_of(self._region, self._target.snapshot.schema)
 
     def __call__(self, *inputs: Any) -> list[Any]:
-        signature, empty = signature_of(inputs, self._host_inputs), self._target.empty
+        signature = signature_of(inputs, self._host_inputs)
         bound = self._bound.get(signature) or self._prepare(inputs, signature)
-        outputs = [empty(shape, dtype) for shape, dtype in bound.outputs]
-        arena = empty(bound.arena_bytes, _BYTE) if bound.arena_bytes else None
-        aligned = [x.copy() if type(x) is np.ndarray and not x.flags.aligned else x for x in inputs]
-        bound.launch([arena, *aligned, *outputs])
+        arrays = [bound.arena()]
+        for x in inputs:
+            arrays.append(x.copy() if type(x) is np.ndarray and not x.flags.aligned else x)
+        outputs = [*map(operator.call, bound.outputs)]
+        bound.launch(arrays + outputs)
         return outputs
 
     def _prepare(self, inputs: Sequence[Any], signature: Signature) -> _Bound:
@@ -188,8 +195,7 @@ class FusedRegion:
             self._target.snapshot.schema,
         )
         schedule = Schedule(sizes, self._weights, self._capabilities)
-        on_host = self._target.device.device_type == CPU
-        program = _Program(sizes, schedule, self._region, self._generate, on_host)
+        program = _Program(sizes, schedule, self._region, self._generate, self._target)
         if (bound := program.bind(signature)) is None:
             raise RuntimeError("A program refuses the inputs that it was made for.")
         self._programs = [*self._programs[1 - _MAX_PROGRAMS :], program]

@@ -22,12 +22,13 @@ from opdock_core import (
 )
 from opdock_core.planning import Target, attributes_key, kernel_error, run_quietly
 from opdock_graph._ir.graph import Graph, Node, Value
-from opdock_graph._runtime.node_runners import mismatch
+from opdock_graph._runtime.node_runners import mismatch, quiet
 from opdock_graph._shapes.facts import Fact
 from opdock_graph._tracing.builder import Builder
 
 Compiled: TypeAlias = Callable[..., Any]
 _MAX_VARIANTS = 64
+_contiguous = functools.partial(np.asarray, order="C")
 
 
 @attrs.frozen(eq=False)
@@ -194,7 +195,7 @@ def _listed(returned: Any) -> list[Any]:
 
 def region_runner(
     compiler: Compiler, region: Graph, target: Target, plugin: str
-) -> Callable[[list[Any]], Sequence[Any]]:
+) -> Callable[[Sequence[Any]], Sequence[Any]]:
     """Compile a region, and hold what comes of it to the contract of a kernel."""
     ops = ", ".join(list(dict.fromkeys(node.op for node in region.nodes))[:8])
     culprit = f"The {compiler.engine} region ({ops}) from {plugin}"
@@ -208,34 +209,41 @@ def region_runner(
         try:
             with target.activated():
                 return run_quietly(function, *arguments)
+        except OpdockError:
+            raise
         except Exception as error:
-            if isinstance(error, OpdockError):
-                raise
             raise kernel_error(culprit, error) from error
 
     compiled = guarded(compiler.build, region, target)
 
-    def invoke(inputs: list[Any]) -> Any:
+    def invoke(inputs: Sequence[Any]) -> Any:
         return compiled(
-            *[
-                np.asarray(x, order="C") if type(x) is np.ndarray else driver.contiguous(x)
-                for x in inputs
-            ]
+            *[_contiguous(x) if type(x) is np.ndarray else driver.contiguous(x) for x in inputs]
         )
 
-    checked, on_host = None, target.device.device_type == CPU
+    def run_on_device(inputs: Sequence[Any]) -> Sequence[Any]:
+        return check(_listed(guarded(invoke, inputs)))
 
-    def run(inputs: list[Any]) -> Sequence[Any]:
+    checked = None
+
+    def run_on_host(inputs: Sequence[Any]) -> Sequence[Any]:
         nonlocal checked
-        results = _listed(guarded(invoke, inputs))
-        found = [(x.dtype, x.shape) if type(x) is np.ndarray else None for x in results]
+        try:
+            results = quiet().run(compiled, *map(_contiguous, inputs))
+        except OpdockError:
+            raise
+        except Exception as error:
+            raise kernel_error(culprit, error) from error
+        listed: list[Any] = results if type(results) is list else _listed(results)
+        found = [(x.dtype, x.shape) if type(x) is np.ndarray else None for x in listed]
         if found == checked:
-            return results
-        results = check([np.asarray(x) if isinstance(x, np.generic) else x for x in results])
-        checked = found if on_host and None not in found else None
-        return results
+            return listed
+        listed = check(listed)
+        checked = found if None not in found else None
+        return listed
 
     def check(results: list[Any]) -> list[Any]:
+        results = [np.asarray(x) if isinstance(x, np.generic) else x for x in results]
         if len(results) != len(expected):
             raise KernelError(f"{culprit} returned {len(results)} outputs for {len(expected)}.")
         for result in results:
@@ -246,4 +254,4 @@ def region_runner(
             raise KernelError(f"{culprit} {problem}")
         return results
 
-    return run
+    return run_on_host if target.device.device_type == CPU else run_on_device

@@ -18,6 +18,7 @@ from opdock_graph._planning import subgraphs
 from opdock_graph._planning.cse import eliminate_common_subexpressions
 from opdock_graph._planning.partition import compile_regions
 from opdock_graph._planning.placement import Placer, Policy
+from opdock_graph._planning.shape_steps import merge_shape_steps
 from opdock_graph._runtime.node_runners import compute_sizes
 from opdock_graph._runtime.plan import Plan
 from opdock_graph._runtime.tasks import Task
@@ -145,6 +146,7 @@ def _finish(placer: Placer, inputs: list[str], outputs: list[str]) -> Plan:
     _refuse_missing(tasks, placer)
     tasks = eliminate_common_subexpressions(tasks, outputs, placer.facts)
     tasks = compile_regions(tasks, outputs, placer)
+    tasks = merge_shape_steps(tasks, outputs, placer.facts, placer.target)
     is_model, fallback = placer.policy.origin == "graph", placer.policy.fallback
     return Plan(placer.target, tasks, inputs, outputs, placer.facts, is_model, fallback)
 

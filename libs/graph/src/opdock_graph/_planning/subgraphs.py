@@ -5,13 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import attrs
+import numpy as np
 
 from opdock_core import Call, DeviceOption, NoKernelError, OpdockError
 from opdock_core.planning import Target, decide, kernel_error, spec_of
 from opdock_graph._ir.graph import Graph, Node
 from opdock_graph._passes.dead_code import remove_dead_code
 from opdock_graph._planning.placement import HOST, Placer, Policy
-from opdock_graph._runtime.plan import Plan
+from opdock_graph._runtime.plan import Plan, picker
 from opdock_graph._runtime.subgraph_runners import RUNNERS, Subgraph
 from opdock_graph._runtime.tasks import Step, Task
 from opdock_graph._shapes.control_flow import CONTROL_FLOW_RULES, check_counts, without_content
@@ -51,7 +52,7 @@ class Planner:
             reason = "\n".join([error.problem, *error.reasons]).replace("\n", "\n    ")
             return placer.add_missing(node, [Fact() for _ in node.outputs], reason)
         passed = [scope[name] for name, fact in around.items() if fact.constant is None]
-        run = functools.partial(_run, call, node.label, target, plans, len(inputs))
+        run = _runner(call, node.label, target, plans, len(inputs))
         input_devices = [HOST if call.schema.input(i).host else None for i in range(len(inputs))]
         task = Task(
             attrs.evolve(node, inputs=[*inputs, *passed], attributes={}),
@@ -127,13 +128,36 @@ def _places_of_captures(
     return [input_devices.pop() if len(input_devices) == 1 else None for input_devices in wanted]
 
 
+def _runner(
+    call: Call, label: str, target: Target, plans: Mapping[str, tuple[Plan, list[int]]], arity: int
+) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """Return the function of a node's task. An If with a sound condition goes straight on."""
+    run = functools.partial(_run, call, label, target, plans, arity)
+    if call.op != "If":
+        return run
+    count = len(call.wanted)
+    branches: list[tuple[Plan, Callable[..., Sequence[Any]]]] = [
+        (plan, picker([arity + position for position in positions]))
+        for plan, positions in (plans["else_branch"], plans["then_branch"])
+    ]
+
+    def branch(values: Sequence[Any]) -> Sequence[Any]:
+        flag = values[0]
+        if type(flag) is not np.ndarray or flag.size != 1 or flag.dtype.kind != "b":
+            return run(values)
+        plan, captured = branches[bool(flag)]
+        return plan(captured(values))[:count]
+
+    return branch
+
+
 def _run(
     call: Call,
     label: str,
     target: Target,
     plans: Mapping[str, tuple[Plan, list[int]]],
     arity: int,
-    values: list[Any],
+    values: Sequence[Any],
 ) -> Sequence[Any]:
     attributes = dict(call.attributes)
     for key, (plan, positions) in plans.items():

@@ -1,5 +1,6 @@
 """The functions behind the tasks that no compiler takes."""
 
+import contextvars
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence, Set
@@ -17,9 +18,10 @@ from opdock_core import (
     Schema,
     Spec,
 )
-from opdock_core.planning import Operation, Target, kernel_error, spec_of
+from opdock_core.planning import Operation, Target, kernel_error, run_quietly, spec_of
 from opdock_graph._errors import ModelError
 from opdock_graph._ir.graph import Node
+from opdock_graph._runtime.blas_threads import limited
 from opdock_graph._runtime.rope import Rope, as_list
 from opdock_graph._runtime.size_check import check_result_size
 from opdock_graph._runtime.tasks import Step, Task
@@ -27,6 +29,8 @@ from opdock_graph._shapes.facts import Fact
 from opdock_graph._sizes import Symbol, evaluator, symbols_in
 
 _HOST = DeviceOption(CPU)
+#: `quiet().run(function, ...)` is `run_quietly`, less a call in Python.
+quiet = run_quietly(contextvars.copy_context).copy
 #: The operators whose kernels in the array library take a rope as they take a list.
 _TAKE_ROPES = {
     *("SequenceAt", "SequenceErase", "SequenceInsert", "SequenceLength"),
@@ -40,33 +44,35 @@ def dispatching(
     expected: Sequence[Spec],
     targets: Sequence[Target],
     expanding: Set[Schema],
-) -> Callable[[list[Any]], Sequence[Any]]:
+) -> Callable[[Sequence[Any]], Sequence[Any]]:
     """Run a node on the first of `targets` that accepts its shapes, and report the engine."""
     schema, label, names = call.schema, task.node.label, task.node.outputs
     main, *spare = (
         Operation(target, schema, call.attributes, call.wanted, node=label, expanding=expanding)
         for target in targets
     )
-    last = None
+    #: The latest runner, and the quickest way to call it again.
+    last: tuple[Any, Callable[[Sequence[Any]], Sequence[Any]]] = None, list
 
-    def run_on(operation: Operation, inputs: list[Any]) -> Sequence[Any]:
+    def run_on(operation: Operation, inputs: Sequence[Any]) -> Sequence[Any]:
         nonlocal last
-        runner = operation.runner(inputs)
-        if runner is not last:
-            _check_present(call, label, inputs)
-            check_result_size(operation.target, call, label, inputs)
-        results = runner(inputs, None)
-        if runner is not last:
-            kernel = getattr(runner, "kernel", None)
-            engine, plugin = (kernel.engine, kernel.plugin) if kernel else (None, None)
-            if problem := mismatch(results, names, expected):
-                culprit = f"the {engine} kernel from {plugin}" if kernel else "its body"
-                raise KernelError(f"{call} in node {label!r}: {culprit} {problem}")
-            task.step = task.step and Step(task.step.ops, operation.target.device, engine, plugin)
-            last = runner
+        runner, (known, repeat) = operation.runner(inputs), last
+        if runner is known:
+            return repeat(inputs)
+        _check_present(call, label, inputs)
+        check_result_size(operation.target, call, label, inputs)
+        kernel = getattr(runner, "kernel", None)
+        limit = limited(operation.target, call.op, kernel, inputs)
+        results = limit(lambda given: runner(given, None))(inputs)
+        engine, plugin = (kernel.engine, kernel.plugin) if kernel else (None, None)
+        if problem := mismatch(results, names, expected):
+            culprit = f"the {engine} kernel from {plugin}" if kernel else "its body"
+            raise KernelError(f"{call} in node {label!r}: {culprit} {problem}")
+        task.step = task.step and Step(task.step.ops, operation.target.device, engine, plugin)
+        last = runner, limit(_repeater(runner, len(inputs), results))
         return results
 
-    def run_on_ropes(operation: Operation, inputs: list[Any]) -> Sequence[Any]:
+    def run_on_ropes(operation: Operation, inputs: Sequence[Any]) -> Sequence[Any]:
         if Rope not in map(type, inputs):
             return run_on(operation, inputs)
         # Dispatch looks only at a sequence's first item.
@@ -91,14 +97,39 @@ def dispatching(
     has_sequences = any(x and (x.kind == "sequence" or x.dtype is None) for x in call.inputs)
     run = run_on_ropes if has_sequences else run_on
 
-    def run_or_fall_back(inputs: list[Any]) -> Sequence[Any]:
+    def run_or_fall_back(inputs: Sequence[Any]) -> Sequence[Any]:
         try:
             return run(main, inputs)
         except NoKernelError:
-            results = run(spare[0], spare[0].target.place(inputs))
+            results = run(spare[0], spare[0].target.place(list(inputs)))
             return [place_if_held(main.target, x) for x in results]
 
     return run_or_fall_back if spare else functools.partial(run, main)
+
+
+def _repeater(
+    runner: Any, count: int, results: Sequence[Any]
+) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """Return the least that runs a kernel again, on inputs like those that gave these results."""
+    kernel = getattr(runner, "kernel", None)
+    is_plain = kernel and not (kernel.takes_context or kernel.contiguous) and runner.arity == count
+    if not is_plain or any(type(x) is not np.ndarray for x in results):
+        return lambda inputs: runner(inputs, None)
+    function, dtypes = runner.function, [(x.dtype,) for x in results]
+
+    def repeat(inputs: Sequence[Any]) -> Sequence[Any]:
+        try:
+            y = quiet().run(function, *inputs)
+        except Exception as error:
+            raise kernel_error(runner.culprit(), error) from error
+        if type(y) is np.ndarray and [(y.dtype,)] == dtypes:
+            return [y]
+        if type(y) is tuple and [type(x) is np.ndarray and (x.dtype,) for x in y] == dtypes:
+            return y
+        checked: list[Any] = runner.check(y)
+        return checked
+
+    return repeat
 
 
 def _is_portable(runner: Any) -> bool:
@@ -144,7 +175,7 @@ def mismatch(results: Sequence[Any], names: Sequence[str], expected: Sequence[Sp
 def measure(node: Node, attributes: Mapping[str, Any]) -> Task:
     """Shape or Size of a value whose rank only a run tells. Its data stays where it is."""
 
-    def run(inputs: list[Any]) -> Sequence[Any]:
+    def run(inputs: Sequence[Any]) -> Sequence[Any]:
         if not hasattr(inputs[0], "shape"):
             found = spec_of(as_list(inputs[0])) or "an empty optional"
             raise ModelError(f"{node.op} in node {node.label!r} takes a tensor, not {found}.")
@@ -163,7 +194,7 @@ def compute_sizes(facts: Mapping[str, Fact], sources: Mapping[Symbol, tuple[str,
     evaluate, axes = evaluator(symbols, sizes), [sources[symbol][1] for symbol in symbols]
     forms = [(fact.symbolic.size, fact.dtype, fact.symbolic.shape) for fact in facts.values()]
 
-    def run(inputs: list[Any]) -> Sequence[Any]:
+    def run(inputs: Sequence[Any]) -> Sequence[Any]:
         values = evaluate(*[x.shape[axis] for x, axis in zip(inputs, axes, strict=True)])
         results, start = [], 0
         for count, dtype, shape in forms:

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from contextvars import ContextVar
 from typing import Any
@@ -21,13 +22,27 @@ WATCHER: ContextVar[Callable[["Plan"], Iterable[Any]] | None] = ContextVar("watc
 
 @attrs.frozen
 class _Instruction:
-    run: Callable[[list[Any]], Sequence[Any]]
+    run: Callable[[Sequence[Any]], Sequence[Any]]
     inputs: list[int]
-    outputs: list[int]
+    outputs: range
     #: Slots that nothing reads after this.
     release: list[int] = attrs.Factory(list)
     #: None for a copy between devices.
     task: Task | None = None
+    #: `inputs` and `outputs` again, in the forms that are quickest on a list of slots.
+    read: Callable[[list[Any]], Sequence[Any]] = attrs.field(init=False)
+    write: slice = attrs.field(init=False)
+
+    def __attrs_post_init__(self) -> None:
+        object.__setattr__(self, "read", picker(self.inputs))
+        object.__setattr__(self, "write", slice(self.outputs.start, self.outputs.stop))
+
+
+def picker(indices: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """Return a function that gives the items at these indices, of which there may be any number."""
+    if len(indices) > 1:
+        return operator.itemgetter(*indices)
+    return operator.itemgetter(slice(indices[0], indices[0] + 1) if indices else slice(0))
 
 
 class Plan:
@@ -50,6 +65,7 @@ class Plan:
     ) -> None:
         self._place = place_if_held if fallback else Target.place
         self.target = target
+        self._on_host = target.device.device_type == CPU
         self.tasks = tasks
         # The plans of bodies are cached, so their constants would count as in use for ever.
         self._owns_host_weights = is_model and CPU in target.snapshot.devices
@@ -58,12 +74,12 @@ class Plan:
         self.output_facts = [
             Fact(f.dtype, f.shape, f.kind) for f in map(facts.__getitem__, outputs)
         ]
-        # Slot 0 is always None, and slot 1 takes the outputs that nobody wants.
-        self._initial: list[Any] = [None] * (2 + len(inputs))
+        # Slot 0 is always None.
+        self._initial: list[Any] = [None] * (1 + len(inputs))
         self._instructions: list[_Instruction] = []
         #: For each value, its slot on each device that has it; under None, its first.
         slots: dict[str, dict[DeviceOption | None, int]] = {
-            name: {None: 2 + index} for index, name in enumerate(inputs)
+            name: {None: 1 + index} for index, name in enumerate(inputs)
         }
 
         def slot(name: str, place: DeviceOption | None) -> int:
@@ -79,7 +95,8 @@ class Plan:
 
         for task in tasks:
             read = list(map(slot, task.node.inputs, task.input_devices))
-            written = [self._new_slot() if name else 1 for name in task.node.outputs]
+            written = range(len(self._initial), len(self._initial) + len(task.node.outputs))
+            self._initial += [None] * len(written)
             for name, index in zip(task.node.outputs, written, strict=True):
                 slots[name] = {None: index, task.output_device: index}
             if task.run is not None:
@@ -111,8 +128,12 @@ class Plan:
 
     def _copy(self, source: int, place: DeviceOption) -> int:
         move = functools.partial(self._place, attrs.evolve(self.target, device=place))
-        index = self._new_slot()
-        self._instructions.append(_Instruction(lambda values: [move(values[0])], [source], [index]))
+        index, is_host = self._new_slot(), place.device_type == CPU
+
+        def run(values: Sequence[Any]) -> Sequence[Any]:
+            return values if is_host and type(values[0]) is np.ndarray else [move(values[0])]
+
+        self._instructions.append(_Instruction(run, [source], range(index, index + 1)))
         return index
 
     def _release_after_last_use(self) -> None:
@@ -120,7 +141,7 @@ class Plan:
         for instruction in reversed(self._instructions):
             last = {*instruction.inputs, *instruction.outputs} - seen
             instruction.release.extend(last)
-            seen |= last - {1}
+            seen |= last
 
     def only(self, positions: Set[int]) -> "Plan":
         """Return a plan on the same weights that gives None for the other outputs."""
@@ -141,17 +162,14 @@ class Plan:
 
     def __call__(self, inputs: Sequence[Any], place: DeviceOption | None = None) -> list[Any]:
         slots = self._initial.copy()
-        slots[2 : 2 + len(inputs)] = inputs
+        slots[1 : 1 + len(inputs)] = inputs
         watch = WATCHER.get()
         for instruction in watch(self) if watch else self._instructions:
-            results = instruction.run([slots[index] for index in instruction.inputs])
-            for index, value in zip(instruction.outputs, results, strict=True):
-                slots[index] = value
-            # An output that nobody reads must not outlive its step.
-            results = value = ()
+            slots[instruction.write] = instruction.run(instruction.read(slots))
             for index in instruction.release:
                 slots[index] = None
-        return [slots[index] for index in self._outputs[place]]
+        # On the CPU every copy is as good as the first, and hashing a device takes a call.
+        return [*map(slots.__getitem__, self._outputs[None if self._on_host else place])]
 
     def weights(self) -> list[Any]:
         """Return the constants that a result might be a view of, where that cannot be seen.

@@ -33,7 +33,7 @@ class Task:
     #: Where the outputs are; None where that can differ from run to run.
     output_device: DeviceOption | None
     #: None for a node that waits for its compiler.
-    run: Callable[[list[Any]], Sequence[Any]] | None = None
+    run: Callable[[Sequence[Any]], Sequence[Any]] | None = None
     #: None for arithmetic on shapes and for copies, which are not reported.
     #: Nor is one without operators: it only converts between a half and float32.
     step: Step | None = None

@@ -14,8 +14,9 @@ from opdock_graph._ir.graph import Value, defined_names
 from opdock_graph._ir.type_names import tensor_type_name
 from opdock_graph._planning.placement import HOST, Policy
 from opdock_graph._runtime.tasks import Step
+from opdock_graph._session.fast_path import Shortcut, is_plain, shortcut
 from opdock_graph._session.feeds import read_feeds
-from opdock_graph._session.plan_variants import PlanCache
+from opdock_graph._session.plan_variants import MAX_PLANS, PlanCache, Variant
 from opdock_graph._session.profile import Profile
 from opdock_graph._session.source import Source
 from opdock_graph._session.timing import time_run
@@ -66,6 +67,8 @@ class Session:
         self._value_names = frozenset(defined_names(graph))
         self._plans = PlanCache(graph, self._source.graph, self._target, Policy(fallback=fallback))
         self._plan = self._plans.whole.plan
+        #: By the names that were asked for.
+        self._shortcuts: dict[tuple[str, ...] | None, Shortcut] = {}
         self._fallback = bool(fallback)
         self._is_shared = registry in (None, opdock_core.registry)
 
@@ -99,10 +102,18 @@ class Session:
         Any value of the graph may be named. Only what those need is computed, and need be fed.
         They are NumPy arrays, or with `on_device` the arrays of the session's device.
         """
+        if type(input_feed) is dict and (output_names is None or type(output_names) is list):
+            try:
+                repeat = self._shortcuts.get(tuple(output_names) if output_names else None)
+            except TypeError:
+                repeat = None
+            if repeat and (results := repeat(input_feed)) is not None:
+                return results
         target, names = self._target, self._choose(output_names)
         is_dict = isinstance(input_feed, Mapping)
         variant = self._plans.get(names, input_feed) if is_dict else self._plans.whole
         inputs = read_feeds(variant.inputs, input_feed, target, self._input_names)
+        self._add_shortcut(variant, names)
         try:
             results = variant.plan(inputs, target.device if on_device else HOST)
         except Exception as error:
@@ -113,6 +124,16 @@ class Session:
             for name in dict.fromkeys(names)
         }
         return target.detach([placed[name] for name in names], [*inputs, *variant.weights])
+
+    def _add_shortcut(self, variant: Variant, names: Sequence[str]) -> None:
+        # Any other plan has weights of its own, which go when the cache of plans drops it.
+        if self._target.device != HOST or variant.plan.tasks is not self._plan.tasks:
+            return
+        key = None if names is self._output_names else tuple(names)
+        if key not in self._shortcuts and all(map(is_plain, variant.inputs)):
+            if len(self._shortcuts) >= MAX_PLANS:
+                self._shortcuts.clear()
+            self._shortcuts[key] = shortcut(variant, names)
 
     def _choose(self, names: Sequence[str] | None) -> Sequence[str]:
         if isinstance(names, str | Mapping):

@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,8 @@ from opdock_cpu._jit.codegen import work_stealing
 from opdock_cpu._jit.elf import immortal
 
 _NEVER = immortal(ctypes.c_int64(0))
+_FIRST_FIELD = object.__basicsize__
+_word_at = ctypes.c_size_t.from_address
 
 
 @functools.cache
@@ -37,7 +39,12 @@ def data_address(array: Any) -> int:
 
     NumPy's C interface fixes it as the first field, and CPython's `id` is the object's address.
     """
-    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
+    return _word_at(id(array) + _FIRST_FIELD).value
+
+
+def data_addresses(arrays: Sequence[Any]) -> list[int]:
+    """Return `data_address` of each array, and 0 for each None."""
+    return [0 if x is None else _word_at(id(x) + _FIRST_FIELD).value for x in arrays]
 
 
 def check() -> None:

@@ -107,9 +107,9 @@ class _Program:
         return functools.partial(self._launch, table, scratch, run)
 
     def _launch(self, table: Any, nbytes: int, run: Callable[[Any], int], given: list[Any]) -> None:
-        arrays = [None, self._empty([nbytes], np.uint8) if nbytes else None, *given]
-        addresses = [0 if array is None else pool.data_address(array) for array in arrays]
-        if status := run(struct.pack(f"{len(arrays)}P", *addresses)):
+        scratch = self._empty([nbytes], np.uint8) if nbytes else None
+        addresses = pool.data_addresses([None, scratch, *given])
+        if status := run(struct.pack(f"{len(addresses)}P", *addresses)):
             lookup, size = self._lookups[status], table[status - 2]
             least = -size if lookup.op == "Gather" else 0
             raise IndexError(
