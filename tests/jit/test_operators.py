@@ -15,6 +15,7 @@ INTRICATE = {
     "MaxPool",
     "Pad",
     "Range",
+    "Resize",
     "Slice",
     "Trilu",
 }

@@ -4,7 +4,9 @@ import functools
 import math
 import random
 
-from jit.cases.drawing import case
+import numpy as np
+
+from jit.cases.drawing import case, i64
 
 
 def _window(d, dilates=True):
@@ -64,5 +66,37 @@ def _conv_transpose(d):
         fulls = [(n - 1) * s + k for n, s, k in zip(sizes, strides, kernel, strict=True)]
         attributes["output_shape"] = [full + d.kind.randint(-1, 1) for full in fulls]
         attributes.pop("pads", None)
-    x, w = d.floats([_batch(d), inputs, *sizes]), d.weights([inputs, outputs, *kernel], 0.2)
-    return [x, w, d.weights([outputs]) if d.flip() else None], attributes
+    groups = d.kind.choice([1, 1, 1, 2, 19])
+    if groups > 2:
+        inputs, outputs = (1, 1) if d.flip() else (2, 3)
+    x = d.floats([_batch(d), groups * inputs, *sizes])
+    w = d.weights([groups * inputs, outputs, *kernel], 0.2)
+    bias = d.weights([groups * outputs]) if d.flip() else None
+    return [x, w, bias], {"group": groups, **attributes}
+
+
+@case("Resize")
+def _resize(d):
+    shape = [min(max(size, 1), 3000) for size in d.shape(1)]
+    axes = d.axes(len(shape), 1)[:3]
+    attributes = {
+        "axes": axes,
+        "mode": d.kind.choice(["nearest", "nearest", "linear", "linear", "cubic"]),
+        "nearest_mode": d.kind.choice(["ceil", "floor", "round_prefer_ceil", "round_prefer_floor"]),
+        "coordinate_transformation_mode": d.kind.choice(
+            [
+                "align_corners",
+                "asymmetric",
+                "half_pixel",
+                "half_pixel_symmetric",
+                "pytorch_half_pixel",
+            ]
+        ),
+        "cubic_coeff_a": d.kind.choice([-0.75, -0.5]),
+        "exclude_outside": +d.flip(0.3),
+    }
+    x = d.movable(shape) if attributes["mode"] == "nearest" else d.floats(shape)
+    if d.flip():
+        return [x, None, None, i64([d.size() for _ in axes])], attributes
+    scales = [d.source().choice([0.3, 0.5, 0.7, 1, 1.5, 2, 2, 3, 4 / 3]) for _ in axes]
+    return [x, None, np.float32(scales)], attributes

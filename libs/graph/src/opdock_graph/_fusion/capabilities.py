@@ -17,6 +17,8 @@ class MatmulSupport:
     #: With panels of int8, the most that two neighbours may add up to in magnitude for its sums
     #: to be exact. 256 allows any, and 0 asks for int16 instead.
     byte_pair_limit: int = 0
+    #: Takes the place of `panel_width` for a B of float32.
+    float_panel_width: Callable[[int | None], int] | None = None
 
 
 @attrs.frozen(kw_only=True)
@@ -31,6 +33,8 @@ class Capabilities:
     chains: bool = False
     #: It wants the inputs of windows in NHWC order, as its convolutions read them.
     channels_last: bool = False
+    #: It reduces a stored float32 array as quickly where its rows lie side by side.
+    column_reductions: bool = False
     #: Each operator's result is rounded to its float16 or bfloat16, even if it is never stored.
     rounds_halves: bool = False
 

@@ -137,8 +137,13 @@ def signature_of(inputs: Sequence[Any], host_inputs: Sequence[int]) -> tuple[int
     for x in inputs:
         numbers += x.shape
     for position in host_inputs:
-        numbers += inputs[position].ravel().tolist()
+        numbers += _integers(inputs[position])
     return tuple(numbers)
+
+
+def _integers(x: Any) -> list[int]:
+    """Return an array's elements, or the bits of its floats."""
+    return list((x if x.dtype.kind in "iub" else x.view(f"i{x.itemsize}")).ravel().tolist())
 
 
 class Specialisation:
@@ -179,9 +184,10 @@ class Specialisation:
         """Return a size for each number of the signature. The same name gets the same symbol."""
         values = self._region.inputs
         rows = [(v.shape, x.shape) for v, x in zip(values, example, strict=True)]
-        rows += [
-            (values[i].elements, tuple(example[i].ravel().tolist())) for i in self._host_inputs
-        ]
+        for i in self._host_inputs:
+            # A float is no size, so a program is made for its one value.
+            hints = tuple(_integers(example[i]))
+            rows.append((values[i].elements if example[i].dtype.kind in "iub" else hints, hints))
         counts = Counter(hints for _, hints in rows)
         names: list[Hashable] = []
         for stated, hints in rows:
@@ -208,7 +214,8 @@ class Specialisation:
             name, x = region.inputs[position].name, example[position]
             shape = tuple(map(self.reasoner.integer, facts[name].dims))
             content = np.array([next(numbers) for _ in range(x.size)], object).reshape(shape)
-            facts[name] = Fact(x.dtype, shape, symbolic=content)
+            is_float = x.dtype.kind not in "iub"
+            facts[name] = Fact.of(x.copy()) if is_float else Fact(x.dtype, shape, symbolic=content)
         for node in region.nodes:
             schema = self._schema_of(node.op, node.opset)
             inputs = schema.pad_inputs([facts[name] if name else None for name in node.inputs])

@@ -17,6 +17,11 @@ from opdock_graph._sizes.reasoner import Reasoner
 Shape: TypeAlias = tuple[Dim, ...]
 
 
+def channels_last(rank: int) -> list[int]:
+    """Return the order of an image's axes in NHWC."""
+    return [0, *range(2, rank), 1]
+
+
 def dense_strides(shape: Sequence[Dim], order: Sequence[int] | None = None) -> Strides:
     """Return the strides of a gapless array whose axes lie in memory in `order`."""
     strides: list[Dim] = [0] * len(shape)

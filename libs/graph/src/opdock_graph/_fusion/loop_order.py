@@ -60,7 +60,9 @@ def make_loop(
     if source.axis is not None:
         inner = axis(source.axis, source.extent)
     elif outer:
-        inner = outer.pop(min(reversed(range(len(outer))), key=lambda i: _cost(outer[i], estimate)))
+        indices = {x for p in parts if p.op == "gather" for x in p.arguments[0].all_views()}
+        costs = [_cost(each, [view in indices for view in views], estimate) for each in outer]
+        inner = outer.pop(min(reversed(range(len(outer))), key=costs.__getitem__))
     else:
         inner = _Axis(1, (0,) * len(views))
     groups: dict[tuple[Dim, ...], int] = {}
@@ -93,9 +95,12 @@ def _merged(axes: Sequence[_Axis]) -> list[_Axis]:
     return merged
 
 
-def _cost(axis: _Axis, estimate: Estimate) -> float:
+def _cost(axis: _Axis, are_indices: Sequence[bool], estimate: Estimate) -> float:
     """The cost for each element, were this axis the row."""
-    scattered = sum(stride not in (0, 1) for stride in axis.strides)
+    pairs = zip(axis.strides, are_indices, strict=True)
+    scattered = sum(
+        (stride not in (0, 1)) + (is_index and stride != 0) for stride, is_index in pairs
+    )
     return scattered + _ROW_COST / max(estimate(axis.size), 1)
 
 

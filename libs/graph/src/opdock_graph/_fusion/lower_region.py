@@ -7,7 +7,6 @@ from opdock_graph._fusion.expressions import Buffer, View
 from opdock_graph._fusion.index_checks import check_unread_indices
 from opdock_graph._fusion.lazy_tensor import Tensor, dense_strides
 from opdock_graph._fusion.ops.table import LOWERINGS, LoweringContext, dtype_of
-from opdock_graph._fusion.ops.windows import channels_last
 from opdock_graph._fusion.schedule import Schedule, is_repeatable
 from opdock_graph._ir.graph import Graph, Node
 from opdock_graph._shapes.facts import Fact
@@ -42,7 +41,7 @@ def lower(region: Graph, facts: Mapping[str, Fact], schedule: Schedule) -> None:
     for node in region.nodes:
         given = [facts[name] if name else None for name in node.inputs]
         wanted = [facts[name] for name in node.outputs]
-        ctx = LoweringContext(schedule, node, given, wanted, unshared, places)
+        ctx = LoweringContext(schedule, node, given, wanted, unshared, places, borders)
         results = LOWERINGS[node.op].function(ctx, *map(tensor, node.inputs))
         for name, result in zip(
             node.outputs, results if isinstance(results, list) else [results], strict=False
@@ -54,7 +53,7 @@ def lower(region: Graph, facts: Mapping[str, Fact], schedule: Schedule) -> None:
                     schedule.store(result, places[name])
                 result = places[name]
             elif name in shared and name in borders and not result.is_leaf:
-                result = schedule.with_halo(result, borders[name], channels_last(len(result.shape)))
+                result = schedule.with_halo(result, borders[name])
             elif not is_repeatable(result) and (
                 name in shared or (name in reduced and result.has_matmul)
             ):

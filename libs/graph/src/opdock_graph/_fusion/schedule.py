@@ -1,13 +1,13 @@
 """Decide what is stored, and where, and in which order."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from opdock_graph._fusion.capabilities import Capabilities
 from opdock_graph._fusion.expressions import FLOAT, Buffer, Expr, View, constant
 from opdock_graph._fusion.guards import Specialisation
-from opdock_graph._fusion.lazy_tensor import Tensor, dense_strides
+from opdock_graph._fusion.lazy_tensor import Tensor, channels_last, dense_strides
 from opdock_graph._fusion.loop_ir import Lookup
 from opdock_graph._fusion.repeated_heads import has_repeats
 from opdock_graph._fusion.weights import Weights
@@ -17,6 +17,7 @@ from opdock_kernel.scalar_ops import SCALAR_OPS
 #: A longer formula is cut in two, to bound the time of compiling it.
 _MAX_TERMS = 96
 _LONG_ROW = 256
+_MIN_COLUMNS = 8
 #: A mask of up to this many terms is computed again wherever it is read.
 _MAX_MASK_TERMS = 24
 
@@ -61,7 +62,15 @@ class Schedule:
         elif source.axis is not None and source.extent is not None:
             if self._scatters(target.view, source.axis, source.extent):
                 source = self.materialize(source)
+        elif source.has_matmul and self._transposes(source, target):
+            source = self.materialize(source)
         self.stores.append((source.cast(target.dtype), target.view))
+
+    def _transposes(self, source: Tensor, target: Tensor) -> bool:
+        """Whether an epilogue would scatter enough columns to repay a pass of their own."""
+        axis, strides = source.axis or 0, target.view.strides
+        is_wide = self.estimate(source.shape[axis]) >= _MIN_COLUMNS
+        return is_wide and strides[axis] not in (0, 1) and 1 in strides
 
     def fill(self, target: Tensor, value: Tensor | float) -> None:
         scalar = value if isinstance(value, Tensor) else Tensor(constant(value, target.dtype), ())
@@ -90,7 +99,7 @@ class Schedule:
     def order_of(self, tensor: Tensor) -> list[int]:
         """Return the order of axes in memory, outermost first, that is cheapest to write."""
         axes = list(range(len(tensor.shape)))
-        views = [] if tensor.has_matmul else tensor.expr.memory_views()
+        views = [] if tensor.has_matmul else [*tensor.expr.memory_views(), *_gathered(tensor)]
         if model := next(filter(tensor.fills, views), None):
             axes.sort(key=lambda axis: -abs(self.estimate(model.strides[axis])) or -math.inf)
         return sorted(axes, key=lambda axis: axis == tensor.axis)
@@ -149,13 +158,22 @@ class Schedule:
 
     def reduce(self, op: str, tensor: Tensor, axis: int) -> Tensor:
         """Reduce one axis, and keep it with the size 1."""
-        tensor = self.in_rows(tensor, axis)
-        extent = tensor.shape[axis]
-        shape = (*tensor.shape[:axis], 1, *tensor.shape[axis + 1 :])
-        operand = tensor.expr.widened()
-        total = Expr("sum" if op == "mean" else op, operand.dtype, (operand,))
-        result = total / Expr("count", total.dtype) if op == "mean" else total
-        return Tensor(result, shape, axis, extent)
+        return _reduced(op, self.in_rows(tensor, axis), axis)
+
+    def lies_in_columns(self, tensor: Tensor, axis: int) -> bool:
+        """Whether `reduce_columns` is the better way to reduce this axis."""
+        tensor = self.latest(tensor)
+        if not self.capabilities.column_reductions or tensor.dtype != FLOAT or tensor.extent:
+            return False
+        order = self.order_of(tensor)
+        inner = next((each for each in reversed(order) if tensor.shape[each] != 1), axis)
+        is_wide = inner != axis and self.estimate(tensor.shape[inner]) >= _MIN_COLUMNS
+        return is_wide and (tensor.is_stored or tensor.has_matmul)
+
+    def reduce_columns(self, op: str, tensor: Tensor, axis: int) -> Tensor:
+        """Like `reduce`, but leave the elements as they lie, and store the result."""
+        tensor = self.materialize(tensor)
+        return self.copied(_reduced(op, tensor, axis), self.order_of(tensor))
 
     def padded(
         self,
@@ -175,22 +193,37 @@ class Schedule:
         amounts: Sequence[tuple[Dim, Dim]],
         value: Tensor | float,
     ) -> Tensor:
-        inside = whole
-        for axis, (before, after) in enumerate(amounts):
-            self.fill(inside.sliced(axis, 0, before), value)
-            self.fill(inside.sliced(axis, before + tensor.shape[axis], after), value)
-            inside = inside.sliced(axis, before, tensor.shape[axis])
-        self.store(tensor, inside)
+        self.store(tensor, self._bordered(whole, tensor.shape, amounts, value))
         return whole
 
-    def with_halo(
-        self, tensor: Tensor, amounts: Sequence[tuple[int, int]], order: Sequence[int]
+    def _bordered(
+        self,
+        whole: Tensor,
+        shape: Sequence[Dim],
+        amounts: Sequence[tuple[Dim, Dim]],
+        value: Tensor | float,
     ) -> Tensor:
-        """Store a tensor inside zeros, for `with_zeros` to find."""
-        whole = inside = self.padded(tensor, amounts, 0.0, order)
-        for axis, (before, _) in enumerate(amounts):
-            inside = inside.sliced(axis, before, tensor.shape[axis])
-        self._stored[tensor], self._borders[inside] = inside, (whole, amounts)
+        """Fill a border, and return what is inside it."""
+        for axis, (before, after) in enumerate(amounts):
+            self.fill(whole.sliced(axis, 0, before), value)
+            self.fill(whole.sliced(axis, before + shape[axis], after), value)
+            whole = whole.sliced(axis, before, shape[axis])
+        return whole
+
+    def inside_halo(
+        self, shape: Sequence[Dim], amounts: Sequence[tuple[int, int]], dtype: str
+    ) -> Tensor:
+        """Return a place in NHWC order inside zeros, for `with_zeros` to find."""
+        sizes = [size + sum(pair) for size, pair in zip(shape, amounts, strict=True)]
+        whole = self.allocate(sizes, channels_last(len(shape)), dtype)
+        inside = self._bordered(whole, shape, amounts, 0.0)
+        self._borders[inside] = whole, amounts
+        return inside
+
+    def with_halo(self, tensor: Tensor, amounts: Sequence[tuple[int, int]]) -> Tensor:
+        inside = self.inside_halo(tensor.shape, amounts, tensor.dtype)
+        self.store(tensor, inside)
+        self._stored[tensor] = inside
         return inside
 
     def with_zeros(self, tensor: Tensor, amounts: Sequence[tuple[Dim, Dim]]) -> Tensor | None:
@@ -203,6 +236,27 @@ class Schedule:
                 return None
             whole = whole.sliced(axis, left - before, before + tensor.shape[axis] + after)
         return whole
+
+
+def _gathered(tensor: Tensor) -> Iterator[View]:
+    """Yield the view that each gather would read, were its indices consecutive."""
+    for part in tensor.expr.walk():
+        if part.op == "gather":
+            (data,), indices = part.views, part.arguments[0].all_views()
+            step = part.detail.stride // data.buffer.itemsize
+            moves = (
+                any(x.strides[axis] != 0 for x in indices) for axis in range(len(data.strides))
+            )
+            strides = (step if each else own for each, own in zip(moves, data.strides, strict=True))
+            yield View(data.buffer, 0, tuple(strides))
+
+
+def _reduced(op: str, tensor: Tensor, axis: int) -> Tensor:
+    shape = (*tensor.shape[:axis], 1, *tensor.shape[axis + 1 :])
+    operand = tensor.expr.widened()
+    total = Expr("sum" if op == "mean" else op, operand.dtype, (operand,))
+    result = total / Expr("count", total.dtype) if op == "mean" else total
+    return Tensor(result, shape, axis, tensor.shape[axis])
 
 
 def is_repeatable(x: Tensor) -> bool:

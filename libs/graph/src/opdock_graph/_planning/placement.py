@@ -31,6 +31,7 @@ from opdock_graph._runtime.tasks import Step, Task
 from opdock_graph._shapes.facts import MAX_ELEMENTS, Fact
 from opdock_graph._shapes.inference import typed_outputs
 from opdock_graph._shapes.rules import CONTENTS
+from opdock_graph._sizes import symbols_in
 from opdock_graph._tracing.builder import Builder, padded
 
 HOST = DeviceOption(CPU)
@@ -140,10 +141,23 @@ class Placer(Builder):
         elif decision.kernel is None and not decision.adapts:
             return self._add_without_kernel(node, decision, facts)
         else:
-            self._add_task(node, decision, facts, compiled=valid and certain)
+            joins = valid and certain and not self._is_sized_by_floats(node, facts)
+            self._add_task(node, decision, facts, compiled=joins)
             return self.define_outputs(node, facts)
         self._from_shapes.update(node.outputs)
         return self.define_outputs(node, facts)
+
+    def _is_sized_by_floats(self, node: Node, facts: Sequence[Fact]) -> bool:
+        """Whether it is a Resize whose scales give no formula for its shape.
+
+        A region is made again for each such size, so the node is better compiled alone.
+        """
+        scales = node.inputs[2] if node.op == "Resize" and node.inputs[2:] else ""
+        if not scales or self.facts[scales].count == 0:
+            return False
+        given = symbols_in(self.facts[node.inputs[0]].shape or ())
+        is_new = not set(symbols_in(facts[0].shape or ())) <= set(given)
+        return is_new or self.facts[scales].constant is None
 
     def _add_function_call(self, node: Node, function: Function) -> Sequence[str]:
         """Prefer an operator that is registered under the function's name, if it can run."""

@@ -1,5 +1,7 @@
 """What the CPU's code generator tells the fuser."""
 
+import functools
+
 from opdock_cpu._jit.codegen.b_formats import READERS
 from opdock_cpu._jit.codegen.scalar_ops import EMITTERS
 from opdock_cpu._jit.machine import Machine
@@ -11,8 +13,12 @@ def capabilities(machine: Machine) -> Capabilities:
         terms=frozenset([*EMITTERS, "cast", "gather", "index", "scatter"]),
         dtypes=DTYPES if machine.converts_float16 else DTYPES - {"float16"},
         matmul=MatmulSupport(
-            frozenset([*READERS, Depthwise]), machine.panel_width, machine.byte_pair_limit
+            frozenset([*READERS, Depthwise]),
+            machine.panel_width,
+            machine.byte_pair_limit,
+            float_panel_width=functools.partial(machine.panel_width, floats=True),
         ),
         chains=True,
         channels_last=True,
+        column_reductions=True,
     )

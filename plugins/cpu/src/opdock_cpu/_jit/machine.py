@@ -7,6 +7,9 @@ import attrs
 from opdock_cpu._jit.codegen.dot_products import SATURATING_PAIR_LIMIT
 from opdock_cpu._jit.codegen.gemm import Tile
 
+#: By a tile's vectors: the time of a multiplication. A narrow or a low tile loads more for each.
+_COSTS = {1: 1.4, 2: 1.0, 3: 1.04, 4: 0.92}
+
 
 @attrs.frozen(cache_hash=True)
 class Machine:
@@ -32,9 +35,9 @@ class Machine:
 
     @property
     def tiles(self) -> list[Tile]:
-        """The tiles that fit the registers, widest first."""
+        """The tiles that fit the registers, the best first."""
         has_32_registers = self.lanes == 16 or self.architecture == "aarch64"
-        shapes = [(6, 4), (8, 2), (8, 1)] if has_32_registers else [(6, 2), (8, 1)]
+        shapes = [(6, 4), (8, 2), (8, 1), (8, 3)] if has_32_registers else [(6, 2), (8, 1), (4, 3)]
         return [Tile(rows, vectors, self.lanes) for rows, vectors in shapes]
 
     @property
@@ -69,16 +72,18 @@ class Machine:
             method,
         )
 
-    def panel_width(self, columns: int | None) -> int:
-        """Return the width of the widest tile, unless a narrower one wastes much less."""
+    def panel_width(self, columns: int | None, floats: bool = False) -> int:
+        """Return the width of the best tile, unless another wastes much less.
+
+        A tile of three vectors leaves no register spare, so it is only for plain `floats`.
+        """
         if columns is None:
-            return self.tiles[-2].columns
+            return 2 * self.lanes
 
         def cost(tile: Tile) -> float:
-            # A narrower tile loads more for each multiplication.
-            return math.ceil(columns / tile.columns) * tile.columns * (1 + 0.4 / tile.vectors)
+            return math.ceil(columns / tile.columns) * tile.columns * _COSTS[tile.vectors]
 
-        return min(self.tiles, key=cost).columns
+        return min((tile for tile in self.tiles if floats or tile.vectors != 3), key=cost).columns
 
 
 def native_lanes(features: str) -> int:

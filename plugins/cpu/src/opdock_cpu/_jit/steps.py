@@ -8,6 +8,12 @@ from typing import TypeAlias, cast
 import attrs
 
 from opdock_cpu._jit.codegen.b_formats import PANEL_BYTES, READERS, PanelReader
+from opdock_cpu._jit.codegen.columns import (
+    BLOCK_ROWS,
+    MAX_COLUMNS,
+    column_kernel,
+    transposing_kernel,
+)
 from opdock_cpu._jit.codegen.depthwise import depthwise_kernel
 from opdock_cpu._jit.codegen.gemm import MAX_ROWS, Parts, Tasks, Tile, matmul_kernel, microkernel
 from opdock_cpu._jit.codegen.operands import Bounds, Code, nest_fields
@@ -34,6 +40,7 @@ _TASKS_PER_THREAD = 12
 _A_BYTES = 192 * 1024
 #: And what a chain passes on at a time.
 _CHAIN_BYTES = 96 * 1024
+_COLUMN_FORMULAS = ["load", "max"], ["load", "min"], ["load", "sum"], ["load", "sum", "count", "/"]
 
 
 @attrs.frozen
@@ -78,8 +85,43 @@ def make_steps(loops: Sequence[Loop], machine: Machine, threads: int) -> Iterato
             yield (
                 _matmul_step(loop, machine, threads)
                 if loop.contraction
-                else _row_step(loop, machine)
+                else _across_step(loop, machine) or _row_step(loop, machine)
             )
+
+
+def _across_step(loop: Loop, machine: Machine) -> Step | None:
+    """Return a step that reads or writes along an outer axis, if arrays lie so."""
+    formula = loop.formula
+    scattered = [(n, formula.accesses[n]) for n in formula.in_memory]
+    scattered = [(n, x) for n, x in scattered if x.step == "any" and x.dtype.endswith("32")]
+    axes = [loop.strides[x.group].index(4) for _, x in scattered if 4 in loop.strides[x.group]]
+    if not axes or loop.lookups:
+        return None
+    order = sorted(range(formula.rank), key=lambda axis: axis == axes[0])
+    loop = attrs.evolve(
+        loop,
+        sizes=tuple(loop.sizes[axis] for axis in order),
+        strides=tuple(tuple(each[axis] for axis in order) for each in loop.strides),
+    )
+    *outer, last = loop.sizes
+    cost = sum(term.cost for term in formula.terms) + 2
+    work = math.prod(loop.sizes) * loop.length * cost * 4
+    if not formula.reduces:
+        across = frozenset(n for n, x in scattered if loop.strides[x.group][-1] == 4)
+        total = math.prod(outer) * _ceil(last, BLOCK_ROWS) * _ceil(loop.length, STRIP)
+        grain = _ceil(_ROW_GRAIN, cost * BLOCK_ROWS * STRIP)
+        code = Code(transposing_kernel, (formula, machine.row_width, across))
+        return Step(code, _ceil(total, grain), [*Grain(total, grain), *_nest(loop)], work)
+    ops = [term.op for term in formula.terms]
+    if (
+        ops not in _COLUMN_FORMULAS
+        or formula.accesses[0].step != "zero"
+        or formula.terms[0].dtype != "float32"
+    ):
+        return None
+    tasks = math.prod(outer) * _ceil(last, MAX_COLUMNS)
+    code = Code(column_kernel, (formula, machine.lanes))
+    return Step(code, tasks, [*Grain(last, MAX_COLUMNS), *_nest(loop)], work)
 
 
 def _row_step(loop: Loop, machine: Machine) -> Step:

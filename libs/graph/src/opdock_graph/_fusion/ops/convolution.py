@@ -1,7 +1,5 @@
 """Convolutions: matmuls whose rows are read in place from an input with its channels innermost."""
 
-import itertools
-import math
 import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,8 +7,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from opdock_core import Call
-from opdock_graph._fusion.expressions import FLOAT, Expr, View, constant, dot
+from opdock_graph._fusion.expressions import FLOAT, Expr, View, dot
 from opdock_graph._fusion.lazy_tensor import Tensor, dense_strides
 from opdock_graph._fusion.matmul_formats import Contraction, Depthwise, Matmul, Panels
 from opdock_graph._fusion.ops import winograd
@@ -18,14 +15,13 @@ from opdock_graph._fusion.ops.matmul import contract, pack, panel_width
 from opdock_graph._fusion.ops.table import LoweringContext, lowers
 from opdock_graph._fusion.ops.windows import (
     MAX_TAPS,
-    channels_last,
     positions,
     under_tap,
     with_border,
 )
 from opdock_graph._fusion.schedule import Schedule
 from opdock_graph._fusion.weights import is_fixed
-from opdock_graph._shapes.rules.nn import Window, transposed_windows, windows_of
+from opdock_graph._shapes.rules.nn import Window, windows_of
 from opdock_graph._sizes import Dim
 
 _MIN_SUMMED = 8
@@ -33,16 +29,16 @@ _MIN_SUMMED = 8
 _MAX_DEPTHWISE_TAPS = 4096
 
 
-def _taps(
+def taps_of(
     schedule: Schedule, padded: Tensor, windows: Sequence[Window], depth: Dim
 ) -> tuple[list[Dim], Dim]:
     """Return the offsets at which a row is read, and how much at each. Neighbours are joined."""
     if padded.view.strides[-1] * windows[-1].dilation == depth:
-        return _offsets(schedule, padded, windows[:-1]), depth * windows[-1].taps
-    return _offsets(schedule, padded, windows), depth
+        return offsets_of(schedule, padded, windows[:-1]), depth * windows[-1].taps
+    return offsets_of(schedule, padded, windows), depth
 
 
-def _offsets(schedule: Schedule, padded: Tensor, windows: Sequence[Window]) -> list[Dim]:
+def offsets_of(schedule: Schedule, padded: Tensor, windows: Sequence[Window]) -> list[Dim]:
     """Return how far each tap lies from the first."""
     steps = [s * each.dilation for s, each in zip(padded.view.strides[2:], windows, strict=False)]
     return [sum(map(operator.mul, steps, tap)) for tap in positions(schedule, windows)]
@@ -82,7 +78,7 @@ def _conv(ctx: LoweringContext, x: Tensor, w: Tensor, bias: Tensor | None) -> Te
     rows = View(corner.buffer, corner.offset, (batch, depth * (groups > 1), 0, *spatial))
     by_group = schedule.reshape(w, [groups, outputs // groups, *w.shape[1:]])
     b = by_group.permuted([None, 0, *[None] * (rank - 1), *range(3, rank + 1), 2, 1])
-    result = contract(schedule, shape, 2, rows, *_taps(schedule, padded, windows, depth), b)
+    result = contract(schedule, shape, 2, rows, *taps_of(schedule, padded, windows, depth), b)
     if groups == 1:
         return _biased(schedule, result.permuted([0, *range(2, rank + 1)]), bias)
     stored = schedule.materialize(result, [0, *range(3, rank + 1), 1, 2])
@@ -130,95 +126,18 @@ def _depthwise(schedule: Schedule, padded: Tensor, w: Tensor, windows: Sequence[
 def _depthwise_microkernel(
     schedule: Schedule, padded: Tensor, w: Tensor, windows: Sequence[Window]
 ) -> Tensor:
-    rank, width = len(w.shape), panel_width(schedule, w.shape[0])
-    corner = under_tap(padded, windows, [0] * len(windows))
-    offsets = _offsets(schedule, padded, windows)
-    b = pack(schedule, w.permuted([*[None] * rank, *range(2, rank), 0]), rank, width)
-    inner = Contraction(tuple(4 * offset for offset in offsets), 1)
-    detail = Matmul(0, Depthwise(1, width)), inner
-    return Tensor(Expr("matmul", FLOAT, views=(corner.view, b), detail=detail), corner.shape, 1)
+    rank, corner = len(w.shape), under_tap(padded, windows, [0] * len(windows))
+    b = w.permuted([*[None] * rank, *range(2, rank), 0])
+    return by_channel(
+        schedule, corner.shape, 1, corner.view, offsets_of(schedule, padded, windows), b
+    )
 
 
-def _is_plain(call: Call) -> str | None:
-    plain = call.attributes["group"] == 1 and set(call.attributes["dilations"] or [1]) == {1}
-    return None if plain else "takes neither groups nor dilation"
-
-
-@attrs.frozen
-class _Phases:
-    """Neighbouring values of p, out of `stride`, that have as many taps."""
-
-    first: int
-    count: int
-    taps: int
-    stride: int
-
-
-def _phases(taps: int, stride: int) -> list[_Phases]:
-    """Group the phases of a transposed convolution by their number of taps.
-
-    Filling up the shorter phases with zeros would waste work, and turn infinities into NaN.
-    """
-    fewer, longer = divmod(taps, stride)
-    both = _Phases(0, longer, fewer + 1, stride), _Phases(longer, stride - longer, fewer, stride)
-    return [run for run in both if run.count]
-
-
-def _phase_matmul(
-    schedule: Schedule,
-    shape: Sequence[Dim],
-    padded: Tensor,
-    windows: Sequence[Window],
-    w: Tensor,
-    phases: Sequence[_Phases],
+def by_channel(
+    schedule: Schedule, shape: Sequence[Dim], column: int, a: View, taps: Sequence[Dim], b: Tensor
 ) -> Tensor:
-    """Return the matmul that computes one group of a transposed convolution's phases.
-
-    Each spatial axis of the weights becomes two: the taps, last first, and the phases.
-    """
-    offset, strides, sizes = w.view.offset, list(w.view.strides[:2]), list(w.shape[:2])
-    for step, run in zip(w.view.strides[2:], phases, strict=True):
-        offset += ((run.taps - 1) * run.stride + run.first) * step
-        strides += [-step * run.stride * (run.taps > 1), step * (run.count > 1)]
-        sizes += [run.taps, run.count]
-    w = Tensor.of(View(w.view.buffer, offset, tuple(strides)), sizes)
-    lead = [axis for phase in range(3, len(sizes), 2) for axis in (None, phase)]
-    b = w.permuted([None, None, *lead, *range(2, len(sizes), 2), 0, 1])
-    pairs = list(zip(windows, phases, strict=True))
-    skipped = [schedule.reasoner.integer(window.taps) - run.taps for window, run in pairs]
-    corner = under_tap(padded, windows, skipped).view
-    spatial = (s for stride in corner.strides[2:] for s in (stride, 0))
-    rows = View(corner.buffer, corner.offset, (corner.strides[0], 0, *spatial))
-    shorter = [attrs.evolve(window, taps=run.taps) for window, run in pairs]
-    return contract(schedule, shape, 1, rows, *_taps(schedule, padded, shorter, sizes[0]), b)
-
-
-@lowers("ConvTranspose", check=_is_plain, needs=[Panels], cost="costly")
-def _conv_transpose(ctx: LoweringContext, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
-    """Lower ConvTranspose to a matmul for each group of phases.
-
-    Output j * stride + p is an ordinary convolution, at j, with every stride-th tap from p.
-    """
-    schedule, r, rank = ctx.schedule, ctx.schedule.reasoner, len(x.shape)
-    cuts = transposed_windows(r, x.shape[2:], w.shape[2:], dict(ctx.attributes))
-    counts = [-(-r.integer(cut.taps) // cut.stride) for cut in cuts]
-    windows = [
-        Window(n, 1, 1, n - 1, n - 1, (cut.before + cut.count + cut.stride - 1) // cut.stride)
-        for n, cut in zip(counts, cuts, strict=True)
-    ]
-    padded, w = with_border(schedule, x, windows, 0.0), schedule.materialize(w)
-    sizes = [(window.count, cut.stride) for window, cut in zip(windows, cuts, strict=True)]
-    shape = (*ctx.shape[:2], *itertools.chain(*sizes))
-    stored = schedule.allocate(shape, channels_last(len(shape)))
-    for phases in itertools.product(*(_phases(r.integer(cut.taps), cut.stride) for cut in cuts)):
-        part = stored
-        for axis, run in zip(range(3, len(shape), 2), phases, strict=True):
-            part = part.sliced(axis, run.first, run.count)
-        result = Tensor(constant(0), part.shape)
-        if all(run.taps for run in phases):
-            result = _phase_matmul(schedule, part.shape, padded, windows, w, phases)
-        schedule.store(_biased(schedule, result, bias), part)
-    whole = schedule.reshape(stored, [*ctx.shape[:2], *map(math.prod, sizes)])
-    for axis, cut in zip(range(2, rank), cuts, strict=True):
-        whole = whole.sliced(axis, cut.before, cut.count)
-    return whole
+    """Like `contract`, for a B in the format `Depthwise`."""
+    width = panel_width(schedule, shape[column], FLOAT)
+    views = a, pack(schedule, b, len(shape), width)
+    detail = Matmul(0, Depthwise(1, width)), Contraction(tuple(4 * tap for tap in taps), 1)
+    return Tensor(Expr("matmul", FLOAT, views=views, detail=detail), tuple(shape), column)

@@ -71,7 +71,7 @@ def _concat(ctx: LoweringContext, *inputs: Tensor) -> Tensor:
     order = schedule.order_of(inputs[0])
     # Some halves may be held as float32.
     dtype = next((x.dtype for x in inputs if x.dtype not in HALVES), inputs[0].dtype)
-    whole = ctx.place(0) or schedule.allocate(ctx.shape, order, dtype)
+    whole = ctx.place(0) or ctx.allocate(order, dtype)
     return concatenated(schedule, inputs, axis, whole)
 
 
@@ -99,8 +99,9 @@ def _pad(
     amounts = paddings(r, len(x.shape), facts[1], facts[3])
     added = [(r.maximum(before, 0), r.maximum(after, 0)) for before, after in amounts]
     filler = 0.0 if value is None else schedule.reshape(schedule.repeatable(value), ())
-    if added == list(amounts) and (place := ctx.place(0)):
-        return schedule.pad_into(place, x, added, filler)
+    if added == list(amounts):
+        whole = ctx.place(0) or ctx.allocate(schedule.order_of(x), x.dtype)
+        return schedule.pad_into(whole, x, added, filler)
     whole = schedule.padded(x, added, filler, schedule.order_of(x))
     for axis, ((before, _), (kept, _)) in enumerate(zip(amounts, added, strict=True)):
         whole = whole.sliced(axis, kept - before, ctx.shape[axis])
@@ -113,13 +114,20 @@ def _gather(ctx: LoweringContext, x: Tensor, indices: Tensor) -> Tensor:
 
 
 def gathered(ctx: LoweringContext, x: Tensor, axis: int, indices: Tensor) -> Tensor:
+    """Gather. Each index is checked, even if its elements are never read."""
     x, indices = ctx.schedule.materialize(x), ctx.schedule.repeatable(indices)
+    result = indexed(ctx, x, axis, indices)
+    ctx.schedule.lookups.append((result.expr.detail, indices))
+    return result
+
+
+def indexed(ctx: LoweringContext, x: Tensor, axis: int, indices: Tensor) -> Tensor:
+    """Return the elements of a stored tensor at these indices along an axis."""
     strides, rank = x.view.strides, len(indices.shape)
     data = View(x.view.buffer, x.view.offset, (*strides[:axis], *[0] * rank, *strides[axis + 1 :]))
     where = indices.permuted([*[None] * axis, *range(rank), *[None] * len(strides[axis + 1 :])])
     lookup = Lookup(
         x.shape[axis], strides[axis] * x.view.buffer.itemsize, ctx.node.label, ctx.node.op
     )
-    ctx.schedule.lookups.append((lookup, indices))
     shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
     return Tensor(Expr("gather", x.dtype, (where.expr,), (data,), lookup), shape)

@@ -39,7 +39,7 @@ def contract(
     B is float32, or words of int32 that pair with A's integers. `skip_packing` is for a matmul
     with too few rows to repay packing B.
     """
-    width, b = panel_width(schedule, b.shape[-1]), _packable(schedule, b)
+    width, b = panel_width(schedule, b.shape[-1], b.dtype), _packable(schedule, b)
     inner = Contraction(tuple(tap * a.buffer.itemsize for tap in taps), depth)
     elements, accumulator = _ARITHMETIC[a.buffer.dtype]
     layout: Format = Panels(1, width, elements)
@@ -56,10 +56,11 @@ def contract(
     return Tensor(expr, tuple(shape), axis=column)
 
 
-def panel_width(schedule: Schedule, columns: Dim) -> int:
+def panel_width(schedule: Schedule, columns: Dim, dtype: str | None = None) -> int:
     if (support := schedule.capabilities.matmul) is None:
         raise ValueError("A region with a matmul needs a back end that states a panel_width.")
-    return support.panel_width(columns if isinstance(columns, int) else None)
+    choose = (dtype == FLOAT and support.float_panel_width) or support.panel_width
+    return choose(columns if isinstance(columns, int) else None)
 
 
 def _packable(schedule: Schedule, b: Tensor) -> Tensor:

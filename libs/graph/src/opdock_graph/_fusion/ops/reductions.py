@@ -49,7 +49,13 @@ def _reduce(ctx: LoweringContext, x: Tensor, *host_inputs: Tensor | None) -> Ten
         everything = [] if ctx.attributes["noop_with_empty_axes"] else list(range(rank))
         axes = sorted({axis % rank for axis in listed}) or everything
     x = schedule.elementwise(before, x) if before else x
-    result = schedule.reduce(op, *_as_rows(schedule, x, axes)) if axes else x
+    result = x
+    if axes:
+        rows, axis = _as_rows(schedule, x, axes)
+        reduce = (
+            schedule.reduce_columns if schedule.lies_in_columns(rows, axis) else schedule.reduce
+        )
+        result = reduce(op, rows, axis)
     result = schedule.elementwise(lambda total: call(after, total), result) if after else result
     return schedule.reshape(result, ctx.shape)
 

@@ -35,6 +35,14 @@ class LoweringContext:
     unshared: Container[str]
     #: Where values must lie, by name: the region's inputs and outputs, and what becomes one.
     _places: Mapping[str, Tensor]
+    #: The zeros that convolutions read around a value, by its name.
+    _borders: Mapping[str, Sequence[tuple[int, int]]]
+
+    def allocate(self, order: Sequence[int], dtype: str) -> Tensor:
+        """Return a place for the first output: as a convolution wants it, or else in `order`."""
+        if (border := self._borders.get(self.node.outputs[0])) is None:
+            return self.schedule.allocate(self.shape, order, dtype)
+        return self.schedule.inside_halo(self.shape, border, dtype)
 
     def place(self, position: int) -> Tensor | None:
         """Return where an output must end up, if that is settled."""

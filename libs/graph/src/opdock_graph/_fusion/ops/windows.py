@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
-from opdock_graph._fusion.lazy_tensor import Tensor
+from opdock_graph._fusion.lazy_tensor import Tensor, channels_last
 from opdock_graph._fusion.ops.matmul import with_unit_stride
 from opdock_graph._fusion.schedule import Schedule
 from opdock_graph._shapes.rules.nn import Window
@@ -12,10 +12,6 @@ from opdock_graph._sizes.reasoner import Reasoner
 
 #: A formula has a term for each tap, so a larger window is left to other means.
 MAX_TAPS = 64
-
-
-def channels_last(rank: int) -> list[int]:
-    return [0, *range(2, rank), 1]
 
 
 def with_border(schedule: Schedule, x: Tensor, windows: Sequence[Window], value: float) -> Tensor:

@@ -162,9 +162,10 @@ class Value:
     def part(self, start: int, lanes: int, step: int = 1) -> "Value":
         return self.shuffled(range(start, start + lanes * step, step))
 
-    def shuffled(self, order: Sequence[int]) -> "Value":
+    def shuffled(self, order: Sequence[int], other: "Value | None" = None) -> "Value":
+        """Choose lanes, among which those of `other` follow its own."""
         mask = f"<{len(order)} x i32> <{', '.join(f'i32 {lane}' for lane in order)}>"
-        text = f"shufflevector {self}, {self.type} poison, {mask}"
+        text = f"shufflevector {self}, {other or f'{self.type} poison'}, {mask}"
         return self.function.emit(vector(len(order), self.element), text)
 
     def load(self, type: str, ordering: str = "") -> "Value":
@@ -186,9 +187,7 @@ def joined(parts: Sequence[Value]) -> Value:
     """Return one vector, or two as one."""
     if len(parts) == 1:
         return parts[0]
-    (a, b), lanes = parts, 2 * parts[0].lanes
-    mask = f"<{lanes} x i32> <{', '.join(f'i32 {i}' for i in range(lanes))}>"
-    return a.function.emit(vector(lanes, a.element), f"shufflevector {a}, {b}, {mask}")
+    return parts[0].shuffled(range(2 * parts[0].lanes), parts[1])
 
 
 class Variable:

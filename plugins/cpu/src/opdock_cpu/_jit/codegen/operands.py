@@ -115,15 +115,21 @@ class Array:
         value = value.cast("zext", "i8") if self.dtype == "bool" else value
         if self.step is None:
             self.pointer.store(value.lane(0))
-        elif not self._is_dense(count):
+        elif not isinstance(self.step, int):
             # Backwards, so that the last real lane overwrites those that share its address.
             for lane, pointer in reversed(list(enumerate(self._lanes(at, value.lanes, count)))):
                 pointer.store(value.lane(lane))
         elif count is None:
             (self.pointer + at * self.step).store(value)
         else:
-            operands = value, self.pointer + at * self.step, mask(count, value.lanes)
-            at.function.intrinsic("masked.store", "void", [value.type, "ptr"], *operands)
+            # A masked store takes AMD's processors longer than these branches, which never vary.
+            pointer = self.pointer + at * self.step
+            for size in (1 << bit for bit in reversed(range(value.lanes.bit_length()))):
+                low, is_stored = value.part(0, size), (count & size) > 0
+                with at.function.when(is_stored):
+                    pointer.store(low)
+                pointer += (count & size) * self.step
+                value = is_stored.choose(value.part(size, size), low)
 
 
 @attrs.frozen

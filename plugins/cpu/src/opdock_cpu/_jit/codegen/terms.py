@@ -11,7 +11,7 @@ from opdock_cpu._jit.codegen.scalar_ops import EMITTERS
 from opdock_cpu._jit.codegen.vector_math import exp_negative
 from opdock_graph.fuser import Formula, Term, identity_of
 
-_COMBINERS = {"sum": "+", "max": "maximum", "min": "minimum"}
+COMBINERS = {"sum": "+", "max": "maximum", "min": "minimum"}
 
 
 class Row:
@@ -111,7 +111,7 @@ class Row:
         widens, (operand,) = (term.op, term.dtype) == ("sum", "float32"), term.arguments
         identity = dtypes.constant(self._function, identity_of(term), self._width)
         total = Variable(identity.cast("fpext", "double") if widens else identity)
-        combine = functools.partial(EMITTERS[_COMBINERS[term.op]], term.dtype)
+        combine = functools.partial(EMITTERS[COMBINERS[term.op]], term.dtype)
         output = self._formula.accesses[0]
         parks = (
             self._parked is None
