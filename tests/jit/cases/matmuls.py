@@ -73,7 +73,7 @@ def _rotary(d):
     return [x, *tables, ids], attributes | {"num_heads": heads if packed else None}
 
 
-def _codes(d, shape, dtype):
+def codes(d, shape, dtype):
     limits = np.iinfo(dtype)
     return d.integers(shape, limits.min, limits.max + 1, dtype)
 
@@ -84,8 +84,8 @@ def _linear_codes(d):
     axis = d.axis(len(shape))
     each = d.kind.choice([[], [1], [shape[axis]]])
     scale = np.asarray(np.abs(d.weights(each)) / 50 + np.float32(0.01))
-    zero = _codes(d, each, dtype) if d.flip(0.8) else None
-    x = d.floats(shape) if d.op == "QuantizeLinear" else _codes(d, shape, dtype)
+    zero = codes(d, each, dtype) if d.flip(0.8) else None
+    x = d.floats(shape) if d.op == "QuantizeLinear" else codes(d, shape, dtype)
     return [x, scale, zero], {"axis": axis}
 
 
@@ -94,20 +94,38 @@ def _dynamic_codes(d):
     return [np.asarray(d.floats(d.shape()) + d.run.choice([0, 0, -9, 9]))], {}
 
 
-@case("MatMulInteger")
+@case("MatMulInteger QLinearMatMul")
 def _integer_matmul(d):
     rows, inner, columns = _matmul_sizes(d)
     batch = [d.size(among=[0, 1, 1, 2, 2, 3, 3]) for _ in range(d.kind.randint(0, 2))]
     left, right = d.kind.choices([np.int8, np.uint8], k=2)
-    a = _codes(d, [*d.narrowed(batch), rows, inner], left)
-    b = _codes(d, [*d.narrowed(batch), inner, columns], right)
+    a = codes(d, [*d.narrowed(batch), rows, inner], left)
+    b = codes(d, [*d.narrowed(batch), inner, columns], right)
     zeros = [
-        _codes(d, d.kind.choice([[], [1], [size]]), dtype) if d.flip(0.8) else None
+        codes(d, d.kind.choice([[], [1], [size]]), dtype) if d.flip(0.8) else None
         for size, dtype in ((rows, left), (columns, right))
     ]
     if d.flip():  # Weights of 7 bits are multiplied in another way.
         b, zeros[1] = (x if x is None else np.asarray(x // 4) for x in (b, zeros[1]))
-    return [a, b, *zeros], {}
+    if d.op == "MatMulInteger":
+        return [a, b, *zeros], {}
+    return quantized_inputs(d, a, b, zeros, columns, inner), {}
+
+
+def quantized_inputs(d, a, b, zeros, columns, inner):
+    """Return the inputs of a QLinear operator, scaled so that few results saturate."""
+    a_zero, b_zero = (
+        np.zeros((), x.dtype) if zero is None else zero
+        for x, zero in zip((a, b), zeros, strict=True)
+    )
+    each = d.kind.choice([[], [1], [columns]])
+    shapes = a_zero.shape, b_zero.shape, each
+    a_scale, b_scale, y_scale = (np.asarray(np.abs(d.weights(x)) + np.float32(1)) for x in shapes)
+    y_scale = np.asarray(y_scale * np.float32(200 * (inner + 1) ** 0.5))
+    y_zero = codes(d, each, d.kind.choice([np.int8, np.uint8]))
+    if d.flip(0.3):  # As after a Relu. It needs no addition.
+        y_zero = np.full_like(y_zero, np.iinfo(y_zero.dtype).min)
+    return [a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero]
 
 
 @case("com.microsoft.MatMulNBits")
@@ -116,9 +134,9 @@ def _nbits_matmul(d):
     inner, columns = d.kind.choice([1, 16, 40, 256, 1030, 2560]), d.kind.choice([1, 5, 16, 65, 130])
     rows = [d.size(among=[0, 1, 1, 2, 3]), d.size(among=[1, 1, 1, 2, 3, 4, 13, 251])]
     blocks, flat = -(-inner // block), d.flip()
-    b = _codes(d, [columns, blocks, block * bits // 8], np.uint8)
+    b = codes(d, [columns, blocks, block * bits // 8], np.uint8)
     scales = d.weights([columns * blocks] if flat else [columns, blocks], inner**-0.5 / 2**bits)
-    packed = _codes(d, [columns, -(-blocks * bits // 8)], np.uint8)
+    packed = codes(d, [columns, -(-blocks * bits // 8)], np.uint8)
     zeros = d.kind.choice([None, packed, d.weights(scales.shape) + 2 ** (bits - 1)])
     a, bias = d.floats([*rows[d.kind.randrange(3) :], inner], 1.0), d.weights([columns])
     attributes = {"K": inner, "N": columns, "bits": bits, "block_size": block}

@@ -7,6 +7,7 @@ import random
 import numpy as np
 
 from jit.cases.drawing import case, i64
+from jit.cases.matmuls import codes, quantized_inputs
 
 
 def _window(d, dilates=True):
@@ -52,6 +53,24 @@ def _conv(d):
     x = d.floats([_batch(d), inputs * groups, *sizes])
     w = d.weights([outputs * groups, inputs, *kernel], (inputs * math.prod(kernel)) ** -0.5)
     return [x, w, d.weights(w.shape[:1]) if d.flip() else None], {"group": groups, **attributes}
+
+
+@case("ConvInteger QLinearConv")
+def _integer_conv(d):
+    (x, w, bias), attributes = _conv(d)
+    left, right = d.kind.choices([np.int8, np.uint8], k=2)
+    x, w, outputs = codes(d, x.shape, left), codes(d, w.shape, right), len(w)
+    zeros = [
+        codes(d, d.kind.choice([[], [1], [size]]), dtype) if d.flip(0.8) else None
+        for size, dtype in ((1, left), (outputs, right))
+    ]
+    if d.flip():  # Weights of 7 bits are multiplied in another way.
+        w, zeros[1] = (each if each is None else np.asarray(each // 4) for each in (w, zeros[1]))
+    if d.op == "ConvInteger":
+        return [x, w, *zeros], attributes
+    most = d.kind.choice([1 << 14, 1 << 14, 1 << 30])
+    bias = bias if bias is None else d.integers([outputs], -most, most, np.int32)
+    return [*quantized_inputs(d, x, w, zeros, outputs, w[0].size), bias], attributes
 
 
 @case("ConvTranspose")

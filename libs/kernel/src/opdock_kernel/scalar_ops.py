@@ -141,6 +141,16 @@ SCALAR_OPS: dict[str, ScalarOp] = {
             "or", call("and", low.cast("int32"), 0xFFFF), call("<<", high.cast("int32"), 16)
         ),
     ),
+    "saturate": ScalarOp(
+        1,
+        _SINGLE,
+        lambda x: np.rint(np.fmin(np.fmax(x, 0), 255)),
+        "The uint8 that is nearest to `a`, ties to even; 0 for NaN",
+        gives="uint8",
+        expansion=lambda call, x: call(
+            "roundeven", call("at_most", call("where", call(">", x, 0), x, 0), 255)
+        ).cast("uint8"),
+    ),
     "ceil": _exact(np.ceil, "ceil", "Ceil", "`a` rounded up"),
     "floor": _exact(np.floor, "floor", "Floor", "`a` rounded down"),
     "roundeven": _exact(np.rint, "rint", "Round", "The nearest whole number, ties to even"),

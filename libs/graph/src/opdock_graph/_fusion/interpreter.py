@@ -11,8 +11,10 @@ from opdock_core import as_dtype
 from opdock_graph._fusion.loop_ir import Lookup, Loop, Term, identity_of
 from opdock_graph._fusion.matmul_formats import (
     BlockQuantized,
+    BytePairs,
     Contraction,
     Depthwise,
+    HalfPanels,
     Matmul,
     Panels,
     Strided,
@@ -159,6 +161,12 @@ class _Run:
             places = in_panels(depth)[:, None] + np.arange(0, 4, 4 // b.k_pack)[:, None]
             elements = self._read(b.access, start + places, b.dtype)
             return elements.reshape(depth * b.k_pack, len(columns))
+        if isinstance(b, HalfPanels):
+            return self._read(b.access, start + in_panels(depth) // 2, b.dtype)
+        if isinstance(b, BytePairs):
+            places = in_panels(depth + 1)[:, None] // 2 + np.arange(2)[:, None]
+            pairs = self._read(b.access, start + places, "uint8").astype(np.int16)
+            return (pairs[1:] - pairs[0]).reshape(2 * depth, len(columns))
         assert isinstance(b, BlockQuantized)
         block = b.block
 

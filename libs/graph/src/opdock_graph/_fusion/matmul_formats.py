@@ -1,9 +1,10 @@
 """A matmul's operands, and the formats in which its right-hand side B can lie in memory.
 
-Operands are numbers of accesses. Along the inner axis, A and B are made of 32-bit words.
+Operands are numbers of accesses. Along the inner axis, A is made of 32-bit words, and B has
+a row for each.
 """
 
-from typing import TypeAlias
+from typing import ClassVar, TypeAlias
 
 import attrs
 
@@ -41,6 +42,29 @@ class Panels:
         return 4 // as_dtype(self.dtype).itemsize
 
 
+@attrs.frozen
+class BytePairs:
+    """Pairs of uint8 codes in panels, which less their zero points multiply an A of int16.
+
+    Each panel has one row more than the depth: its first, which holds each zero point twice.
+    """
+
+    #: The dtype of its array, which has a pair in each element.
+    WORD: ClassVar[str] = "uint16"
+
+    access: int
+    width: int
+
+
+@attrs.frozen
+class HalfPanels:
+    """float16 or bfloat16 in panels, which are widened to multiply an A of float32."""
+
+    access: int
+    width: int
+    dtype: str
+
+
 @attrs.frozen(kw_only=True)
 class BlockQuantized:
     """Unsigned codes in panels: an element is its code less a zero point, times a scale.
@@ -71,7 +95,7 @@ class Depthwise:
     width: int
 
 
-Format: TypeAlias = Strided | Panels | BlockQuantized | Depthwise
+Format: TypeAlias = Strided | Panels | BytePairs | HalfPanels | BlockQuantized | Depthwise
 
 
 @attrs.frozen

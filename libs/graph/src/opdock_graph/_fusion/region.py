@@ -21,6 +21,7 @@ from opdock_graph._fusion.lazy_tensor import Tensor
 from opdock_graph._fusion.loop_ir import Address, Loop
 from opdock_graph._fusion.loop_order import make_loop
 from opdock_graph._fusion.lower_region import lower
+from opdock_graph._fusion.qdq import with_narrow_weights
 from opdock_graph._fusion.run_memory import arena_maker, array_maker
 from opdock_graph._fusion.schedule import Schedule
 from opdock_graph._fusion.weights import Weights
@@ -152,11 +153,12 @@ class FusedRegion:
     def __init__(
         self, region: Graph, options: CompileOptions, generate: Generate, capabilities: Capabilities
     ) -> None:
+        region, widened = with_narrow_weights(region, capabilities)
         self._region = attrs.evolve(region, nodes=map(_all_named, region.nodes), constants={})
         self._target = options._target
         self._generate = generate
         self._capabilities = capabilities
-        self._weights = Weights(region.constants, self._target)
+        self._weights = Weights(region.constants, self._target, widened)
         self._programs: list[_Program] = []
         self._bound: dict[Hashable, _Bound] = {}
 

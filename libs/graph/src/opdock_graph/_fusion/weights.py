@@ -2,16 +2,16 @@
 
 import functools
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from typing import Any
 
+import attrs
 import numpy as np
 
 from opdock_core import CPU, as_dtype
 from opdock_core.planning import Target
 from opdock_graph._fusion.expressions import FLOAT, Buffer, View, constant
 from opdock_graph._fusion.lazy_tensor import Tensor, dense_strides
-from opdock_graph._ir.graph import Node
 from opdock_graph._shapes.facts import MAX_ELEMENTS, Fact
 
 _ALIGNMENT = 64
@@ -27,7 +27,10 @@ class Weights:
     computed cannot be undone, so there the operator says when no other will be wanted.
     """
 
-    def __init__(self, constants: Mapping[str, Any], target: Target) -> None:
+    def __init__(
+        self, constants: Mapping[str, Any], target: Target, widened: Container[str] = ()
+    ) -> None:
+        """The constants named in `widened` are halves that the region reads as float32."""
         self.target = target
         self._tensors: dict[str, Tensor] = {}
         #: For each buffer, a function that gives its elements on the host, as they lie in memory.
@@ -36,7 +39,9 @@ class Weights:
         self._placed: dict[Buffer, Any] = {}
         self._computed_from: dict[Buffer, list[tuple[Buffer, Callable[[], Any]]]] = {}
         #: What a node has settled about its weight, for all later programs.
-        self.choices: dict[Node, Any] = {}
+        self.choices: dict[Hashable, Any] = {}
+        #: For a buffer of float32 that is widened on demand, the halves that it is made of.
+        self._halves: dict[Buffer, Buffer] = {}
         self._free = np.empty(0, np.uint8)
         self._expected = sum(array.nbytes + _ALIGNMENT for array in constants.values())
         #: What the shape rules may know. Only a small constant or a list can decide a size.
@@ -45,6 +50,10 @@ class Weights:
             for name, array in constants.items()
         }
         for name, array in constants.items():
+            if name in widened:
+                self.facts[name] = Fact(as_dtype(FLOAT), array.shape)
+                self._tensors[name] = self._widened(self._adopt(array))
+                continue
             is_number = array.size == 1 and array.dtype.name in ("float32", "float16", "bfloat16")
             number = constant(array.item(), array.dtype.name) if is_number else None
             self._tensors[name] = Tensor(number, array.shape) if number else self._adopt(array)
@@ -57,6 +66,18 @@ class Weights:
             array.dtype.name, array.size, lambda: np.ascontiguousarray(lying).ravel()
         )
         return Tensor.of(View(buffer, 0, dense_strides(array.shape, order)), array.shape)
+
+    def _widened(self, halves: Tensor) -> Tensor:
+        source: Any = halves.view.buffer
+        buffer = self._buffer(FLOAT, source.count, lambda: self._contents[source]().astype(FLOAT))
+        self._halves[buffer] = source
+        return Tensor.of(attrs.evolve(halves.view, buffer=buffer), halves.shape)
+
+    def as_stored(self, tensor: Tensor) -> Tensor | None:
+        """Return the halves that a fixed view of float32 is made of, if it is."""
+        if not is_fixed(tensor) or (source := self._halves.get(tensor.view.buffer)) is None:
+            return None
+        return Tensor.of(attrs.evolve(tensor.view, buffer=source), tensor.shape)
 
     def _buffer(self, dtype: str, count: int, content: Callable[[], Any]) -> Buffer:
         buffer = Buffer(dtype, count, is_constant=True)
@@ -85,6 +106,8 @@ class Weights:
             if self._contents[buffer] is content:
                 self.placed(buffer)
         self._contents.pop(source.view.buffer, None)
+        if halves := self._halves.get(source.view.buffer):
+            self._contents.pop(halves, None)
 
     def computed(
         self,

@@ -76,6 +76,7 @@ def add_compiler(
     priority: int = 100,
     static_shapes: bool = False,
     decomposes: Iterable[str] = (),
+    narrow_weights: bool = False,
 ) -> None:
     """Register `compile(region, options)` for the nodes of `ops` that it wins.
 
@@ -85,6 +86,9 @@ def add_compiler(
 
     In a graph it also competes for the operators in `decomposes`. It takes such a node if it wins
     every node of the operator's body, and then gets those nodes in its place.
+
+    With `narrow_weights`, a region keeps the Cast or DequantizeLinear that widens the weights of
+    its Conv, Gemm or MatMul. Otherwise those are folded into constants of float32.
     """
     for keyword, names in (("ops", ops), ("decomposes", decomposes)):
         if isinstance(names, str):
@@ -92,7 +96,7 @@ def add_compiler(
     ops, decomposes = dict.fromkeys(ops), dict.fromkeys(decomposes)
     if both := [op for op in decomposes if op in ops]:
         raise RegistrationError(f"{both[0]} is in both ops and decomposes. Leave it out of one.")
-    compiler = Compiler(compile, engine.upper(), static_shapes)
+    compiler = Compiler(compile, engine.upper(), static_shapes, narrow_weights)
 
     def takes(call: Call) -> str | None:
         if any(spec and spec.kind != "tensor" for spec in call.inputs):
@@ -119,6 +123,7 @@ class Compiler:
     compile: Callable[[Graph, CompileOptions], Compiled]
     engine: str
     static_shapes: bool
+    narrow_weights: bool
 
     def build(self, region: Graph, target: Target) -> Compiled:
         """Compile now, or for static shapes that are not known yet, when they are."""

@@ -1,6 +1,7 @@
 """Walk a graph once: check each node, fold what is constant, and choose what runs the rest."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Sequence, Set
 
 import attrs
@@ -25,6 +26,7 @@ from opdock_graph._passes.dead_code import node_has_side_effects, side_effects_i
 from opdock_graph._planning.compilers import Decomposer, OneNodeKernel
 from opdock_graph._planning.constant_folding import fold
 from opdock_graph._planning.inlining import inline
+from opdock_graph._planning.narrow_weights import WIDENING, only_multiplied, widens
 from opdock_graph._planning.widening import Widener
 from opdock_graph._runtime import node_runners
 from opdock_graph._runtime.tasks import Step, Task
@@ -73,6 +75,8 @@ class Placer(Builder):
         self.has_side_effects = side_effects_in(target.snapshot)
         #: What the names of the graph being added mean here, for the subgraphs that capture them.
         self.scope: dict[str, str] = {}
+        #: The node being added makes the weights of matmuls, so it may be left unfolded.
+        self._makes_weights = False
         self._widener = Widener() if target.device.device_type == CPU else None
 
     def add_graph(self, graph: Graph, names: dict[str, str]) -> list[str]:
@@ -89,18 +93,27 @@ class Placer(Builder):
         for name, array in graph.constants.items():
             self.budget.add_weight(array)
             names[name] = self.define(self.claim(name), Fact.of(array))
-        outer = self._outermost
+        outer, weights = self._outermost, only_multiplied(graph)
         for node in graph.nodes:
             self._outermost = outer or node
             inputs = [name and names[name] for name in node.inputs]
             outputs = [name and self.claim(name) for name in node.outputs]
             self.scope = names
+            add = self.add_weights if weights.intersection(node.outputs) else self.add
             try:
-                results = self.add(attrs.evolve(node, inputs=inputs, outputs=outputs))
+                results = add(attrs.evolve(node, inputs=inputs, outputs=outputs))
             except ArgumentError as error:
                 raise ModelError(f"Node {node.label!r} is not valid: {error}") from None
             names.update(zip(node.outputs, results, strict=False))
         self._outermost = outer
+
+    def add_weights(self, node: Node) -> Sequence[str]:
+        """Add a node whose result only matmuls and convolutions read, as their weights."""
+        before, self._makes_weights = self._makes_weights, node.op in WIDENING
+        try:
+            return self.add(node)
+        finally:
+            self._makes_weights = before
 
     def add(self, node: Node) -> Sequence[str]:
         if node.function is not None:
@@ -126,6 +139,11 @@ class Placer(Builder):
         if valid and all(f.constant is not None or f.symbolic is not None for f in facts):
             return self.define_outputs(node, facts)
         may_fold = valid and self._has_cpu and not self._in_side_effect
+        if may_fold and certain and self._stays_narrow(node, decision):
+            task = self._add_task(node, decision, facts, compiled=True)
+            task.step = task.step and attrs.evolve(task.step, ops=())
+            task.fold = functools.partial(self._fold, node, call, facts)
+            return self.define_outputs(node, facts)
         if may_fold and (folded := self._fold(node, call, facts)) is not None:
             return self.define_outputs(node, folded)
         declined: set[Kernel] = set()
@@ -176,6 +194,14 @@ class Placer(Builder):
             del self.tasks[start:]
             self.scope = scope
         return inline(self, function, node.inputs, node.attributes, list(map(bool, node.outputs)))
+
+    def _stays_narrow(self, node: Node, decision: Decision) -> bool:
+        function = decision.kernel and decision.kernel.function
+        if not self._makes_weights or type(function) is not OneNodeKernel:
+            return False
+        inputs = [self.facts[name].constant if name else None for name in node.inputs]
+        whole = attrs.evolve(node, attributes=decision.call.attributes)
+        return function.compiler.narrow_weights and widens(whole, inputs)
 
     def _fold(self, node: Node, call: Call, facts: Sequence[Fact]) -> list[Fact] | None:
         lenient = self.policy.lenient

@@ -16,6 +16,7 @@ from opdock_graph._passes.dead_code import remove_dead_code
 from opdock_graph._passes.gradients import expand_gradients
 from opdock_graph._planning import subgraphs
 from opdock_graph._planning.cse import eliminate_common_subexpressions
+from opdock_graph._planning.narrow_weights import fold_strays
 from opdock_graph._planning.partition import compile_regions
 from opdock_graph._planning.placement import Placer, Policy
 from opdock_graph._planning.shape_steps import merge_shape_steps
@@ -145,6 +146,7 @@ def _finish(placer: Placer, inputs: list[str], outputs: list[str]) -> Plan:
     tasks = _live(tasks, outputs)
     _refuse_missing(tasks, placer)
     tasks = eliminate_common_subexpressions(tasks, outputs, placer.facts)
+    tasks = fold_strays(tasks, outputs, placer.facts)
     tasks = compile_regions(tasks, outputs, placer)
     tasks = merge_shape_steps(tasks, outputs, placer.facts, placer.target)
     is_model, fallback = placer.policy.origin == "graph", placer.policy.fallback

@@ -15,6 +15,7 @@ from opdock_core import ArgumentError, Call, Kernel, dtype_code
 from opdock_core.planning import Decision
 from opdock_graph._ir.graph import Node
 from opdock_graph._planning.constant_folding import RANDOM
+from opdock_graph._planning.narrow_weights import MULTIPLYING
 from opdock_graph._runtime.tasks import Task
 from opdock_graph._shapes.facts import Fact
 
@@ -47,6 +48,7 @@ class _Placer(Protocol):
 
     def new_name(self, stem: str) -> str: ...
     def add(self, node: Node) -> Sequence[str]: ...
+    def add_weights(self, node: Node) -> Sequence[str]: ...
     def kernel_for(self, call: Call) -> Kernel | None: ...
 
 
@@ -69,7 +71,11 @@ class Widener:
         halves = {i: name for i, name in enumerate(read) if name and _is_half(facts[name])}
         if not halves or not self._suits(placer, node, narrow, declared, halves):
             return None
-        inputs = [self._widened(placer, x) if i in halves else x for i, x in enumerate(node.inputs)]
+        weights = 1 if node.op in MULTIPLYING and facts[node.inputs[0]].constant is None else None
+        inputs = [
+            self._widened(placer, x, i == weights) if i in halves else x
+            for i, x in enumerate(node.inputs)
+        ]
         outputs = [name and placer.new_name(name) for name in node.outputs]
         results = list(placer.add(attrs.evolve(node, inputs=inputs, outputs=outputs)))
         for position, (name, fact) in enumerate(zip(results, declared, strict=False)):
@@ -107,20 +113,20 @@ class Widener:
             return False
         return (before or after).priority < _THIRD_PARTY
 
-    def _widened(self, placer: _Placer, name: str) -> str:
+    def _widened(self, placer: _Placer, name: str, is_multiplied: bool) -> str:
         if known := self._wide.get(name) or self._weights.get(name):
             return known
-        wide = _cast(placer, name, _WIDE, placer.new_name(name))
+        wide = _cast(placer, name, _WIDE, placer.new_name(name), is_multiplied)
         # A task may yet be taken back, as a body's are when it is given up, but no constant is.
         if placer.facts[wide].constant is not None:
             self._weights[name] = wide
         return wide
 
 
-def _cast(placer: _Placer, source: str, dtype: Any, name: str) -> str:
+def _cast(placer: _Placer, source: str, dtype: Any, name: str, is_multiplied: bool = False) -> str:
     """Add a cast that no step lists, since it is no operator of the model."""
-    start = len(placer.tasks)
-    (result,) = placer.add(Node("Cast", [source], [name], {"to": dtype_code(dtype)}))
+    start, add = len(placer.tasks), placer.add_weights if is_multiplied else placer.add
+    (result,) = add(Node("Cast", [source], [name], {"to": dtype_code(dtype)}))
     for task in placer.tasks[start:]:
         task.step = task.step and attrs.evolve(task.step, ops=())
     return result

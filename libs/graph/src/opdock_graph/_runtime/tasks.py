@@ -45,3 +45,5 @@ class Task:
     missing: tuple[str, str] | None = None
     #: The plans of its subgraphs.
     inner: Sequence[Any] = ()
+    #: For a node of constants that is left to its compiler: gives its outputs' facts, folded.
+    fold: Callable[[], Any] | None = None

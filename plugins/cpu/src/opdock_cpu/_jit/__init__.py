@@ -29,6 +29,7 @@ def register(registry: Registry) -> None:
         decomposes=fuser.DECOMPOSED_OPS,
         accepts=_accepts,
         priority=50,
+        narrow_weights=True,
     )
 
 

@@ -14,7 +14,6 @@ from opdock_cpu._jit.codegen.columns import (
     column_kernel,
     transposing_kernel,
 )
-from opdock_cpu._jit.codegen.depthwise import depthwise_kernel
 from opdock_cpu._jit.codegen.gemm import MAX_ROWS, Parts, Tasks, Tile, matmul_kernel, microkernel
 from opdock_cpu._jit.codegen.operands import Bounds, Code, nest_fields
 from opdock_cpu._jit.codegen.rows import (
@@ -25,9 +24,19 @@ from opdock_cpu._jit.codegen.rows import (
     row_kernel,
     strip_kernel,
 )
+from opdock_cpu._jit.codegen.shallow import shallow_kernel
 from opdock_cpu._jit.machine import Machine
 from opdock_graph.compiling import Dim, maximum, minimum
-from opdock_graph.fuser import Address, Chain, Contraction, Depthwise, Lookup, Loop
+from opdock_graph.fuser import (
+    Address,
+    Chain,
+    Contraction,
+    Depthwise,
+    HalfPanels,
+    Lookup,
+    Loop,
+    Panels,
+)
 
 #: Elementwise operations in a task: some microseconds, so that claiming one costs little.
 _ROW_GRAIN = 48 * 1024
@@ -38,7 +47,9 @@ _MIN_MULTIPLICATIONS, _MAX_MULTIPLICATIONS = 1 << 18, 1 << 28
 _TASKS_PER_THREAD = 12
 #: What a block of A may take of the second-level cache.
 _A_BYTES = 192 * 1024
-#: And what a chain passes on at a time.
+#: The most words along the inner axis, and bytes of B, in a shallow matmul; and its fewest rows.
+_SHALLOW_WORDS, _SHALLOW_BYTES, _FEW_ROWS = 64, 160 * 1024, 24
+#: What a chain passes on at a time.
 _CHAIN_BYTES = 96 * 1024
 _COLUMN_FORMULAS = ["load", "max"], ["load", "min"], ["load", "sum"], ["load", "sum", "count", "/"]
 
@@ -208,13 +219,25 @@ def _matmul_step(loop: Loop, machine: Machine, threads: int) -> Step:
         shared = maximum(panels // wanted, _ceil(_MIN_MULTIPLICATIONS, panel_work))
         panel_step = minimum(panel_step, shared)
     cut = Tasks(rows, block_rows, blocks, panel_step, _ceil(panels, panel_step))
-    if not isinstance(loop.formula.matmul.b, Depthwise):
+    is_depthwise = isinstance(loop.formula.matmul.b, Depthwise)
+    if not is_depthwise and not _is_shallow(loop, rows):
         return _cut_matmul(loop, tile, batch, cut)
-    arguments: list[Argument] = [*cut, *_nest(loop), len(inner.taps), *inner.taps]
-    work = 4 * batch * rows * loop.length * len(inner.taps)
+    arguments: list[Argument] = [*cut, *_nest(loop), inner.depth, len(inner.taps), *inner.taps]
+    work = (4 if is_depthwise else 2) * batch * rows * loop.length * inner.depth * len(inner.taps)
     return Step(
-        Code(depthwise_kernel, (loop.formula, tile)), batch * blocks * cut.groups, arguments, work
+        Code(shallow_kernel, (loop.formula, tile)), batch * blocks * cut.groups, arguments, work
     )
+
+
+def _is_shallow(loop: Loop, rows: Dim) -> bool:
+    """Whether a matmul is known to have a short inner axis and a small B, and not few rows."""
+    inner = cast(Contraction, loop.contraction)
+    words, columns = inner.depth * len(inner.taps), loop.length
+    if not isinstance(loop.formula.matmul.b, (Panels, HalfPanels)) or rows in range(_FEW_ROWS):
+        return False
+    if not isinstance(words, int) or not isinstance(columns, int):
+        return False
+    return words <= _SHALLOW_WORDS and 4 * words * columns <= _SHALLOW_BYTES
 
 
 def _chained_step(loop: Loop, machine: Machine, rows: Dim, block_rows: Dim) -> Step:
@@ -228,7 +251,10 @@ def _chained_step(loop: Loop, machine: Machine, rows: Dim, block_rows: Dim) -> S
 def _tile(loop: Loop, machine: Machine) -> Tile:
     matmul = loop.formula.matmul
     tile = machine.tile(matmul.b.width, loop.formula.accesses[matmul.a].dtype)
-    return attrs.evolve(tile, packed=READERS.get(type(matmul.b), PanelReader).is_packed)
+    halves = matmul.b.dtype if isinstance(matmul.b, HalfPanels) else None
+    return attrs.evolve(
+        tile, halves=halves, packed=READERS.get(type(matmul.b), PanelReader).is_packed
+    )
 
 
 def _cut_matmul(loop: Loop, tile: Tile, batch: Dim, cut: Tasks) -> Step:

@@ -11,7 +11,15 @@ import numpy as np
 from opdock_core import Call
 from opdock_graph._fusion.expressions import FLOAT, Expr, View, call
 from opdock_graph._fusion.lazy_tensor import Tensor, dense_strides
-from opdock_graph._fusion.matmul_formats import Contraction, Format, Matmul, Panels, Strided
+from opdock_graph._fusion.matmul_formats import (
+    BytePairs,
+    Contraction,
+    Format,
+    HalfPanels,
+    Matmul,
+    Panels,
+    Strided,
+)
 from opdock_graph._fusion.ops.table import LoweringContext, lowers
 from opdock_graph._fusion.repeated_heads import without_head_copies
 from opdock_graph._fusion.schedule import Schedule
@@ -36,13 +44,17 @@ def contract(
 
     `a` has a stride for each axis of the result. `b` has an axis for each, which is 1 unless B
     changes along it; then axes that hold the taps and the depth, in order; and last, the columns.
-    B is float32, or words of int32 that pair with A's integers. `skip_packing` is for a matmul
+    B is float32, or words that pair with A's integers. `skip_packing` is for a matmul
     with too few rows to repay packing B.
     """
     width, b = panel_width(schedule, b.shape[-1], b.dtype), _packable(schedule, b)
     inner = Contraction(tuple(tap * a.buffer.itemsize for tap in taps), depth)
     elements, accumulator = _ARITHMETIC[a.buffer.dtype]
     layout: Format = Panels(1, width, elements)
+    if b.dtype == BytePairs.WORD:
+        layout = BytePairs(1, width)
+    elif schedule.capabilities.has(HalfPanels) and (narrow := schedule.weights.as_stored(b)):
+        layout, b, skip_packing = HalfPanels(1, width, narrow.dtype), narrow, False
     in_place = skip_packing and schedule.capabilities.has(Strided)
     if in_place and b.view.strides[-1] == 1 and b.shape[-1] % width == 0:
         layout, right = (
@@ -126,7 +138,8 @@ def matmul(schedule: Schedule, a: Tensor, b: Tensor, skip_packing: bool = False)
         b = b.sliced(axis, 0, 1) if is_still else b
     left = View(rows.buffer, rows.offset, (*rows.strides[:-1], 0))
     right = b.permuted([*range(rank), None, None, rank, rank + 1])
-    return contract(schedule, shape, rank + 1, left, [0], b.shape[-2], right, skip_packing)
+    depth = b.shape[-2] - (b.dtype == BytePairs.WORD)
+    return contract(schedule, shape, rank + 1, left, [0], depth, right, skip_packing)
 
 
 @lowers("MatMul", needs=[Panels])

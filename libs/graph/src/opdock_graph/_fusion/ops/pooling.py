@@ -6,10 +6,12 @@ import operator
 from collections.abc import Sequence
 
 import attrs
+import numpy as np
 
 from opdock_core import Call
 from opdock_graph._fusion.expressions import call, constant
 from opdock_graph._fusion.lazy_tensor import Tensor
+from opdock_graph._fusion.ops.codes import CODES
 from opdock_graph._fusion.ops.table import SINGLES, LoweringContext, first_output_only, lowers
 from opdock_graph._fusion.ops.windows import MAX_TAPS, positions, under_tap, with_border
 from opdock_graph._fusion.schedule import Schedule
@@ -41,9 +43,10 @@ def _windows(ctx: LoweringContext, x: Tensor) -> list[Window]:
     return windows_of(ctx.schedule.reasoner, x.shape[2:], attributes["kernel_shape"], attributes)
 
 
-@lowers("MaxPool", dtypes=SINGLES, check=_is_small, cost="costly")
+@lowers("MaxPool", dtypes=SINGLES | CODES, check=_is_small, cost="costly")
 def _max_pool(ctx: LoweringContext, x: Tensor) -> Tensor:
-    return _fold(ctx.schedule, "maximum", x, _windows(ctx, x), -math.inf)
+    least = np.iinfo(x.dtype).min if x.dtype in CODES else -math.inf
+    return _fold(ctx.schedule, "maximum", x, _windows(ctx, x), least)
 
 
 @lowers("AveragePool", dtypes=SINGLES, check=_is_small, cost="costly")

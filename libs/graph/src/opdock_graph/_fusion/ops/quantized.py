@@ -1,44 +1,19 @@
-"""8-bit codes: making them, and reading them."""
+"""The operators that convert between real numbers and 8-bit codes."""
 
 import functools
 import math
-
-import numpy as np
+import operator
 
 from opdock_core import Call, dtype_code
-from opdock_graph._fusion.expressions import FLOAT, Expr, call, constant
+from opdock_graph._fusion.expressions import FLOAT, Expr, call
 from opdock_graph._fusion.lazy_tensor import Tensor
+from opdock_graph._fusion.ops.codes import CODES, ZERO, along, centred, encoded
 from opdock_graph._fusion.ops.table import LoweringContext, lowers
 from opdock_graph._fusion.schedule import Schedule
-from opdock_graph._sizes.reasoner import axis_of
-
-CODES = frozenset(["int8", "uint8"])
-ZERO = Tensor(constant(0), ())
 
 
-def _encoded(schedule: Schedule, x: Tensor, scale: Tensor, zero: Tensor, dtype: str) -> Tensor:
-    limits = np.iinfo(dtype)
-
-    def formula(x: Expr, scale: Expr, zero: Expr) -> Expr:
-        code = call("roundeven", x / scale) + zero.cast(FLOAT)
-        # Written so that NaN becomes the lowest code.
-        raised = call("where", call(">", code, limits.min), code, limits.min)
-        return call("at_most", raised, limits.max).cast(dtype)
-
-    return schedule.elementwise(formula, x, scale, zero)
-
-
-def along(schedule: Schedule, x: Tensor, axis: int, values: Tensor | None, what: str) -> Tensor:
-    """Shape one value, or one for each index of an axis, to broadcast against `x`."""
-    r = schedule.reasoner
-    if values is None or not values.shape:
-        return values or ZERO
-    values = schedule.repeatable(values)
-    if r.equal(values.shape[0], 1):
-        return values.sliced(0, 0, 1).permuted([])
-    axis = axis_of(axis, len(x.shape))
-    r.same(values.shape[0], x.shape[axis], f"the length of the {what} and the size of its axis")
-    return values.permuted([0, *[None] * len(x.shape[axis + 1 :])])
+def _quantized(schedule: Schedule, x: Tensor, scale: Tensor, zero: Tensor, dtype: str) -> Tensor:
+    return encoded(schedule, schedule.elementwise(operator.truediv, x, scale), zero, dtype)
 
 
 def _is_unblocked(call: Call) -> str | None:
@@ -66,22 +41,20 @@ def _scale_and_zero(ctx: LoweringContext, x: Tensor, *values: Tensor | None) -> 
 def _quantize(ctx: LoweringContext, x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
     dtype = "uint8" if zero is None else zero.dtype
     scale, zero = _scale_and_zero(ctx, x, scale, zero)
-    return _encoded(ctx.schedule, x, scale, zero, dtype)
+    return _quantized(ctx.schedule, x, scale, zero, dtype)
 
 
 @lowers("DequantizeLinear", dtypes=CODES | {FLOAT}, check=_is_unblocked, fuses=True)
 def _dequantize(ctx: LoweringContext, x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
     scale, zero = _scale_and_zero(ctx, x, scale, zero)
-    return ctx.schedule.elementwise(
-        lambda x, scale, zero: (x.cast(FLOAT) - zero.cast(FLOAT)) * scale, x, scale, zero
-    )
+    return ctx.schedule.elementwise(operator.mul, centred(ctx.schedule, x, zero, FLOAT), scale)
 
 
 @lowers("DynamicQuantizeLinear")
 def _quantize_dynamically(ctx: LoweringContext, x: Tensor) -> list[Tensor]:
     schedule = ctx.schedule
     x = schedule.materialize(x)
-    flat = schedule.reshape(x, [math.prod(x.shape)])
+    flat = schedule.reshape(x.permuted(schedule.order_of(x)), [math.prod(x.shape)])
 
     def extreme(op: str, relation: str) -> Tensor:
         found = schedule.reduce(op, flat, 0)
@@ -94,5 +67,5 @@ def _quantize_dynamically(ctx: LoweringContext, x: Tensor) -> list[Tensor]:
     low = extreme("min", "<")
     scale = schedule.materialize(schedule.elementwise(step, low, extreme("max", ">")))
     negated = schedule.elementwise(lambda x: call("neg", x), low)
-    zero = schedule.materialize(_encoded(schedule, negated, scale, ZERO, "uint8"))
-    return [_encoded(schedule, x, scale, zero, "uint8"), scale, zero]
+    zero = schedule.materialize(_quantized(schedule, negated, scale, ZERO, "uint8"))
+    return [_quantized(schedule, x, scale, zero, "uint8"), scale, zero]

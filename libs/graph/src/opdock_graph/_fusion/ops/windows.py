@@ -14,9 +14,15 @@ from opdock_graph._sizes.reasoner import Reasoner
 MAX_TAPS = 64
 
 
-def with_border(schedule: Schedule, x: Tensor, windows: Sequence[Window], value: float) -> Tensor:
+def with_border(
+    schedule: Schedule,
+    x: Tensor,
+    windows: Sequence[Window],
+    value: Tensor | float,
+    more_channels: int = 0,
+) -> Tensor:
     """Return `x` stored, padded as far as any window reaches; in NHWC order if that is wanted."""
-    amounts: list[tuple[Dim, Dim]] = [(0, 0), (0, 0)]
+    amounts: list[tuple[Dim, Dim]] = [(0, 0), (0, more_channels)]
     for size, window in zip(x.shape[2:], windows, strict=True):
         after = schedule.reasoner.maximum(window.after, 0)
         slack = size + window.before + after - window.span

@@ -6,7 +6,7 @@ There is one class for each format. A part is some words of depth, by one tile's
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, cast
 
-from opdock_cpu._jit.codegen.ir import Value, Variable
+from opdock_cpu._jit.codegen.ir import Value, Variable, vector
 from opdock_cpu._jit.codegen.nbits_kernels import (
     Quantization,
     decoding_kernel,
@@ -14,12 +14,22 @@ from opdock_cpu._jit.codegen.nbits_kernels import (
     quantizing_kernel,
 )
 from opdock_cpu._jit.codegen.operands import Arguments, Code, Nest
-from opdock_graph.fuser import BlockQuantized, Contraction, Matmul, Panels, Strided
+from opdock_graph.fuser import (
+    BlockQuantized,
+    BytePairs,
+    Contraction,
+    HalfPanels,
+    Matmul,
+    Panels,
+    Strided,
+)
 
 #: The most of a panel of B that microkernels read in one go. It stays in the second-level cache.
 PANEL_BYTES = 64 * 1024
 #: Decoding costs about as much as direct products with this many limbs. No tile has fewer rows.
 _FEW_LIMBS = 6
+#: Bytes. The hardware alone does not fetch early enough across the ends of pages.
+_AHEAD = 2048
 
 
 class PanelReader:
@@ -73,6 +83,36 @@ class StridedReader(PanelReader):
     def enter(self, column: Value, first: Value, depth: Value) -> tuple[Value, Value]:
         part = self._matrix + (column * 4 + first * self._row_stride)
         return part, part
+
+
+class HalfReader(PanelReader):
+    """Reads panels of halves, which the microkernel widens."""
+
+    def __init__(self, matmul: Matmul, nest: Nest, arguments: Arguments) -> None:
+        super().__init__(matmul, nest, arguments)
+        self.stored_bytes //= 2
+
+    def enter(self, column: Value, first: Value, depth: Value) -> tuple[Value, Value]:
+        part = self._matrix + (column * self._depth * 2 + first * self.stored_bytes)
+        return part, part + depth * self.stored_bytes
+
+
+class BytePairReader(PanelReader):
+    """Widens each part to 16 bits, and takes off its zero points."""
+
+    def __init__(self, matmul: Matmul, nest: Nest, arguments: Arguments) -> None:
+        super().__init__(matmul, nest, arguments)
+        self.stored_bytes //= 2
+        self._memory = arguments.function.alloca("i8", PANEL_BYTES)
+
+    def enter(self, column: Value, first: Value, depth: Value) -> tuple[Value, Value]:
+        panel, size = self._matrix + column * (self._depth + 1) * 2, self.stored_bytes
+        codes, type = panel + (first + 1) * size, vector(size, "i8")
+        zeros = panel.load(type).cast("zext", "i16")
+        with depth.function.loop(0, depth * size, size) as at:
+            (codes + at + _AHEAD).prefetch()
+            (self._memory + at * 2).store((codes + at).load(type).cast("zext", "i16") - zeros)
+        return self._memory, codes + depth * size
 
 
 def _quantization(b: BlockQuantized) -> Quantization:
@@ -141,5 +181,7 @@ class BlockQuantizedReader(PanelReader):
 READERS: dict[type, type[PanelReader]] = {
     Panels: PanelReader,
     Strided: StridedReader,
+    BytePairs: BytePairReader,
+    HalfPanels: HalfReader,
     BlockQuantized: BlockQuantizedReader,
 }

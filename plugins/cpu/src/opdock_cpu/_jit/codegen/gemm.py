@@ -10,6 +10,7 @@ import attrs
 
 from opdock_cpu._jit.codegen.b_formats import READERS
 from opdock_cpu._jit.codegen.dot_products import METHODS
+from opdock_cpu._jit.codegen.dtypes import cast
 from opdock_cpu._jit.codegen.ir import Function, Value, Variable, joined, vector
 from opdock_cpu._jit.codegen.operands import CACHE_LINE, Arguments, Nest, Odometer, Stacked, at_row
 from opdock_cpu._jit.codegen.terms import Row
@@ -33,6 +34,8 @@ class Tile:
     method: str = "float"
     #: Whether B lies in panels. If not, the distance between its rows is an argument.
     packed: bool = True
+    #: The dtype of B, if that is halves.
+    halves: str | None = None
 
     @property
     def element(self) -> str:
@@ -42,6 +45,11 @@ class Tile:
     @property
     def columns(self) -> int:
         return self.vectors * self.lanes
+
+    @property
+    def row_bytes(self) -> int:
+        """The size of one row of a panel, as the microkernel reads it."""
+        return self.columns * (2 if self.halves else 4)
 
 
 class Tasks(NamedTuple):
@@ -77,16 +85,12 @@ def microkernel(tile: Tile) -> str:
     # Starting from zero keeps each chain of roundings as short as one part.
     totals = [Variable(function.constant(type, 0)) for _ in range(count)]
     panel, fetched = Variable(b), Variable(ahead)
-    row_stride = pace.like(tile.vectors * size) if tile.packed else pace
+    row_stride = pace.like(tile.row_bytes) if tile.packed else pace
 
     def multiply(rows: list[Value], k: Value, steps: int) -> None:
         for step in range(steps):
-            line = panel.value + row_stride * step
-            columns = [(line + v * size).load(type) for v in range(tile.vectors)]
-            for r, row in enumerate(rows):
-                factor = (row + k + step * 4).load(tile.element).splat(tile.lanes)
-                for column, total in zip(columns, totals[r * tile.vectors :], strict=False):
-                    total.value = METHODS[tile.method](factor, column, total.value)
+            words = [row + k + step * 4 for row in rows]
+            add_products(tile, words, panel.value + row_stride * step, totals)
         panel.value = panel.value + row_stride * steps
 
     with function.loop(0, tap_count) as tap:
@@ -103,6 +107,20 @@ def microkernel(tile: Tile) -> str:
     for index, total in enumerate(totals):
         (sums + index * size).store((initial + index * size).load(type) + total.value)
     return function.text()
+
+
+def add_products(tile: Tile, words: list[Value], line: Value, totals: list[Variable]) -> None:
+    """Add the product of one word of each row of A with one row of a panel."""
+    type = vector(tile.lanes, "i16" if tile.halves else tile.element)
+    columns = [
+        (line + at).load(type) for at in range(0, tile.row_bytes, tile.row_bytes // tile.vectors)
+    ]
+    if tile.halves:
+        columns = [cast(column, tile.halves, "float32") for column in columns]
+    for r, word in enumerate(words):
+        factor = word.load(tile.element).splat(tile.lanes)
+        for column, total in zip(columns, totals[r * tile.vectors :], strict=False):
+            total.value = METHODS[tile.method](factor, column, total.value)
 
 
 def prefetches(tile: Tile) -> int:

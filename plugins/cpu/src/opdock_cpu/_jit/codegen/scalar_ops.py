@@ -47,6 +47,12 @@ def _magnitude(dtype: str, x: Value) -> Value:
     return x.intrinsic("fabs") if x.is_float else (x < 0).choose(-x, x) if is_signed(dtype) else x
 
 
+def _saturate(x: Value) -> Value:
+    """Round by adding 2**23, which leaves the integer in the lowest bits."""
+    bounded = (x > 0).choose(x, 0).at_most(255)
+    return (bounded + 2.0**23).cast("bitcast", "i32").cast("trunc", "i8")
+
+
 def _shift(if_signed: str, if_unsigned: str) -> Emitter:
     return lambda dtype, x, count: x.binary(
         if_signed if is_signed(dtype) else if_unsigned, count & (8 * byte_size(x.element) - 1)
@@ -63,6 +69,7 @@ _SAME_FOR_ALL: dict[str, Callable[..., Value]] = {
     "or": operator.or_,
     "xor": lambda a, b: a.binary("xor", b),
     "not": operator.invert,
+    "saturate": _saturate,
     "where": Value.choose,
 }
 EMITTERS: dict[str, Emitter] = {
