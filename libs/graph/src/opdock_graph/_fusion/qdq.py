@@ -159,7 +159,7 @@ class _Rewriter:
         if node.op == "Conv":
             steps[0] = "ConvInteger", steps[0][1], node.attributes
             if bias:
-                shape = self._name(bias, np.int64([-1, *spare]))
+                shape = self._name(bias, np.array([-1, *spare], np.int64))
                 column = self._name(bias)
                 yield Node("Reshape", [bias, shape], [column], {"allowzero": 0}, node.label)
                 bias = column

@@ -62,7 +62,7 @@ def _depthwise(
     """Convolve in float32, which is exact for so few terms. Channels have none to pair with."""
     schedule, weights = ctx.schedule, ctx.schedule.weights
     x, w = centred(schedule, x, x_zero, FLOAT), centred(schedule, w, w_zero, FLOAT)
-    sums = LOWERINGS["Conv"].function(ctx, x, folded(weights, w), None)
+    sums: Tensor = LOWERINGS["Conv"].function(ctx, x, folded(weights, w), None)
     if bias is None:
         return sums
     if is_fixed(bias) and np.all(np.abs(weights.array(bias), dtype=np.int64) <= _MAX_EXACT):
