@@ -12,7 +12,7 @@ from opdock_graph._fusion.folding import folded
 from opdock_graph._fusion.lazy_tensor import Tensor
 from opdock_graph._fusion.matmul_formats import Panels
 from opdock_graph._fusion.ops.codes import CODES, ZERO, along, centred, requantized
-from opdock_graph._fusion.ops.convolution import _taps
+from opdock_graph._fusion.ops.convolution import taps_of
 from opdock_graph._fusion.ops.integer_operands import corrected, factors, let_go
 from opdock_graph._fusion.ops.matmul import contract
 from opdock_graph._fusion.ops.table import LOWERINGS, LoweringContext, lowers
@@ -92,7 +92,7 @@ def _by_matmul(
     shape = (ctx.shape[0], groups, outputs // groups, *ctx.shape[2:])
     rows = View(corner.buffer, corner.offset, (batch, depth * (groups > 1), 0, *spatial))
     b = both.b.permuted([None, 0, *[None] * (rank - 1), *range(1, len(both.b.shape))])
-    taps, joined = _taps(schedule, padded, windows, depth + spare)
+    taps, joined = taps_of(schedule, padded, windows, depth + spare)
     result = contract(schedule, shape, 2, rows, taps, joined // both.k_pack, b)
     if groups == 1:
         result = result.permuted([0, *range(2, rank + 1)])
