@@ -59,6 +59,7 @@ class Operation:
         self._node = node
         self._expanding = expanding
         self._runs: dict[Hashable, _Run] = {}
+        self._functions: dict[Kernel, Callable[..., Any]] = {}
 
     def __call__(self, inputs: Sequence[Any], ctx: Context | None = None) -> Sequence[Any]:
         """Run the operator, and return a value for each flag of `wanted`."""
@@ -81,8 +82,9 @@ class Operation:
         return decide(self.target, call, self._expanding)
 
     def _prepare(self, decision: Decision) -> _Run:
-        if decision.kernel is not None:
-            return KernelRun(self.target, decision.kernel, decision.call, self._node)
+        if (kernel := decision.kernel) is not None:
+            function = self._functions.setdefault(kernel, kernel.bound(decision.call.attributes))
+            return KernelRun(self.target, kernel, function, decision.call, self._node)
         if decision.body is None:
             raise decision.error()
         # Planning an adapter pays only on a device, where it keeps shapes on the host.
@@ -108,13 +110,10 @@ class Operation:
 class KernelRun:
     """Calls one kernel for one set of dtypes and shapes, and holds it to its contract."""
 
-    def __init__(self, target: Target, kernel: Kernel, call: Call, node: str | None) -> None:
-        self.kernel = kernel
-        self.call = call
-        keywords = kernel.keywords(call.attributes)
-        self.function = (
-            functools.partial(kernel.function, **keywords) if keywords else kernel.function
-        )
+    def __init__(
+        self, target: Target, kernel: Kernel, function: Any, call: Call, node: str | None
+    ) -> None:
+        self.kernel, self.function, self.call = kernel, function, call
         bound = call.schema.bind_types(call.inputs)
         self.types = [call.schema.output_types(i, bound) for i in range(len(call.wanted))]
         self._target = target

@@ -91,9 +91,9 @@ class Target:
         """Return a value on this device, or on the host. It is copied only if it must move."""
         if type(value) is np.ndarray and (host or self.device.device_type == CPU):
             return value
-        if isinstance(value, list):
+        if isinstance(value, list) and not (value and type(value[0]) is dict):
             return [self.place(item, host=host) for item in value]
-        source = None if value is None else self.locate(value)
+        source = None if value is None or isinstance(value, list | dict) else self.locate(value)
         goal = HOST if host else self.device
         if source is None or source == goal:
             return value

@@ -26,7 +26,9 @@ class Attribute:
             value = value.tolist()
         if not isinstance(value, list | tuple | range):
             raise TypeError
-        return list(map(_CONVERTERS[self.type[len("list[") : -1]], value))
+        item = self.type[len("list[") : -1]
+        is_exact = {kind.__name__ for kind in set(map(type, value))} == {item}
+        return list(value if is_exact else map(_CONVERTERS[item], value))
 
     def is_set(self, value: Any) -> bool:
         """Whether `value` asks for anything other than the default."""
@@ -100,7 +102,7 @@ def _value_key(value: Any) -> Hashable:
     if isinstance(value, float):
         return value.hex()  # Tells -0.0 from 0.0, and makes NaN equal itself.
     if isinstance(value, list):
-        return tuple(map(_value_key, value))
+        return np.array(value).tobytes() if value and type(value[0]) is float else tuple(value)
     if isinstance(value, np.ndarray):
         return (
             value.dtype,

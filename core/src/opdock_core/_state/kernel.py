@@ -99,6 +99,12 @@ class Kernel(_Implementation):
             return None
         return sum(kind < inspect.Parameter.VAR_POSITIONAL for kind in kinds)
 
+    def bound(self, attributes: Mapping[str, Any]) -> Callable[..., Any]:
+        """Return the function of the inputs alone, which a node keeps for all its runs."""
+        function, keywords = self.function, self.keywords(attributes)
+        bind: Any = getattr(type(function), "__opdock_bind__", functools.partial)
+        return bind(function, **keywords) if keywords else function
+
     def unfit_for(self, call: Call) -> str | None:
         """Say why the signature or `dtypes` rule the call out. `accepts` is not asked."""
         if call.schema.default and any(self._mismatches(call.schema, {*call.attributes})):

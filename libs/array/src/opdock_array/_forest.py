@@ -1,5 +1,7 @@
 """Decision trees as flat tables, walked a level at a time for many samples and trees at once."""
 
+import functools
+
 import attrs
 import numpy as np
 
@@ -41,7 +43,7 @@ class Sets:
     is_tested: np.ndarray
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class Forest:
     """Branches and leaves in one numbering. A leaf is its own child, so walks may overshoot."""
 
@@ -56,6 +58,15 @@ class Forest:
     weights: np.ndarray
     target_count: int
     sets: Sets | None = None
+
+    @functools.cached_property
+    def _extreme_features(self) -> tuple[int, int]:
+        return int(self.features.min()), int(self.features.max())
+
+    def check_width(self, count: int) -> None:
+        """Refuse samples of `count` features, if the trees read any other."""
+        if self.depth and not 0 <= self._extreme_features[0] <= self._extreme_features[1] < count:
+            check_range("the features that the trees read", self.features, count)
 
 
 def check_range(name: str, indices: np.ndarray, count: int) -> None:
@@ -80,10 +91,10 @@ def build_forest(
     """`tests` index TESTS. `votes` are parallel nodes, targets and weights."""
     holds = np.column_stack([missing_is_true != 0, np.array(list(TESTS.values()))[tests]])
     children = np.where(holds, if_true[:, None], if_false[:, None])
-    is_leaf = (children == np.arange(len(children))[:, None]).all(axis=1)
+    is_leaf = (if_true == np.arange(len(children))) & (if_false == if_true)
     depth, level = 0, roots
     while (level := level[~is_leaf[level]]).size:
-        depth, level = depth + 1, np.unique(children[level])
+        depth, level = depth + 1, np.unique(np.concatenate([if_true[level], if_false[level]]))
         if depth > len(children):
             raise ValueError("a branch leads back to itself, so the nodes do not form trees")
 
@@ -96,6 +107,12 @@ def build_forest(
     targets[nodes, slots], weights[nodes, slots] = voted, amounts
     features = np.where(is_leaf, 0, features)
     return Forest(roots, depth, features, thresholds, children, targets, weights, target_count)
+
+
+def uploaded(xp: Namespace, forest: Forest) -> Forest:
+    """Return the forest with its tables on the device, as `score` takes it."""
+    tables = ("roots", "features", "thresholds", "children", "targets", "weights")
+    return attrs.evolve(forest, **{name: xp.asarray(getattr(forest, name)) for name in tables})
 
 
 def _walk(xp: Namespace, forest: Forest, x: Array) -> Array:
@@ -118,12 +135,6 @@ def _walk(xp: Namespace, forest: Forest, x: Array) -> Array:
 
 def score(xp: Namespace, forest: Forest, x: Array, aggregate: str) -> Array:
     """Combine the votes for each of the rows of `x`. A target without votes scores 0."""
-    if aggregate not in AGGREGATES:
-        raise ValueError(f"aggregate_function is {aggregate!r}: use one of {', '.join(AGGREGATES)}")
-    if forest.depth:
-        check_range("the features that the trees read", forest.features, x.shape[1])
-    tables = ("roots", "features", "thresholds", "children", "targets", "weights")
-    forest = attrs.evolve(forest, **{name: xp.asarray(getattr(forest, name)) for name in tables})
     name, start = AGGREGATES[aggregate]
     width, dtype = forest.target_count + 1, np.result_type(x.dtype, forest.weights.dtype)
     check_allocation(xp, [len(x), width], 8)

@@ -11,7 +11,7 @@ from typing import Any, cast
 import numpy as np
 
 from opdock_array import _ops
-from opdock_array._table import ENTRIES, Entry, Namespace, only_as_declared
+from opdock_array._table import ENTRIES, Entry, Namespace, Prepared, only_as_declared
 from opdock_core import (
     ArgumentError,
     Call,
@@ -66,7 +66,26 @@ def _is_replaced(registry: Registry, op: str) -> bool:
         return False
 
 
+class _Preparing(functools.partial[Prepared]):
+    """A kernel that turns its attributes into tables once for each node, on the first run."""
+
+    def __call__(self, x: Any, /, **attributes: Any) -> Any:
+        return super().__call__(**attributes)(x)
+
+    def __opdock_bind__(self, **attributes: Any) -> Prepared:
+        prepared = functools.cache(functools.partial(self.func, *self.args, **attributes))
+        return lambda x: prepared()(x)
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        _, *attributes = inspect.signature(self.func).parameters.values()
+        x = inspect.Parameter("x", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+        return inspect.Signature([x, *attributes])
+
+
 def _bound(entry: Entry, namespace: Namespace) -> Callable[..., Any]:
+    if entry.prepares:
+        return _Preparing(entry.function, namespace)
     function = functools.partial(entry.function, namespace)
     if namespace is not np or entry.same_as is None:
         return function

@@ -9,6 +9,8 @@ import attrs
 Namespace: TypeAlias = Any
 #: An array of that namespace.
 Array: TypeAlias = Any
+#: What a kernel that `prepares` returns.
+Prepared: TypeAlias = Callable[[Any], Any]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -26,6 +28,8 @@ class Entry:
     host_only: bool
     #: The function of the namespace that it only passes its inputs to.
     same_as: str | None = None
+    #: The function takes the attributes alone, and returns the function of the one input.
+    prepares: bool = False
 
 
 ENTRIES: list[Entry] = []
@@ -38,11 +42,12 @@ def kernel(
     accepts: Callable[[Any], str | None] | None = None,
     opsets: Collection[int] | None = None,
     host_only: bool = False,
+    prepares: bool = False,
 ) -> Callable[[_Function], _Function]:
     """Add a kernel to the table. One that is `host_only` is offered on NumPy alone."""
 
     def add(function: _Function) -> _Function:
-        ENTRIES.append(Entry(op, function, dtypes, accepts, opsets, host_only))
+        ENTRIES.append(Entry(op, function, dtypes, accepts, opsets, host_only, None, prepares))
         return function
 
     return add

@@ -1,27 +1,38 @@
 """The ai.onnx.ml operators that prepare numeric features, which lie along the last axis."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from opdock_array._allocation_check import check_allocation
 from opdock_array._bounds import checked_indices
-from opdock_array._table import Array, Namespace, kernel
+from opdock_array._table import Array, Namespace, Prepared, kernel
 
 
 def _as_real(x: Array) -> Array:
     return x if x.dtype.kind == "f" else x.astype(np.float32)
 
 
-def _per_feature(xp: Namespace, name: str, values: Any, x: Array, dtype: Any) -> Array:
-    features = x.shape[-1] if x.ndim else 1
-    if len(values or ()) not in (1, features):
-        raise ValueError(
-            f"{name} has {len(values or ())} values: give one, or one for each of the "
-            f"{features} features"
-        )
-    return xp.asarray(np.array(values[0] if len(values) == 1 else values, dtype))
+def _per_feature(xp: Namespace, name: str, values: Any) -> Callable[[Array, Any], Array]:
+    """Return the function that gives `values` as an array of a dtype, to go with an input."""
+
+    @functools.cache
+    def array(dtype: Any) -> Array:
+        return xp.asarray(np.array(values[0] if len(values) == 1 else values, dtype))
+
+    def beside(x: Array, dtype: Any) -> Array:
+        features = x.shape[-1] if x.ndim else 1
+        if len(values or ()) not in (1, features):
+            raise ValueError(
+                f"{name} has {len(values or ())} values: give one, or one for each of the "
+                f"{features} features"
+            )
+        return array(dtype)
+
+    return beside
 
 
 @kernel("ai.onnx.ml.ArrayFeatureExtractor")
@@ -59,23 +70,25 @@ def feature_vectorizer(xp: Namespace, *xs: Array, inputdimensions: list[int] | N
     return xp.concatenate(columns, axis=1)
 
 
-@kernel("ai.onnx.ml.Imputer")
+@kernel("ai.onnx.ml.Imputer", prepares=True)
 def imputer(
     xp: Namespace,
-    x: Array,
     *,
     imputed_value_floats: list[float] | None,
     imputed_value_int64s: list[int] | None,
     replaced_value_float: float,
     replaced_value_int64: int,
-) -> Array:
-    if x.dtype.kind == "f":
+) -> Prepared:
+    floats = _per_feature(xp, "imputed_value_floats", imputed_value_floats)
+    integers = _per_feature(xp, "imputed_value_int64s", imputed_value_int64s)
+
+    def run(x: Array) -> Array:
+        if x.dtype.kind != "f":
+            return xp.where(x == replaced_value_int64, integers(x, x.dtype), x)
         missing = xp.isnan(x) if math.isnan(replaced_value_float) else x == replaced_value_float
-        values = _per_feature(xp, "imputed_value_floats", imputed_value_floats, x, x.dtype)
-    else:
-        missing = x == replaced_value_int64
-        values = _per_feature(xp, "imputed_value_int64s", imputed_value_int64s, x, x.dtype)
-    return xp.where(missing, values, x)
+        return xp.where(missing, floats(x, x.dtype), x)
+
+    return run
 
 
 @kernel("ai.onnx.ml.Normalizer")
@@ -91,13 +104,16 @@ def normalizer(xp: Namespace, x: Array, *, norm: str) -> Array:
         divisor = xp.abs(x).sum(axis=-1, keepdims=True)
     else:
         divisor = xp.sqrt((x * x).sum(axis=-1, keepdims=True))
-    return xp.where(divisor == 0, x, x / divisor).astype(np.float32, copy=False)
+    return (x / xp.where(divisor == 0, 1, divisor)).astype(np.float32, copy=False)
 
 
-@kernel("ai.onnx.ml.Scaler")
-def scaler(
-    xp: Namespace, x: Array, *, offset: list[float] | None, scale: list[float] | None
-) -> Array:
-    centred = _as_real(x) - _per_feature(xp, "offset", offset or [0], x, np.float32)
-    scaled = centred * _per_feature(xp, "scale", scale or [1], x, np.float32)
-    return scaled.astype(np.float32, copy=False)
+@kernel("ai.onnx.ml.Scaler", prepares=True)
+def scaler(xp: Namespace, *, offset: list[float] | None, scale: list[float] | None) -> Prepared:
+    offsets = _per_feature(xp, "offset", offset or [0])
+    scales = _per_feature(xp, "scale", scale or [1])
+
+    def run(x: Array) -> Array:
+        scaled = (_as_real(x) - offsets(x, np.float32)) * scales(x, np.float32)
+        return scaled.astype(np.float32, copy=False)
+
+    return run

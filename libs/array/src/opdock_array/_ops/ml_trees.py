@@ -1,12 +1,21 @@
 """The tree ensembles of ai.onnx.ml: TreeEnsemble, and the two older operators that it replaces."""
 
+import functools
 from typing import Any
 
 import attrs
 import numpy as np
 
-from opdock_array._forest import AGGREGATES, TESTS, Forest, Sets, build_forest, check_range, score
-from opdock_array._memo import memoized
+from opdock_array._forest import (
+    AGGREGATES,
+    TESTS,
+    Forest,
+    Sets,
+    build_forest,
+    check_range,
+    score,
+    uploaded,
+)
 from opdock_array._numeric import widen
 from opdock_array._scores import TRANSFORMS, as_rows, class_labels, transform
 from opdock_array._table import Array, Namespace, kernel
@@ -35,22 +44,33 @@ def _either(listed: _Floats, tensor: _Tensor) -> _Floats | np.ndarray:
     return listed if tensor is None else tensor
 
 
-@memoized
 def _forest_by_ids(*attributes: Any, target_count: int) -> Forest:
     """Read the older form, where a node is known by its tree's id and its own."""
     trees, ids, features, modes, missing, true_ids, false_ids, thresholds, *votes = attributes
     if unknown := set(modes or ()) - _TEST_NUMBERS.keys():
         raise ValueError(f"nodes_modes has {min(unknown)!r}: use {', '.join(_TEST_NUMBERS)}")
-    tests = [_TEST_NUMBERS[mode] for mode in modes or ()]
-    missing = missing or [0] * len(tests)
+    tests = np.fromiter(map(_TEST_NUMBERS.__getitem__, modes or ()), np.int64)
+    missing = missing or np.zeros_like(tests)
     trees, ids, features, test_numbers, missing, true_ids, false_ids, thresholds = _columns(
         "nodes", trees, ids, features, tests, missing, true_ids, false_ids, _reals(thresholds)
     )
     vote_trees, vote_ids, targets, weights = _columns("leaves'", *votes[:3], _reals(votes[3]))
-    known = Vocabulary.of(trees << 32 | ids)
+    numbers = np.unique(trees)
+    # Keys that lie close together are found without a search.
+    least, span = int(ids.min(initial=0)), int(ids.max(initial=0)) - int(ids.min(initial=0)) + 1
+    if span * len(numbers) >= 2**63:
+        raise ValueError(f"nodes_nodeids span {span} values: number each tree's nodes from 0")
+    tree_places = Vocabulary.of(numbers)
+
+    def keys(of_trees: np.ndarray, of_ids: np.ndarray) -> Array:
+        places = tree_places.find(np, of_trees)
+        is_known = (places >= 0) & (of_ids >= least) & (of_ids <= least + span - 1)
+        return np.where(is_known, places * span + (of_ids - least), -1)
+
+    known = Vocabulary.of(keys(trees, ids))
 
     def find(of_trees: np.ndarray, of_ids: np.ndarray) -> Array:
-        nodes = known.find(np, of_trees << 32 | of_ids)
+        nodes = known.find(np, keys(of_trees, of_ids))
         if (nodes < 0).any():
             lost = nodes.argmin()
             raise IndexError(f"tree {of_trees[lost]} refers to node {of_ids[lost]}, but lacks it")
@@ -62,7 +82,7 @@ def _forest_by_ids(*attributes: Any, target_count: int) -> Forest:
     is_root[if_true[~is_leaf]] = is_root[if_false[~is_leaf]] = False
     # Pruned trees may keep nodes that nothing leads to; the root is the first of those.
     _, firsts = np.unique(trees[is_root], return_index=True)
-    if len(firsts) != len(np.unique(trees)):
+    if len(firsts) != len(numbers):
         raise ValueError("a branch leads back to its root, so the nodes do not form trees")
     return build_forest(
         roots=np.flatnonzero(is_root)[firsts],
@@ -77,17 +97,60 @@ def _forest_by_ids(*attributes: Any, target_count: int) -> Forest:
     )
 
 
-def _add_base(xp: Namespace, scores: Array, base_values: _Floats | np.ndarray) -> Array:
-    base = _reals(base_values)
-    if base.size not in (0, 1, scores.shape[1]):
-        raise ValueError(f"there are {base.size} base values, but {scores.shape[1]} scores")
-    return scores + xp.asarray(base) if base.size else scores
+@attrs.frozen(eq=False, slots=False)
+class Ensemble:
+    """A forest, and what becomes of its votes. Calling it gives the operator's outputs."""
+
+    xp: Namespace
+    forest: Forest
+    aggregate: str
+    post_transform: str
+    #: Added to the scores: none, one for all, or one for each.
+    base: np.ndarray = attrs.Factory(lambda: np.empty(0, np.float32))
+    #: Those of a classifier.
+    labels: np.ndarray | None = None
+    #: The one class that a binary classifier votes for, if it leaves the other out.
+    voted: int | None = None
+    #: The scores have the dtype of the input, and not float32.
+    keeps_dtype: bool = False
+
+    def __attrs_post_init__(self) -> None:
+        if self.aggregate not in AGGREGATES:
+            names = ", ".join(AGGREGATES)
+            raise ValueError(f"aggregate_function is {self.aggregate!r}: use one of {names}")
+        count = self.forest.target_count if self.voted is None else 1
+        if self.base.size not in (0, 1, count):
+            raise ValueError(f"there are {self.base.size} base values, but {count} scores")
+
+    @functools.cached_property
+    def pair_total(self) -> int:
+        """What the two scores of a binary classifier add up to.
+
+        Converters give such a model one score, under either class id, and mean the second class
+        by it. It is a probability if no weight is negative, and a margin otherwise.
+        """
+        return int(self.post_transform in ("NONE", "PROBIT") and self.forest.weights.min() >= 0)
+
+    @functools.cached_property
+    def _on_device(self) -> tuple[Forest, Array]:
+        return uploaded(self.xp, self.forest), self.xp.asarray(self.base)
+
+    def __call__(self, x: Array) -> Any:
+        xp, (forest, base) = self.xp, self._on_device
+        rows = as_rows(widen(x))
+        self.forest.check_width(rows.shape[1])
+        scores = score(xp, forest, rows, self.aggregate)
+        scores = scores if self.voted is None else scores[:, self.voted, None]
+        scores = scores + base if base.size else scores
+        if self.voted is not None:
+            scores = np.concatenate([1 - scores if self.pair_total else -scores, scores], axis=1)
+        y = transform(xp, scores, self.post_transform, x.dtype if self.keeps_dtype else np.float32)
+        return y if self.labels is None else (self.labels[scores.argmax(axis=1)], y)
 
 
-@kernel("ai.onnx.ml.TreeEnsembleRegressor")
+@kernel("ai.onnx.ml.TreeEnsembleRegressor", prepares=True)
 def tree_ensemble_regressor(
     xp: Namespace,
-    x: Array,
     *,
     aggregate_function: str,
     base_values: _Floats,
@@ -110,7 +173,7 @@ def tree_ensemble_regressor(
     target_treeids: _Ints,
     target_weights: _Floats,
     target_weights_as_tensor: _Tensor,
-) -> Array:
+) -> Ensemble:
     forest = _forest_by_ids(
         *(nodes_treeids, nodes_nodeids, nodes_featureids, nodes_modes),
         *(nodes_missing_value_tracks_true, nodes_truenodeids, nodes_falsenodeids),
@@ -119,15 +182,13 @@ def tree_ensemble_regressor(
         _either(target_weights, target_weights_as_tensor),
         target_count=n_targets or max(target_ids or [0]) + 1,
     )
-    scores = score(xp, forest, as_rows(x), aggregate_function)
-    scores = _add_base(xp, scores, _either(base_values, base_values_as_tensor))
-    return transform(xp, scores, post_transform)
+    base = _reals(_either(base_values, base_values_as_tensor))
+    return Ensemble(xp, forest, aggregate_function, post_transform, base)
 
 
-@kernel("ai.onnx.ml.TreeEnsembleClassifier", host_only=True)
+@kernel("ai.onnx.ml.TreeEnsembleClassifier", host_only=True, prepares=True)
 def tree_ensemble_classifier(
     xp: Namespace,
-    x: Array,
     *,
     base_values: _Floats,
     base_values_as_tensor: _Tensor,
@@ -150,7 +211,7 @@ def tree_ensemble_classifier(
     nodes_values: _Floats,
     nodes_values_as_tensor: _Tensor,
     post_transform: str,
-) -> tuple[Array, Array]:
+) -> Ensemble:
     labels = class_labels(classlabels_int64s, classlabels_strings)
     forest = _forest_by_ids(
         *(nodes_treeids, nodes_nodeids, nodes_featureids, nodes_modes),
@@ -160,18 +221,12 @@ def tree_ensemble_classifier(
         _either(class_weights, class_weights_as_tensor),
         target_count=len(labels),
     )
-    scores = score(xp, forest, as_rows(x), "SUM")
     base = _reals(_either(base_values, base_values_as_tensor))
     voted = [index for index in range(2) if len(labels) == 2 and (forest.targets == index).any()]
-    if len(voted) == 1:
-        # Converters give a binary model one score, under either class id, and mean the second
-        # class by it. It is a probability if no weight is negative, and a margin otherwise.
-        second = _add_base(xp, scores[:, voted], base[voted] if base.size == 2 else base)
-        is_probability = post_transform in ("NONE", "PROBIT") and forest.weights.min() >= 0
-        scores = np.concatenate([1 - second if is_probability else -second, second], axis=1)
-    else:
-        scores = _add_base(xp, scores, base)
-    return labels[scores.argmax(axis=1)], transform(xp, scores, post_transform)
+    if len(voted) != 1:
+        return Ensemble(xp, forest, "SUM", post_transform, base, labels)
+    base = base[voted] if base.size == 2 else base
+    return Ensemble(xp, forest, "SUM", post_transform, base, labels, voted[0])
 
 
 def _sets(tests: np.ndarray, members: _Tensor) -> Sets | None:
@@ -191,7 +246,6 @@ def _sets(tests: np.ndarray, members: _Tensor) -> Sets | None:
     return Sets(values, Vocabulary.of(pairs), is_tested)
 
 
-@memoized
 def _forest_by_position(*attributes: Any, members: _Tensor, target_count: int) -> Forest:
     """Read TreeEnsemble's form, which numbers branches and leaves apart."""
     roots, leaf_targets, leaf_weights, missing, *branches = attributes
@@ -233,10 +287,9 @@ def _numbered(attribute: str, number: int, names: dict[str, Any]) -> str:
     return list(names)[number]
 
 
-@kernel("ai.onnx.ml.TreeEnsemble")
+@kernel("ai.onnx.ml.TreeEnsemble", prepares=True)
 def tree_ensemble(
     xp: Namespace,
-    x: Array,
     *,
     aggregate_function: int,
     leaf_targetids: list[int],
@@ -254,7 +307,7 @@ def tree_ensemble(
     nodes_truenodeids: list[int],
     post_transform: int,
     tree_roots: list[int],
-) -> Array:
+) -> Ensemble:
     forest = _forest_by_position(
         *(tree_roots, leaf_targetids, leaf_weights, nodes_missing_value_tracks_true),
         *(nodes_featureids, nodes_modes, nodes_splits),
@@ -263,5 +316,5 @@ def tree_ensemble(
         target_count=n_targets or max(leaf_targetids, default=0) + 1,
     )
     aggregate = _numbered("aggregate_function", aggregate_function, AGGREGATES)
-    scores = score(xp, forest, as_rows(widen(x)), aggregate)
-    return transform(xp, scores, _numbered("post_transform", post_transform, TRANSFORMS), x.dtype)
+    name = _numbered("post_transform", post_transform, TRANSFORMS)
+    return Ensemble(xp, forest, aggregate, name, keeps_dtype=True)

@@ -1,5 +1,6 @@
 """Operators on text. A string tensor is a NumPy object array of `str`."""
 
+import functools
 import itertools
 from collections.abc import Callable
 
@@ -7,8 +8,7 @@ import attrs
 import numpy as np
 
 from opdock_array._allocation_check import check_allocation
-from opdock_array._memo import memoized
-from opdock_array._table import Array, Namespace, kernel
+from opdock_array._table import Array, Namespace, Prepared, kernel
 from opdock_array._vocabulary import Vocabulary
 
 _CASE_CHANGES: dict[str, Callable[[str], str]] = {
@@ -39,29 +39,30 @@ def string_split(
     return parts.reshape(*x.shape, width), counts.reshape(x.shape)
 
 
-@kernel("StringNormalizer", host_only=True)
+@kernel("StringNormalizer", host_only=True, prepares=True)
 def string_normalizer(
     xp: Namespace,
-    x: Array,
     *,
     case_change_action: str,
     is_case_sensitive: int,
     locale: str | None,
     stopwords: list[str] | None,
-) -> Array:
-    """Drop stop words, and change the case of the rest.
-
-    Case follows Unicode's default rules in every locale, so results are the same everywhere.
-    """
-    if x.ndim == 0 or x.shape[:-1] not in ((), (1,)):
-        raise ValueError(f"the input has shape {x.shape}: reshape it to [C] or [1, C]")
+) -> Prepared:
+    """Case follows Unicode's default rules in every locale, so results are the same everywhere."""
     if case_change_action not in _CASE_CHANGES:
         raise ValueError(f"case_change_action is {case_change_action!r}: use LOWER, UPPER or NONE")
     change = _CASE_CHANGES[case_change_action]
     fold = _CASE_CHANGES["NONE" if is_case_sensitive else "LOWER"]
     dropped = {fold(word) for word in stopwords or ()}
-    words = [change(word) for word in x.flat if fold(word) not in dropped]
-    return np.array(words or [""], object).reshape(*x.shape[:-1], -1)
+
+    def run(x: Array) -> Array:
+        if x.ndim == 0 or x.shape[:-1] not in ((), (1,)):
+            raise ValueError(f"the input has shape {x.shape}: reshape it to [C] or [1, C]")
+        words = x.ravel().tolist()
+        kept = [word for word in words if fold(word) not in dropped] if dropped else words
+        return np.array(list(map(change, kept)) or [""], object).reshape(*x.shape[:-1], -1)
+
+    return run
 
 
 @attrs.frozen
@@ -74,7 +75,6 @@ class _Grams:
     places: np.ndarray
 
 
-@memoized
 def _pool(items: list[int] | list[str], starts: list[int]) -> tuple[Vocabulary, list[_Grams]]:
     pool = np.array(items, object if items and isinstance(items[0], str) else np.int64)
     tokens = Vocabulary.of(pool)
@@ -96,17 +96,20 @@ def _pool(items: list[int] | list[str], starts: list[int]) -> tuple[Vocabulary, 
 def _find_grams(ids: Array, grams: _Grams, base: int, stride: int) -> tuple[Array, Array]:
     """The row, and the place in the pool, of each n-gram whose tokens lie `stride` apart."""
     width = ids.shape[1] - (len(grams.levels) - 1) * stride
-    prefix = np.zeros((len(ids), width), np.int64)
-    for depth, level in enumerate(grams.levels):
-        column = ids[:, depth * stride :][:, :width]
-        prefix = level.find(np, np.where((prefix < 0) | (column < 0), -1, prefix * base + column))
-    return np.nonzero(prefix >= 0)[0], grams.places[prefix[prefix >= 0]]
+    prefix = grams.levels[0].find(np, ids[:, :width]).reshape(-1)
+    starts = np.flatnonzero(prefix >= 0)
+    (rows, columns), prefix = np.divmod(starts, width), prefix[starts]
+    for depth, level in enumerate(grams.levels[1:], 1):
+        token = ids[rows, columns + depth * stride]
+        prefix = level.find(np, np.where(token < 0, -1, prefix * base + token))
+        found = prefix >= 0
+        rows, columns, prefix = rows[found], columns[found], prefix[found]
+    return rows, grams.places[prefix]
 
 
-@kernel("TfIdfVectorizer", host_only=True)
+@kernel("TfIdfVectorizer", host_only=True, prepares=True)
 def tfidf_vectorizer(
     xp: Namespace,
-    x: Array,
     *,
     max_gram_length: int,
     max_skip_count: int,
@@ -117,33 +120,44 @@ def tfidf_vectorizer(
     pool_int64s: list[int] | None,
     pool_strings: list[str] | None,
     weights: list[float] | None,
-) -> Array:
+) -> Prepared:
     if mode not in ("TF", "IDF", "TFIDF"):
         raise ValueError(f"mode is {mode!r}: use TF, IDF or TFIDF")
-    if x.ndim not in (1, 2):
-        raise ValueError(f"the input has shape {x.shape}: reshape it to [C] or [N, C]")
-    items = pool_strings if x.dtype == object else pool_int64s
-    if items is None:
-        raise ValueError("the pool does not fit the input: use pool_strings for strings alone")
-    tokens, pool = _pool(items, ngram_counts)
-    total = sum([len(grams.places) for grams in pool])
-    if len(ngram_indexes) < total or min(ngram_indexes, default=0) < 0:
-        raise ValueError(f"ngram_indexes must give a column, from 0, to each of {total} n-grams")
-    if mode != "TF" and len(weights or ()) not in (0, 1, len(ngram_indexes)):
-        raise ValueError(f"weights must have one value for each of {len(ngram_indexes)} n-grams")
-    ids = tokens.find(np, np.atleast_2d(x))
-    counts = np.zeros((len(ids), len(ngram_indexes)), np.float32)
-    for length, grams in enumerate(pool, 1):
-        if min_gram_length <= length <= max_gram_length and length <= ids.shape[1]:
-            widest = (ids.shape[1] - 1) // (length - 1) if length > 1 else 1
-            for stride in range(1, min(max_skip_count + 1, widest) + 1):
-                np.add.at(counts, _find_grams(ids, grams, len(items), stride), 1)
-    if mode == "IDF":
-        np.minimum(counts, 1, out=counts)
-    if mode != "TF" and weights:
-        counts *= np.array(weights, np.float32)
-    shape = len(ids), max(ngram_indexes, default=-1) + 1
-    check_allocation(np, shape, 4)
-    y = np.zeros(shape, np.float32)
-    np.add.at(y.T, np.array(ngram_indexes, np.intp), counts.T)
-    return y.reshape(*x.shape[:-1], y.shape[1])
+    columns, width = np.array(ngram_indexes, np.int64), max(ngram_indexes, default=-1) + 1
+    if mode != "TF" and len(weights or ()) not in (0, 1, len(columns)):
+        raise ValueError(f"weights must have one value for each of {len(columns)} n-grams")
+    factors = np.array(weights if mode != "TF" and weights else 1, np.float32)
+    factors = np.broadcast_to(factors, columns.shape)
+
+    @functools.cache
+    def pool_for(is_text: bool) -> tuple[int, Vocabulary, list[_Grams]]:
+        items = pool_strings if is_text else pool_int64s
+        if items is None:
+            raise ValueError("the pool does not fit the input: use pool_strings for strings alone")
+        tokens, pool = _pool(items, ngram_counts)
+        total = sum([len(grams.places) for grams in pool])
+        if len(columns) < total or columns.min(initial=0) < 0:
+            raise ValueError(f"ngram_indexes must give each of {total} n-grams a column, from 0")
+        return len(items), tokens, pool
+
+    def run(x: Array) -> Array:
+        if x.ndim not in (1, 2):
+            raise ValueError(f"the input has shape {x.shape}: reshape it to [C] or [N, C]")
+        base, tokens, pool = pool_for(x.dtype == object)
+        ids = tokens.find(np, x if x.ndim == 2 else x[None])
+        check_allocation(np, (len(ids), width), 4)
+        y, hits = np.zeros(len(ids) * width, np.float32), []
+        for length, grams in enumerate(pool, 1):
+            if min_gram_length <= length <= max_gram_length and length <= ids.shape[1]:
+                widest = (ids.shape[1] - 1) // (length - 1) if length > 1 else 1
+                for stride in range(1, min(max_skip_count + 1, widest) + 1):
+                    rows, places = _find_grams(ids, grams, base, stride)
+                    hits.append(rows * len(columns) + places)
+        if hits and width:
+            distinct, counts = np.unique(np.concatenate(hits), return_counts=True)
+            rows, places = np.divmod(distinct, len(columns))
+            values = factors[places] * (1 if mode == "IDF" else counts.astype(np.float32))
+            np.add.at(y, rows * width + columns[places], values)
+        return y.reshape(*x.shape[:-1], width)
+
+    return run

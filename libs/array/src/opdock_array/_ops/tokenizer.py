@@ -12,7 +12,7 @@ from opdock_array._table import Array, Namespace, kernel, only_as_declared
 
 _START_OF_TEXT, _END_OF_TEXT = "\x02", "\x03"
 # A run of listed letters and digits, as skl2onnx writes by default, means the same to Python's
-# `re`. That finds all of a text's tokens in one call, where RE2's binding takes one for each.
+# `re`. Blanking all else finds a text's tokens at once, where RE2's binding takes a call for each.
 _PLAIN_RUN = re.compile(r"\[(?:\w-\w|\w)+\]\+", re.ASCII)
 
 
@@ -68,10 +68,18 @@ def _separated(separators: list[Any], text: str, shortest: int) -> list[str]:
     return tokens
 
 
+@functools.lru_cache(maxsize=128)
+def _blanking(plain_run: str) -> bytes:
+    """The table that turns each byte of UTF-8 into a space, unless the pattern lists it."""
+    listed = re.compile(plain_run).fullmatch
+    return bytes(code if listed(chr(code)) else ord(" ") for code in range(256))
+
+
 def _matched(tokenexp: str, x: Array, shortest: int) -> list[list[str]]:
     pattern = _compile(tokenexp)
     if shortest == 1 and _PLAIN_RUN.fullmatch(tokenexp):
-        return list(map(re.compile(tokenexp).findall, x.flat))
+        table = _blanking(tokenexp)
+        return [t.encode(errors="replace").translate(table).decode().split() for t in x.flat]
     return [list(_matches(pattern, text.encode(), shortest)) for text in x.flat]
 
 
@@ -105,8 +113,8 @@ def tokenizer(
         rows = [[_START_OF_TEXT, *row, _END_OF_TEXT] for row in rows]
     width = max(map(len, rows), default=0)
     check_allocation(np, (len(rows), width), 8)
-    y = np.empty((len(rows), width), object)
-    y.fill(pad_value)
-    for padded, row in zip(y, rows, strict=True):
-        padded[: len(row)] = row
-    return y.reshape(*x.shape, width)
+    padding, tokens = [pad_value] * width, []
+    for row in rows:
+        tokens += row
+        tokens += padding[len(row) :]
+    return np.fromiter(tokens, object, len(tokens)).reshape(*x.shape, width)

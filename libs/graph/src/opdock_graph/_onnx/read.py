@@ -268,7 +268,12 @@ def _read_attribute(proto: Any, opsets: Mapping[str, int], library: _Library | N
         empty = EmptyList()
         empty.type = proto.type
         return empty
-    return [convert(item) for item in value] if isinstance(value, list) else convert(value)
+    if not isinstance(value, list):
+        return convert(value)
+    # A forest has millions of numbers, and the same few words over and over.
+    if isinstance(value[0], bytes):
+        return list(map({item: convert(item) for item in set(value)}.__getitem__, value))
+    return value if isinstance(value[0], int | float) else list(map(convert, value))
 
 
 def _read_value(info: Any) -> Value:
