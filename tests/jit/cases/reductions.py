@@ -3,6 +3,7 @@
 from jit.cases.drawing import case, i64
 
 
+@case("ReduceLogSumExp")
 @case("ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceSum ReduceSumSquare")
 def _reduce(d):
     shape = d.shape()

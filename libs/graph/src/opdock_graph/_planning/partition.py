@@ -31,7 +31,29 @@ def group_tasks(tasks: Sequence[Task]) -> list[list[Task]]:
     ordered = []
     for (_, compiler, _), group in sorted(groups.items(), key=lambda item: -item[0][0]):
         ordered += [[task] for task in group] if compiler is None else [group]
-    return ordered
+    return _merge_last(ordered)
+
+
+def _merge_last(groups: list[list[Task]]) -> list[list[Task]]:
+    """Join the last region to an earlier one of its compiler, if it needs nothing from between.
+
+    What only leads to an output has no reader to stay beside, as a classifier's labels have not.
+    """
+    regions = [at for at, group in enumerate(groups) if group[0].compiler is not None]
+    if not regions:
+        return groups
+    last = groups[regions[-1]]
+    earlier = [at for at in regions[:-1] if _adjoins(groups[at][0], last[0], last[0].output_device)]
+    if not earlier or any(task.side_effects for task in last):
+        return groups
+    first, between = groups[earlier[-1]], groups[earlier[-1] + 1 : regions[-1]]
+    inside = {name for task in first for name in task.node.outputs}
+    late = {name for group in between for task in group for name in task.node.outputs if name}
+    for task in last:
+        on_host = (task.node.inputs[position] for position in task.host_inputs)
+        if not late.isdisjoint(task.node.inputs) or not inside.isdisjoint(on_host):
+            return groups
+    return [[*first, *last] if group is first else group for group in groups if group is not last]
 
 
 def _depths(tasks: Sequence[Task]) -> dict[Task, int]:

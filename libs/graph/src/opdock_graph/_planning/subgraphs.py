@@ -11,6 +11,7 @@ from opdock_core import Call, DeviceOption, NoKernelError, OpdockError
 from opdock_core.planning import Target, decide, kernel_error, spec_of
 from opdock_graph._ir.graph import Graph, Node
 from opdock_graph._passes.dead_code import remove_dead_code
+from opdock_graph._planning.parallel_scan import add_at_once
 from opdock_graph._planning.placement import HOST, Placer, Policy
 from opdock_graph._runtime.plan import Plan, picker
 from opdock_graph._runtime.subgraph_runners import RUNNERS, Subgraph
@@ -44,6 +45,8 @@ class Planner:
             branch = call.attributes["then_branch" if facts[0].constant.item() else "else_branch"]
             live = remove_dead_code(branch, placer.has_side_effects)
             return placer.add_graph(live, dict(scope))
+        if node.op == "Scan" and (results := add_at_once(placer, call, inputs)) is not None:
+            return results
         captured = dict.fromkeys(name for g in node.subgraphs() for name in g.captures())
         around = {name: placer.facts[scope[name]] for name in captured}
         try:

@@ -9,6 +9,7 @@ from typing import Any
 from opdock_core import CPU, Call, DeviceUnavailableError, Registry
 from opdock_core.planning import signal_error
 from opdock_cpu._jit.capabilities import capabilities
+from opdock_cpu._jit.copies import as_copies
 from opdock_cpu._jit.machine import Machine
 from opdock_graph import CompileOptions, Graph, add_compiler, fuser
 
@@ -81,4 +82,4 @@ def _obstacle() -> str | None:
 def _compile(region: Graph, options: CompileOptions) -> Callable[..., Any]:
     from opdock_cpu._jit.program import compile_region
 
-    return compile_region(region, options)
+    return as_copies(region, options) or compile_region(region, options)

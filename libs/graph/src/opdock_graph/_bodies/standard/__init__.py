@@ -6,6 +6,7 @@ With ONNX's own bodies they all lead down to `PRIMITIVES`, and none leads back t
 from opdock_core import Registry
 from opdock_graph._bodies.standard import (
     arithmetic,
+    classic,
     convolution,
     gradients,
     indexing,
@@ -34,3 +35,5 @@ def register(registry: Registry) -> None:
     for op, body in BODIES.items():
         # The first release left these to plugins, which may still bring their own.
         registry.body(op, default=op in gradients.BODIES)(body)
+    for op, body in classic.BODIES.items():
+        registry.body(op, default=True)(body)

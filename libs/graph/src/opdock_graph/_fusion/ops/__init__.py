@@ -5,6 +5,7 @@ import pkgutil
 from collections.abc import Collection
 
 from opdock_core import Call, dtype_code
+from opdock_graph._bodies.standard import classic
 from opdock_graph._fusion.capabilities import Capabilities
 from opdock_graph._fusion.ops.table import LOWERINGS
 
@@ -14,7 +15,8 @@ for _family in pkgutil.iter_modules(__path__, f"{__name__}."):
 #: These are worth taking through their bodies, as `add_compiler(decomposes=...)` does.
 DECOMPOSED_OPS = (
     *("CastLike", "Celu", "DepthToSpace", "Dropout", "GeGLU", "Softsign"),
-    *("SpaceToDepth", "SwiGLU", "ThresholdedRelu", "Tile"),
+    *("SpaceToDepth", "SwiGLU", "ThresholdedRelu", "Tile", "ArgMax", "ArgMin"),
+    *classic.BODIES,
 )
 
 

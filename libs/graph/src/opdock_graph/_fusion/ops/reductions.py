@@ -37,17 +37,19 @@ def _as_rows(schedule: Schedule, x: Tensor, axes: Sequence[int]) -> tuple[Tensor
     return schedule.reshape(x.permuted([*kept, *axes]), shape), len(kept)
 
 
+def _axes(ctx: LoweringContext, rank: int) -> list[int]:
+    if ctx.node.op.startswith("Global"):
+        return list(range(2, rank))
+    listed = ctx.inputs[1].integers(ctx.schedule.reasoner) if ctx.inputs[1] else []
+    everything = [] if ctx.attributes["noop_with_empty_axes"] else list(range(rank))
+    return sorted({axis % rank for axis in listed}) or everything
+
+
 @lowers("ReduceL1 ReduceMax ReduceMin ReduceSum ReduceSumSquare", dtypes=_WORDS, reduces=True)
 @lowers("GlobalAveragePool GlobalMaxPool ReduceL2 ReduceMean", dtypes=_FLOATS, reduces=True)
 def _reduce(ctx: LoweringContext, x: Tensor, *host_inputs: Tensor | None) -> Tensor:
-    schedule, rank = ctx.schedule, len(x.shape)
+    schedule, axes = ctx.schedule, _axes(ctx, len(x.shape))
     before, op, after = _REDUCTIONS[ctx.node.op]
-    if ctx.node.op.startswith("Global"):
-        axes = list(range(2, rank))
-    else:
-        listed = ctx.inputs[1].integers(schedule.reasoner) if ctx.inputs[1] else []
-        everything = [] if ctx.attributes["noop_with_empty_axes"] else list(range(rank))
-        axes = sorted({axis % rank for axis in listed}) or everything
     x = schedule.elementwise(before, x) if before else x
     result = x
     if axes:
@@ -57,6 +59,24 @@ def _reduce(ctx: LoweringContext, x: Tensor, *host_inputs: Tensor | None) -> Ten
         )
         result = reduce(op, rows, axis)
     result = schedule.elementwise(lambda total: call(after, total), result) if after else result
+    return schedule.reshape(result, ctx.shape)
+
+
+@lowers("ReduceLogSumExp", dtypes=SINGLES, needs=["exp", "log"], reduces=True)
+def _log_sum_exp(ctx: LoweringContext, x: Tensor, *host_inputs: Tensor | None) -> Tensor:
+    schedule = ctx.schedule
+    if not (axes := _axes(ctx, len(x.shape))):
+        return x
+    x, axis = _as_rows(schedule, x, axes)
+    x = schedule.in_rows(x, axis)
+    # inf - inf would be NaN.
+    shift = schedule.elementwise(
+        lambda peak: call("where", call("<", call("abs", peak), math.inf), peak, 0),
+        schedule.reduce("max", x, axis),
+    )
+    powers = schedule.elementwise(lambda x, s: call("exp", x - s), x, shift)
+    total = schedule.reduce("sum", powers, axis)
+    result = schedule.elementwise(lambda total, s: call("log", total) + s, total, shift)
     return schedule.reshape(result, ctx.shape)
 
 
