@@ -55,7 +55,7 @@ ORT = """
 def test_the_public_names_are_these():
     assert set(opdock_core.__all__) == CORE
     assert set(opdock_graph.__all__) == GRAPH
-    assert set(opdock.__all__) == CORE | GRAPH | {"backend", "ort", "run_each"}
+    assert set(opdock.__all__) == CORE | GRAPH | {"backend", "jit", "ort", "parallel", "run_each"}
     assert sorted(opdock.ort.__all__) == ORT.split()
 
 

@@ -53,6 +53,7 @@ from opdock_graph import (
     load,
     trace,
 )
+from opdock_kernel import jit, parallel
 
 if _typing.TYPE_CHECKING:
     from opdock import ort
@@ -106,9 +107,11 @@ __all__ = [
     "dtype_from_code",
     "empty",
     "hookimpl",
+    "jit",
     "load",
     "memory_stats",
     "ort",
+    "parallel",
     "registry",
     "run_each",
     "synchronize",

@@ -7,6 +7,7 @@ from opdock_core._calls.arguments import as_array
 from opdock_core._calls.dispatch import Decision, decide
 from opdock_core._calls.interception import Interceptor
 from opdock_core._calls.old_opsets import adapter_for
+from opdock_core._calls.operation import TARGET as TARGET
 from opdock_core._calls.operation import BodyPlan, Operation, run_quietly, run_stepwise
 from opdock_core._calls.target import Target
 from opdock_core._device.allocator import stats_of

@@ -5,6 +5,7 @@ from typing import Any
 
 from opdock_core._calls.target import Target
 from opdock_core._device import DeviceOption
+from opdock_core._host import usable_cores
 from opdock_core._schemas.dtypes import as_dtype
 
 
@@ -13,18 +14,20 @@ class Context:
 
     def __init__(self, target: Target, wanted: tuple[bool, ...], out: Sequence[Any] = ()) -> None:
         self.target = target
-        #: A flag for each output asked for.
-        self.wanted = wanted
-        #: The engine of the running kernel.
-        self.engine = ""
-        #: The new arrays that `output` has handed out.
-        self.made: list[Any] = []
+        self.wanted = wanted  #: A flag for each output asked for.
+        self.engine = ""  #: The engine of the running kernel.
+        self.made: list[Any] = []  #: The new arrays that `output` has handed out.
         self._out = dict(enumerate(out))
 
     @property
     def device(self) -> DeviceOption:
         """The device that the kernel runs on."""
         return self.target.device
+
+    @property
+    def threads(self) -> int:
+        """The most threads that the caller allows."""
+        return min(self.target.threads or 1 << 30, usable_cores())
 
     @property
     def options(self) -> Mapping[str, Any]:

@@ -28,6 +28,7 @@ _MAX_SHAPES = 64
 #: Kernels run in a copy of this, where NumPy is silent. That costs far less than `np.errstate`.
 QUIET = contextvars.Context()
 QUIET.run(np.seterr, all="ignore")
+TARGET = contextvars.ContextVar[Target | None]("opdock_target", default=None)  #: A kernel's own.
 
 
 def run_quietly(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -52,12 +53,8 @@ class Operation:
         expanding: Set[Schema] = frozenset(),
     ) -> None:
         """`attributes` come from `schema.bind_attributes`. `node` names it, if it is in a graph."""
-        self.target = target
-        self.schema = schema
-        self.attributes = attributes
-        self.wanted = wanted
-        self._node = node
-        self._expanding = expanding
+        self.target, self.schema, self.attributes, self.wanted = target, schema, attributes, wanted
+        self._node, self._expanding = node, expanding
         self._runs: dict[Hashable, _Run] = {}
         self._functions: dict[Kernel, Callable[..., Any]] = {}
 
@@ -116,9 +113,9 @@ class KernelRun:
         self.kernel, self.function, self.call = kernel, function, call
         bound = call.schema.bind_types(call.inputs)
         self.types = [call.schema.output_types(i, bound) for i in range(len(call.wanted))]
-        self._target = target
-        self._driver = target.driver
-        self._node = node
+        self._target, self._driver, self._node = target, target.driver, node
+        self.context = QUIET.copy()
+        self.context.run(TARGET.set, target)
         self.arity = len(call.inputs[: kernel.max_inputs])
         self._on_host = target.device.device_type == CPU
 
@@ -143,10 +140,10 @@ class KernelRun:
         if self.kernel.contiguous:
             inputs = [self._contiguous(x) for x in inputs]
         if not self.kernel.takes_context:
-            return QUIET.copy().run(self.function, *inputs)
+            return self.context.copy().run(self.function, *inputs)
         ctx = ctx or Context(self._target, self.call.wanted)
         ctx.engine = self.kernel.engine
-        return QUIET.copy().run(self.function, *inputs, ctx=ctx)
+        return self.context.copy().run(self.function, *inputs, ctx=ctx)
 
     def _contiguous(self, value: Any) -> Any:
         if isinstance(value, list):

@@ -63,7 +63,7 @@ def _straight_to_ufunc(run: KernelRun, ufunc: Any, rank: int) -> Callable[..., A
 
 
 def _straight_to_kernel(run: KernelRun, target: Target, dtype: np.dtype[Any]) -> Callable[..., Any]:
-    quiet, ndarray, function = QUIET.copy, np.ndarray, run.function
+    quiet, ndarray, function = run.context.copy, np.ndarray, run.function
 
     def repeat(*inputs: Any) -> Any:
         try:

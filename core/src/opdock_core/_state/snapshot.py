@@ -28,8 +28,7 @@ class PluginInfo:
 
     name: str  #: The distribution's name.
     version: str  #: The distribution's version.
-    #: Why it did not load, or None if it did.
-    error: str | None = None
+    error: str | None = None  #: Why it did not load, or None if it did.
 
 
 @attrs.frozen

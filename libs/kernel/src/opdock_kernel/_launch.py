@@ -1,7 +1,7 @@
 """What a device's emitter returns, and what it needs to launch a program and to report a fault."""
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from opdock_core import KernelError, as_dtype
@@ -28,6 +28,14 @@ class Executable(abc.ABC):
         A program that faults stops, and the others may or may not run. Raise `fault_error` for any
         one of the faults: at once, or at the next wait if the work is queued.
         """
+
+    def shortcut(self, example: tuple[Any, ...]) -> Callable[[tuple[Any, ...]], bool] | None:
+        """Return a quicker way to launch, or None. `example` is a caller's own, valid arguments.
+
+        That function gets the arguments of later calls, unchecked and with any None among them.
+        Unless it can tell that they are of the same types, and as valid, it returns False.
+        """
+        return None
 
 
 def fault_error(program: Program, fault: int) -> KernelError:

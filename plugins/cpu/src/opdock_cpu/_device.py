@@ -1,10 +1,13 @@
 """The CPU device, whose arrays are NumPy's."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from opdock_core import CPU, Buffer, Device
+
+if TYPE_CHECKING:
+    from opdock_kernel.emitting import Executable, Program
 
 
 class _Bytes:
@@ -45,3 +48,8 @@ class Cpu(Device):
 
     def may_overlap(self, a: Any, b: Any) -> bool:
         return np.may_share_memory(a, b)
+
+    def emit_kernel(self, program: "Program") -> "Executable":
+        from opdock_cpu._jit.language import CpuExecutable
+
+        return CpuExecutable(program)

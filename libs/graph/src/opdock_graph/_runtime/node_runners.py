@@ -116,10 +116,11 @@ def _repeater(
     if not is_plain or any(type(x) is not np.ndarray for x in results):
         return lambda inputs: runner(inputs, None)
     function, dtypes = runner.function, [(x.dtype,) for x in results]
+    context = runner.context.copy
 
     def repeat(inputs: Sequence[Any]) -> Sequence[Any]:
         try:
-            y = quiet().run(function, *inputs)
+            y = context().run(function, *inputs)
         except Exception as error:
             raise kernel_error(runner.culprit(), error) from error
         if type(y) is np.ndarray and [(y.dtype,)] == dtypes:

@@ -88,15 +88,17 @@ def host() -> Machine:
 
 
 @functools.lru_cache(_MAX_KEPT)
-def load(machine: Machine, generate: Callable[..., str], *parameters: Hashable) -> Function:
-    """Return the function that `generate(*parameters)` writes."""
+def load(
+    machine: Machine, generate: Callable[..., str], *parameters: Hashable, optimise: bool = False
+) -> Function:
+    """Return the function that `generate(*parameters)` writes. `optimise` runs all of -O3."""
     key = f"{_toolchain()} {machine} {generate.__module__}.{generate.__name__} {parameters}"
     name = "k" + hashlib.sha256(key.encode()).hexdigest()[:40]
 
     def build() -> bytes:
         source = generate(*parameters).replace(ENTRY, f"@{name}")
         with _LOCK:
-            code: bytes = _llvm().object_code(machine, source)
+            code: bytes = _llvm().object_code(machine, source, optimise)
         return _IMAGE + image if (image := flatten(code)) else _OBJECT + code
 
     kept = cached_binary(name, build)

@@ -22,9 +22,9 @@ def host() -> Machine:
     )
 
 
-def object_code(machine: Machine, source: str) -> bytes:
+def object_code(machine: Machine, source: str, optimise: bool = False) -> bytes:
     target = target_machine(machine)
-    code: bytes = target.emit_object(optimised(target, source))
+    code: bytes = target.emit_object(optimised(target, source, optimise))
     return code
 
 
@@ -49,14 +49,21 @@ def target_machine(machine: Machine) -> Any:
     return immortal(target.create_target_machine(machine.cpu, machine.features, 2, "pic", "small"))
 
 
-def optimised(target: Any, source: str) -> Any:
+def optimised(target: Any, source: str, fully: bool = False) -> Any:
     """Parse IR, and run the optimiser's passes on it.
 
-    The generators write what they mean, so the two passes that tidy it up are enough.
+    The generators write what they mean, so the two passes that tidy it up are enough. Users'
+    loops are optimised `fully`.
     """
     module = llvm.parse_assembly(source, llvm.create_context())
     module.triple, module.data_layout = target.triple, str(target.target_data)
     module.verify()
+    if fully:
+        options = llvm.create_pipeline_tuning_options(speed_level=3)
+        options.loop_vectorization = options.slp_vectorization = True
+        builder = llvm.create_pass_builder(target, options)
+        builder.getModulePassManager().run(module, builder)
+        return module
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
     passes.add_simplify_cfg_pass()

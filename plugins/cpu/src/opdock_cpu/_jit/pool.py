@@ -132,12 +132,19 @@ def run(table: int, threads: int, bases: Any, cancel: ctypes.c_int64 = _NEVER) -
     Return 0, `work_stealing.CANCELLED` if `cancel` was set, or the code of a kernel's fault.
     """
     steps = _entry(work_stealing.run_steps, 4)
+    if threads <= 1:
+        return steps(table, bases, ctypes.addressof(cancel), None)
+    return with_team(threads, functools.partial(steps, table, bases, ctypes.addressof(cancel)))
+
+
+def with_team(threads: int, work: Callable[[int | None], int]) -> int:
+    """Call `work` with the address of a team that is awake, or with None if none is to be had."""
     team = _POOL.borrow(threads) if threads > 1 else None
     if team is None:
-        return steps(table, bases, ctypes.addressof(cancel), None)
+        return work(None)
     try:
         team.wake()
-        return steps(table, bases, ctypes.addressof(cancel), team.address)
+        return work(team.address)
     finally:
         team.dismiss()
         _POOL.idle.setdefault(threads, []).append(team)

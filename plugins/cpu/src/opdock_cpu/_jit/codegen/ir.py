@@ -14,7 +14,7 @@ Operand: TypeAlias = "Value | int | float"
 
 #: Stands for the function's name, which is made from a digest of all the rest.
 ENTRY = "@ENTRY"
-_BYTES = {"i8": 1, "i16": 2, "i32": 4, "i64": 8, "float": 4, "double": 8, "ptr": 8}
+_BYTES = {"i1": 1, "i8": 1, "i16": 2, "i32": 4, "i64": 8, "float": 4, "double": 8, "ptr": 8}
 _ARITHMETIC = {"add": "fadd", "sub": "fsub", "mul": "fmul", "udiv": "fdiv"}
 _COMPARISONS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}
 
@@ -149,6 +149,8 @@ class Value:
 
     def any(self) -> "Value":
         """Whether any lane of a vector of bits is set."""
+        if not self.lanes:
+            return self
         return self.function.intrinsic("vector.reduce.or", "i1", [self.type], self)
 
     def splat(self, lanes: int) -> "Value":

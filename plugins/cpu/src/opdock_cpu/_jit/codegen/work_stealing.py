@@ -5,6 +5,8 @@ its own from the front, and then through the others' from the back, so no step w
 that is not running.
 """
 
+from collections.abc import Callable, Sequence
+
 from opdock_cpu._jit.codegen.ir import Function, Value, Variable
 
 CANCELLED = -1
@@ -16,6 +18,7 @@ KERNEL, ARGUMENTS, BASES, CANCEL, SIZE, YIELD, STATUS, DONE, ACTIVE, RANGES = (
 RANGE_WORDS = 16
 _SPINS = 1000
 _YIELDS_AFTER_RUN = 300
+_LONG_WAIT = 1 << 8
 
 
 def _word(team: Value, position: int) -> Value:
@@ -97,19 +100,21 @@ def run_steps(architecture: str) -> str:
         with function.when(~shared), function.loop(0, tasks) as task:
             _leave_on_fault(_run_task(kernel, arguments, bases, cancel, task, task.like(0)))
         with function.when(shared):
-            for at, value in (
-                (KERNEL, kernel),
-                (ARGUMENTS, arguments),
-                (BASES, bases),
-                (CANCEL, cancel),
-            ):
-                _word(team, at).store(value)
-            _share(team, tasks, architecture)
+            _leave_on_fault(share(team, (kernel, arguments, bases, cancel), tasks, architecture))
     return function.text()
 
 
-def _share(team: Value, tasks: Value, architecture: str) -> None:
+def share(
+    team: Value,
+    step: Sequence[Value],
+    tasks: Value,
+    architecture: str,
+    in_long_wait: Callable[[], object] | None = None,
+) -> Value:
+    """Run a step, which is its kernel, arguments, bases and cancel flag, and return its status."""
     function, size = team.function, _word(team, SIZE).load("i64")
+    for at, value in zip((KERNEL, ARGUMENTS, BASES, CANCEL), step, strict=True):
+        _word(team, at).store(value)
     for at in (STATUS, DONE):
         _word(team, at).store(0, "monotonic")
     with function.loop(0, size) as member:
@@ -120,7 +125,10 @@ def _share(team: Value, tasks: Value, architecture: str) -> None:
     with function.forever() as finished:
         function.jump_if(_word(team, DONE).load("i64", "acquire") >= tasks, finished)
         _wait(team, waited, architecture)
-    _leave_on_fault(_word(team, STATUS).load("i64", "monotonic"))
+        if in_long_wait:
+            with function.when((waited.value > _SPINS) & (waited.value % _LONG_WAIT < 1)):
+                in_long_wait()
+    return _word(team, STATUS).load("i64", "monotonic")
 
 
 def _leave_on_fault(status: Value) -> None:

@@ -1,0 +1,113 @@
+"""A function's syntax tree, the names that it takes from outside, and errors that point into it."""
+
+import ast
+import builtins
+import dis
+import functools
+import inspect
+import linecache
+import tokenize
+import types
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+from opdock_core import OpdockError
+
+#: A way to read a name again, and what it held when the kernel was compiled.
+Dependency: TypeAlias = tuple[Callable[[], Any], Any]
+MISSING: Any = object()
+_MEANINGFUL = {*dis.hasconst, *dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare}
+
+
+class LanguageError(OpdockError, TypeError, NotImplementedError):
+    """A kernel uses something that the language lacks."""
+
+
+class Unsupported(Exception):
+    """Becomes a `LanguageError` at the statement that is being read. It ends with the remedy."""
+
+
+class Source:
+    """The text of one function."""
+
+    def __init__(self, function: types.FunctionType, lines: Sequence[str]) -> None:
+        self.function, code = function, function.__code__
+        self.file = code.co_filename
+        # A tool that reloads modules may have given the function new code.
+        for self._lines in (lines, _lines_now(function)):
+            if (tree := _parse(code, self._lines)) is not None:
+                self.tree: ast.FunctionDef = tree
+                return
+        problem = "is not what was imported: import it again" if lines else "cannot be found"
+        raise LanguageError(
+            f'File "{self.file}", line {code.co_firstlineno}: the source of {code.co_name} '
+            f"{problem}. A kernel is read from its text, so define it with def in a file or in a "
+            "notebook's cell."
+        )
+
+    def where(self, line: int) -> str:
+        return f'File "{self.file}", line {line}, in {self.function.__name__}'
+
+    def quote(self, line: int) -> str:
+        return f"  {self.where(line)}\n    {self._lines[line - 1].strip()}"
+
+    def outer(self, name: str, dependencies: dict[Hashable, Dependency]) -> Any:
+        """Return what a name means in the enclosing scopes, or MISSING."""
+        function = self.function
+        read: Callable[[], Any] = functools.partial(function.__globals__.get, name, MISSING)
+        owner: object = function.__globals__
+        if name in (free := function.__code__.co_freevars):
+            owner = (function.__closure__ or ())[free.index(name)]
+            read = functools.partial(_contents, owner)
+        elif read() is MISSING:
+            return getattr(builtins, name, MISSING)
+        dependencies[id(owner), name] = read, read()
+        return read()
+
+
+def _contents(cell: Any) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return MISSING
+
+
+def _lines_now(function: types.FunctionType) -> Sequence[str]:
+    linecache.checkcache(function.__code__.co_filename)
+    return linecache.getlines(function.__code__.co_filename, function.__globals__)
+
+
+@functools.lru_cache(256)
+def _parse_text(code: types.CodeType, text: str) -> ast.FunctionDef | None:
+    is_indented = text[:1].isspace()
+    module = ast.parse("if 1:\n" * is_indented + text)
+    ast.increment_lineno(module, code.co_firstlineno - 1 - is_indented)
+    tree = next((node for node in ast.walk(module) if isinstance(node, ast.FunctionDef)), None)
+    if tree is None or tree.name != code.co_name:
+        return None
+    # The first kind cannot be compiled alone, and pytest rewrites the second. Neither is compared.
+    if any(isinstance(node, ast.Nonlocal | ast.Assert) for node in ast.walk(tree)):
+        return tree
+    compiled = compile(ast.Module([tree], []), code.co_filename, "exec", dont_inherit=True)
+    again = [x for x in compiled.co_consts if getattr(x, "co_name", None) == code.co_name]
+    return tree if list(_meaning(again[-1])) == list(_meaning(code)) else None
+
+
+def _parse(code: types.CodeType, lines: Sequence[str]) -> ast.FunctionDef | None:
+    """Return the function's tree, unless these lines are not those that it was compiled from."""
+    try:
+        return _parse_text(code, "".join(inspect.getblock([*lines[code.co_firstlineno - 1 :]])))
+    except (SyntaxError, tokenize.TokenError):
+        return None
+
+
+def _meaning(code: types.CodeType) -> Iterator[str]:
+    """Yield the names, constants and operators of the bytecode, which its scope does not alter."""
+    for instruction in dis.get_instructions(code):
+        value = instruction.argval
+        if instruction.opname in ("BINARY_OP", "LOAD_SMALL_INT") or (
+            instruction.opcode in _MEANINGFUL and isinstance(value, str | int | float | tuple)
+        ):
+            yield repr(value)
+        elif instruction.opname.startswith("UNARY"):
+            yield instruction.opname

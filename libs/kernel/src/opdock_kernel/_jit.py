@@ -1,0 +1,80 @@
+"""`jit` and `parallel`. Defining a kernel imports nothing more: the rest waits for a call."""
+
+import functools
+import itertools
+import linecache
+import sys
+import types
+import weakref
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from opdock_core import ArgumentError
+
+if TYPE_CHECKING:
+    from opdock_kernel._variants import Variants
+
+#: By the id of their code, which is far quicker to hash than the code is.
+_KERNELS: "weakref.WeakValueDictionary[int, types.CodeType]" = weakref.WeakValueDictionary()
+
+
+class JitFunction:
+    """A function in the kernel language. Calling it runs native code where its arrays are."""
+
+    def __init__(self, function: types.FunctionType) -> None:
+        functools.update_wrapper(self, function)
+        #: The function as plain Python.
+        self.py_func = function
+        code = function.__code__
+        _KERNELS[id(code)] = code
+        # Read now: the file may be edited before the first call, and a doctest's lines do not last.
+        linecache.checkcache(code.co_filename)
+        self.lines = linecache.getlines(code.co_filename, function.__globals__)
+        self._variants: Variants | None = None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if id(sys._getframe(1).f_code) in _KERNELS:
+            # The caller is a `py_func`, which is plain Python all the way down.
+            return self.py_func(*args, **kwargs)
+        return (self._variants or self._start()).call(args, kwargs)
+
+    def generated_code(self, *args: Any, **kwargs: Any) -> str:
+        """Return the code that a call with these arguments would run, in the device's language."""
+        return (self._variants or self._start()).source(args, kwargs)
+
+    def _start(self) -> "Variants":
+        from opdock_kernel._variants import Variants
+
+        self._variants = Variants(self.py_func, self.lines)
+        return self._variants
+
+    def __reduce__(self) -> Any:
+        return self.py_func.__qualname__
+
+    def __repr__(self) -> str:
+        return f"<opdock.jit {self.py_func.__qualname__}>"
+
+
+def jit(function: Callable[..., Any]) -> JitFunction:
+    """Make a Python function into a kernel, which runs natively where its arrays are.
+
+    It takes arrays and numbers, and writes its results to arrays. It is compiled on the first call
+    with each set of dtypes and ranks. `.py_func` is the function as it was written, and
+    `.generated_code(*arguments)` returns what the device runs.
+    """
+    if isinstance(function, JitFunction):
+        return function
+    if not isinstance(function, types.FunctionType) or function.__code__.co_name == "<lambda>":
+        raise ArgumentError(f"opdock.jit takes a function written with def, not {function!r}.")
+    return JitFunction(function)
+
+
+def parallel(*extents: int) -> Iterator[tuple[int, ...]]:
+    """Yield each tuple of indices below these extents, as `np.ndindex` does.
+
+    In a kernel the iterations may run in any order or at once, so none may read what another
+    writes. A lone argument may be a tuple, such as an array's shape.
+    """
+    if len(extents) == 1 and isinstance(extents[0], tuple):
+        extents = extents[0]
+    return itertools.product(*map(range, extents))
