@@ -11,7 +11,9 @@ from jit.random_graphs import check_graph
 from opdock import Functional as F
 from opdock_graph import fuser
 
-FORMATS = frozenset([fuser.BlockQuantized, fuser.Panels, fuser.Strided])
+FORMATS = frozenset(
+    [fuser.BlockQuantized, fuser.Panels, fuser.Strided, fuser.Depthwise, fuser.Winograd]
+)
 EVERYTHING = fuser.Capabilities(
     terms=frozenset([*fuser.SCALAR_OPS, "gather", "index", "scatter"]),
     dtypes=fuser.DTYPES,
@@ -56,6 +58,22 @@ def test_the_interpreter_agrees_with_numpy_with_and_without_expansions(registry,
 def test_the_interpreter_runs_random_graphs(registry, seed):
     interpreted(registry)
     check_graph(seed, 2, engine="REFERENCE,NUMPY")
+
+
+@pytest.mark.parametrize(
+    ("size", "groups", "layout"), [(14, 1, "Winograd"), (7, 1, "Winograd"), (7, 17, "Depthwise")]
+)
+def test_the_interpreter_reads_each_format_of_a_convolution(registry, size, groups, layout):
+    loops, rng = interpreted(registry), np.random.default_rng(0)
+    x, w = (
+        rng.standard_normal(shape, np.float32)
+        for shape in ([2, 17, size, size], [17, 17 // groups, 3, 3])
+    )
+    attributes = {"group": groups, "pads": [1, 1, 1, 1]}
+    graph = one_node("Conv", [[x, w]], attributes)
+    found = opdock.Session(graph, engine="REFERENCE").run(None, {"x0": x})
+    assert_close(found, call("Conv", [x, w], attributes, "NUMPY"), 8)
+    assert [type(each.formula.matmul.b).__name__ for each in loops if each.contraction] == [layout]
 
 
 def test_a_back_end_is_offered_only_what_it_has():

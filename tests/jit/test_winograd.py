@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import opdock
+from jit.guarded_memory import GuardedAllocator
 from opdock import Functional
 from opdock_graph.fuser import FusedRegion
 
@@ -32,6 +33,47 @@ def test_wide_3x3_convolutions_are_right_on_both_sides_of_each_size_threshold(pa
         (got,), want = session.run(None, {"x": x}), by_definition(x, w, bias, pads)
         assert got.shape == want.shape
         assert np.linalg.norm(got - want) <= 3e-6 * np.linalg.norm(want)
+
+
+@pytest.mark.parametrize("lanes", [4, 8, 16])
+@pytest.mark.parametrize(("inputs", "outputs"), [(16, 24), (19, 37)])
+def test_blocks_of_tiles_cover_wide_images_and_large_batches_on_any_threads(lanes, inputs, outputs):
+    rng = np.random.default_rng(3)
+    w = rng.standard_normal((outputs, inputs, 3, 3), np.float32)
+    bias = rng.standard_normal(outputs, np.float32)
+    graph = opdock.trace(
+        lambda x: Functional.Conv(x, w, bias, pads=[1] * 4), x=("float32", ["n", inputs, "h", "w"])
+    )
+    options = {"JIT": {"lanes": lanes}}
+    one, two = (opdock.Session(graph, threads=n, engine_options=options) for n in (1, 2))
+    for shape in [(2, 13, 403), (21, 14, 13), (19, 7, 9)]:
+        x = rng.standard_normal((shape[0], inputs, *shape[1:]), np.float32)
+        (got,), want = (
+            one.run(None, {"x": GuardedAllocator().copy_of(x)}),
+            by_definition(x, w, bias, [1] * 4),
+        )
+        assert np.linalg.norm(got - want) <= 3e-6 * np.linalg.norm(want)
+        np.testing.assert_array_equal(two.run(None, {"x": x})[0], got)
+
+
+@pytest.mark.parametrize("before", [[0, 3, 1, 2], [0, 3, 2, 1], [1, 3, 0, 2], [2, 3, 1, 0]])
+@pytest.mark.parametrize("after", [[0, 2, 3, 1], [3, 2, 0, 1]])
+def test_an_unpadded_input_is_read_in_place_in_any_order_and_never_past_its_end(before, after):
+    rng = np.random.default_rng(4)
+    w, x = (
+        rng.standard_normal((16, 17, 3, 3), np.float32),
+        rng.standard_normal((15, 16, 17, 17), np.float32),
+    )
+
+    def model(x):
+        y = Functional.Conv(Functional.Transpose(x, perm=before), w)
+        return Functional.Transpose(y, perm=after)
+
+    (got,) = opdock.Session(opdock.trace(model, x=x)).run(
+        None, {"x": GuardedAllocator().copy_of(x)}
+    )
+    want = by_definition(x.transpose(before), w, np.zeros(16), [0] * 4).transpose(after)
+    assert np.linalg.norm(got - want) <= 3e-6 * np.linalg.norm(want)
 
 
 def test_the_answer_does_not_depend_on_the_sizes_that_came_before():

@@ -26,6 +26,7 @@ from opdock_graph._fusion.matmul_formats import (
     Matmul,
     Panels,
     Strided,
+    Winograd,
 )
 from opdock_graph._fusion.ops import DECOMPOSED_OPS, cost_of, declines, ops_for
 from opdock_graph._fusion.region import FusedRegion
@@ -57,6 +58,7 @@ __all__ = [
     "Panels",
     "Strided",
     "Term",
+    "Winograd",
     "cost_of",
     "declines",
     "identity_of",

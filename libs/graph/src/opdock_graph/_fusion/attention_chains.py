@@ -15,7 +15,7 @@ from opdock_graph._fusion.expressions import FLOAT, Buffer, Expr, View
 from opdock_graph._fusion.lazy_tensor import Tensor, dense_strides
 from opdock_graph._fusion.loop_ir import Chain
 from opdock_graph._fusion.loop_order import Estimate
-from opdock_graph._fusion.matmul_formats import Depthwise
+from opdock_graph._fusion.matmul_formats import Depthwise, Winograd
 from opdock_graph._sizes import Dim
 
 Store: TypeAlias = tuple[Tensor, View]
@@ -70,7 +70,7 @@ def _chain(stores: Sequence[Store], estimate: Estimate) -> Stage | None:
     if before.buffer.is_constant or after.buffer.is_constant or reads[1] != {a}:
         return None
     matmul, inner = _matmul(last).detail
-    if any(isinstance(each.b, Depthwise) for each in (matmul, _matmul(first).detail[0])):
+    if any(isinstance(each.b, Depthwise | Winograd) for each in (matmul, _matmul(first).detail[0])):
         return None
     if len(reads[0]) != 1 or (inner.taps, inner.depth) != ((0,), length):
         return None

@@ -18,6 +18,7 @@ from opdock_graph._fusion.matmul_formats import (
     Matmul,
     Panels,
     Strided,
+    Winograd,
 )
 from opdock_graph._fusion.region import Launch
 from opdock_graph._sizes import Dim
@@ -154,6 +155,14 @@ class _Run:
             rows = columns // b.width * count + np.arange(count)[:, None]
             return 4 * (rows * b.width + columns % b.width)
 
+        if isinstance(b, Winograd):
+            # What the first result of a tile takes of each input is the window itself.
+            undo = (np.array(b.spread).T * b.collect[0])[:3]
+            places = in_panels(depth // 9 * len(b.spread) ** 2)
+            positions = self._read(b.access, start + places, "float32").reshape(
+                len(b.spread) ** 2, -1
+            )
+            return (np.kron(undo, undo) @ positions).reshape(depth, len(columns))
         if isinstance(b, Strided):
             places = np.add.outer(np.arange(depth) * self.sizes[inner.row_stride], 4 * columns)
             return self._read(b.access, start + places, "float32")

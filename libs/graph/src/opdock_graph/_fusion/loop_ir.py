@@ -195,7 +195,7 @@ class Loop:
         found += [address.offset for address in self.addresses]
         found += [n for lookup in self.lookups for n in (lookup.size, lookup.stride)]
         if inner := self.contraction:
-            found += [*inner.taps, inner.depth, inner.row_stride]
+            found += [*inner.taps, inner.depth, inner.row_stride, *inner.image]
         if self.chain:
             found += [self.chain.rows, self.chain.row_bytes]
         return list(dict.fromkeys(found))

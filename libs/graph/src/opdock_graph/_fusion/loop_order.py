@@ -46,6 +46,9 @@ def make_loop(
     views = [target, *(view for view, _ in read), *(matmul.views if matmul else ())]
     b = matmul.views[matmul.detail[0].b.access] if matmul else None
 
+    if matmul and matmul.detail[1].image:
+        row_order = matmul.views[matmul.detail[0].a]
+
     def axis(index: int, size: "Dim | None" = None) -> _Axis:
         strides = tuple(view.strides[index] for view in views)
         return _Axis(source.shape[index] if size is None else size, strides)

@@ -95,7 +95,23 @@ class Depthwise:
     width: int
 
 
-Format: TypeAlias = Strided | Panels | BytePairs | HalfPanels | BlockQuantized | Depthwise
+@attrs.frozen
+class Winograd:
+    """The float32 panels of a 3x3 convolution of stride 1, transformed for Winograd's method.
+
+    In place of the nine taps a panel has each position of a tile. The rows are the pixels of whole
+    images, in order. Along one axis, a tile's results are `collect @ (B * (spread @ A))`.
+    """
+
+    access: int
+    width: int
+    spread: tuple[tuple[float, ...], ...]
+    collect: tuple[tuple[float, ...], ...]
+
+
+Format: TypeAlias = (
+    Strided | Panels | BytePairs | HalfPanels | BlockQuantized | Depthwise | Winograd
+)
 
 
 @attrs.frozen
@@ -121,3 +137,5 @@ class Contraction:
     depth: Dim
     #: The bytes from one row of a `Strided` B to the next.
     row_stride: Dim = 0
+    #: The height and the width of the result's images, for a `Winograd` B.
+    image: tuple[Dim, ...] = ()

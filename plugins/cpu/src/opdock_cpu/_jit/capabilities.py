@@ -5,7 +5,7 @@ import functools
 from opdock_cpu._jit.codegen.b_formats import READERS
 from opdock_cpu._jit.codegen.scalar_ops import EMITTERS
 from opdock_cpu._jit.machine import Machine
-from opdock_graph.fuser import DTYPES, Capabilities, Depthwise, MatmulSupport
+from opdock_graph.fuser import DTYPES, Capabilities, Depthwise, MatmulSupport, Winograd
 
 
 def capabilities(machine: Machine) -> Capabilities:
@@ -13,7 +13,7 @@ def capabilities(machine: Machine) -> Capabilities:
         terms=frozenset([*EMITTERS, "cast", "gather", "index", "scatter"]),
         dtypes=DTYPES if machine.converts_float16 else DTYPES - {"float16"},
         matmul=MatmulSupport(
-            frozenset([*READERS, Depthwise]),
+            frozenset([*READERS, Depthwise, Winograd]),
             machine.panel_width,
             machine.byte_pair_limit,
             float_panel_width=functools.partial(machine.panel_width, floats=True),

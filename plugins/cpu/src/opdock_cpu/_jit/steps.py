@@ -25,6 +25,14 @@ from opdock_cpu._jit.codegen.rows import (
     strip_kernel,
 )
 from opdock_cpu._jit.codegen.shallow import shallow_kernel
+from opdock_cpu._jit.codegen.winograd import (
+    MAX_TILES,
+    Blocks,
+    Layout,
+    collecting_kernel,
+    spreading_kernel,
+    winograd_kernel,
+)
 from opdock_cpu._jit.machine import Machine
 from opdock_graph.compiling import Dim, maximum, minimum
 from opdock_graph.fuser import (
@@ -36,6 +44,7 @@ from opdock_graph.fuser import (
     Lookup,
     Loop,
     Panels,
+    Winograd,
 )
 
 #: Elementwise operations in a task: some microseconds, so that claiming one costs little.
@@ -206,7 +215,9 @@ def _even_block(rows: Dim, most: Dim, unit: int) -> Dim:
 
 def _matmul_step(loop: Loop, machine: Machine, threads: int) -> Step:
     inner, tile = cast(Contraction, loop.contraction), _tile(loop, machine)
-    b = loop.formula.accesses[loop.formula.matmul.b.access]
+    if isinstance(layout := loop.formula.matmul.b, Winograd):
+        return _winograd_step(loop, layout, tile, threads)
+    b = loop.formula.accesses[layout.access]
     moves_b = sum(stride != 0 for stride in loop.strides[b.group])
     batch, rows = math.prod(loop.sizes[:moves_b]), math.prod(loop.sizes[moves_b:])
     fitting = _A_BYTES // (4 * maximum(inner.depth, 1))
@@ -238,6 +249,43 @@ def _is_shallow(loop: Loop, rows: Dim) -> bool:
     if not isinstance(words, int) or not isinstance(columns, int):
         return False
     return words <= _SHALLOW_WORDS and 4 * words * columns <= _SHALLOW_BYTES
+
+
+def _winograd_step(loop: Loop, b: Winograd, tile: Tile, threads: int) -> Step:
+    inner, m, positions = cast(Contraction, loop.contraction), len(b.collect), len(b.spread) ** 2
+    (height, width), panels = inner.image, _ceil(loop.length, tile.columns)
+    bands = math.prod(loop.sizes) // maximum(height * width, 1) * _ceil(height, m)
+    block_tiles = _even_block(maximum(_ceil(width, m), 1), MAX_TILES, 1)
+    block_bands = _even_block(maximum(bands, 1), MAX_TILES // block_tiles, 1)
+    blocks = _ceil(_ceil(width, m), block_tiles)
+    count = _ceil(bands, block_bands) * blocks
+    # Each group of panels transforms the input again, so there are no more than the threads need.
+    panel_step = _ceil(panels, _ceil(threads, maximum(count, 1)) if threads > 1 else 1)
+    cut = Blocks(
+        height,
+        width,
+        bands,
+        block_bands,
+        block_tiles,
+        blocks,
+        panel_step,
+        _ceil(panels, panel_step),
+    )
+    # One more line between positions keeps them in different sets of the cache.
+    row_bytes = _ceil(inner.depth, tile.lanes) * tile.lanes * 4
+    spread, products = (_ceil(MAX_TILES * n, 128) * 128 + 64 for n in (row_bytes, 4 * tile.columns))
+    own_bytes = (spread + products) * positions
+    sizes = Layout(
+        inner.depth, inner.taps[3], inner.taps[1], row_bytes, spread, products, own_bytes
+    )
+    arguments: list[Argument] = [*cut, *sizes, Scratch(own_bytes * threads), *_nest(loop)]
+    arguments += [
+        Code(spreading_kernel, (b.spread, tile.lanes)),
+        Code(collecting_kernel, (b.collect, tile)),
+    ]
+    arguments += [Code(microkernel, (attrs.evolve(tile, rows=n + 1),)) for n in range(tile.rows)]
+    work = 2 * bands * _ceil(width, m) * positions * inner.depth * loop.length
+    return Step(Code(winograd_kernel, (loop.formula, tile)), count * cut.groups, arguments, work)
 
 
 def _chained_step(loop: Loop, machine: Machine, rows: Dim, block_rows: Dim) -> Step:

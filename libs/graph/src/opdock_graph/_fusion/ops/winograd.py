@@ -12,10 +12,11 @@ from typing import Any
 import attrs
 import numpy as np
 
-from opdock_graph._fusion.expressions import View, dot
-from opdock_graph._fusion.lazy_tensor import Tensor
-from opdock_graph._fusion.ops.matmul import contract
-from opdock_graph._fusion.ops.windows import with_border
+from opdock_graph._fusion.expressions import FLOAT, Expr, View, dot
+from opdock_graph._fusion.lazy_tensor import Tensor, channels_last
+from opdock_graph._fusion.matmul_formats import Contraction, Matmul, Winograd
+from opdock_graph._fusion.ops.matmul import contract, pack, panel_width
+from opdock_graph._fusion.ops.windows import under_tap, with_border
 from opdock_graph._fusion.schedule import Schedule
 from opdock_graph._shapes.rules.nn import Window
 from opdock_graph._sizes import Dim
@@ -34,6 +35,14 @@ _VARIANTS: dict[tuple[Dim, ...], list[tuple[int, int, int]]] = {
     (5,): [(4, 96, 48)],
     (7,): [(2, 128, 48)],
 }
+#: The fewest channels where a back end transforms in registers.
+_MIN_FUSED_CHANNELS = 16
+
+
+def _is_fused(schedule: Schedule, w: Tensor, windows: Sequence[Window]) -> bool:
+    """Whether the back end can do all of it in one loop."""
+    is_dense = all(window.dilation == 1 for window in windows)
+    return schedule.capabilities.has(Winograd) and w.shape[2:] == (3, 3) and is_dense
 
 
 def tile_size(schedule: Schedule, w: Tensor, windows: Sequence[Window]) -> int | None:
@@ -42,6 +51,7 @@ def tile_size(schedule: Schedule, w: Tensor, windows: Sequence[Window]) -> int |
     if any(window.stride != 1 for window in windows):
         return None
     for m, channels, length in _VARIANTS.get(w.shape[2:], ()):
+        channels = _MIN_FUSED_CHANNELS if _is_fused(schedule, w, windows) else channels
         wide = all(r.at_least(count, channels) for count in w.shape[:2])
         asked = (window for window in windows if len(windows) > 1 or isinstance(window.count, int))
         if wide and all(r.at_least(window.count, length * window.dilation) for window in asked):
@@ -103,8 +113,42 @@ def _stored(schedule: Schedule, x: Tensor) -> Tensor:
     return schedule.materialize(x, [0, *range(2, len(x.shape)), 1])
 
 
+def _transformed(schedule: Schedule, w: Tensor, m: int) -> Tensor:
+    """Return the weights at each position: an axis for each of the window's, inputs, outputs."""
+    (_, g, _), rank = _matrices(m, w.shape[2]), len(w.shape) - 2
+
+    def transform(weights: Any) -> Any:
+        every = functools.reduce(np.kron, [g] * rank)
+        return every @ np.moveaxis(weights, (0, 1), (-1, -2)).reshape(every.shape[1], -1)
+
+    sizes = [*[len(g)] * rank, w.shape[1], w.shape[0]]
+    return schedule.weights.computed([w], ("winograd", m), sizes, FLOAT, transform)
+
+
+def _in_one_loop(
+    schedule: Schedule, x: Tensor, w: Tensor, windows: Sequence[Window], m: int
+) -> Tensor:
+    padded, (outputs, inputs) = with_border(schedule, x, windows, 0.0), w.shape[:2]
+    # The loop takes its rows in the order in which they lie in the input.
+    strides = [schedule.estimate(step) for step in padded.view.strides]
+    if not 0 < strides[3] < strides[2] or (x.shape[0] != 1 and strides[0] <= strides[2]):
+        padded = schedule.copied(padded, channels_last(4))
+    corner, (a, _, b) = under_tap(padded, windows, [0, 0]), _matrices(m, 3)
+    batch, _, down, along = padded.view.strides
+    rows = attrs.evolve(corner.view, strides=(batch, 0, down, along))
+    width = panel_width(schedule, outputs, FLOAT)
+    right = pack(schedule, _transformed(schedule, w, m).with_rank(8), 4, width)
+    taps = tuple(4 * (y * down + x * along) for y in range(3) for x in range(3))
+    layout = Winograd(1, width, *(tuple(map(tuple, each.tolist())) for each in (b, a)))
+    detail = Matmul(0, layout), Contraction(taps, inputs, image=corner.shape[2:])
+    shape = (x.shape[0], outputs, *corner.shape[2:])
+    return Tensor(Expr("matmul", FLOAT, views=(rows, right), detail=detail), shape, 1)
+
+
 def convolve(schedule: Schedule, x: Tensor, w: Tensor, windows: Sequence[Window], m: int) -> Tensor:
-    a, g, b = _matrices(m, w.shape[2])
+    if _is_fused(schedule, w, windows):
+        return _in_one_loop(schedule, x, w, windows, m)
+    a, _, b = _matrices(m, w.shape[2])
     spans = [m * window.dilation for window in windows]
     whole = [
         attrs.evolve(window, count=(window.count + span - 1) // span * span)
@@ -115,13 +159,7 @@ def convolve(schedule: Schedule, x: Tensor, w: Tensor, windows: Sequence[Window]
     for axis, window in zip(axes, whole, strict=True):
         spread = _spread(schedule, spread, axis, window, m, b)
 
-    def transformed(weights: Any) -> Any:
-        every = functools.reduce(np.kron, [g] * len(windows))
-        return every @ np.moveaxis(weights, (0, 1), (-1, -2)).reshape(every.shape[1], -1)
-
-    (outputs, inputs), rank = w.shape[:2], len(windows)
-    sizes = [*[len(b)] * rank, inputs, outputs]
-    weights = schedule.weights.computed([w], ("winograd", m), sizes, w.dtype, transformed)
+    (outputs, inputs), rank, weights = w.shape[:2], len(windows), _transformed(schedule, w, m)
     lead = [index for position in range(rank) for index in (None, position, None)]
     right = weights.permuted([None, None, *lead, rank, rank + 1])
     view = spread.view

@@ -205,8 +205,14 @@ def _add_in_float64(part: Value, top: Value, size: Value, is_first: Value, tile:
 
 def offset_tables(nest: Nest, first: Value, count: Value) -> list[Value]:
     """Return for each group of arrays a table of the offsets of the task's rows."""
+    tables = [first.function.alloca("i64", MAX_ROWS) for _ in nest.strides]
+    fill_offsets(tables, nest, first, count)
+    return tables
+
+
+def fill_offsets(tables: list[Value], nest: Nest, first: Value, count: Value) -> None:
+    """Write the offsets of one or more rows to a table for each group of arrays."""
     function = first.function
-    tables = [function.alloca("i64", MAX_ROWS) for _ in nest.strides]
     odometer, filled = Odometer(nest, first), Variable(first.like(0))
     with function.forever() as done:
         start, offsets = filled.value, odometer.offsets()
@@ -216,7 +222,6 @@ def offset_tables(nest: Nest, first: Value, count: Value) -> list[Value]:
                 (table + (start + row) * 8).store(offset + row * stride)
         filled.value = start + run
         function.jump_if(filled.value >= count, done)
-    return tables
 
 
 def _prefetch_operands(
