@@ -232,3 +232,13 @@ def test_arrays_may_have_any_strides():
     add(a, b, y)
     np.testing.assert_array_equal(y, a + b)
     assert not whole[1::2].any()
+
+
+def test_an_extent_may_be_computed_from_sizes():
+    @opdock.jit
+    def mark_pairs(y):
+        for (pair,) in opdock.parallel((len(y) + 1) // 2):
+            y[2 * pair] = 1
+
+    mark_pairs(y := np.zeros(5, np.int32))
+    assert y.tolist() == [1, 0, 1, 0, 1]

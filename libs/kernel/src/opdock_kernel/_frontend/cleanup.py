@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import attrs
 
+from opdock_kernel._frontend.builder import Grid
 from opdock_kernel._ir import (
     Assign,
     Block,
@@ -44,7 +45,8 @@ def _needed(body: Body) -> set[Var]:
     for statement in walk(body):
         is_copy = isinstance(statement, Let | Assign)
         readers = sources.setdefault(statement.var, []) if is_copy else pending  # type: ignore[union-attr]
-        readers += variables_in(*expressions_of(statement))
+        extents = statement.extents if isinstance(statement, Grid) else ()
+        readers += variables_in(*expressions_of(statement), *extents)
     needed: set[Var] = set()
     while pending:
         if (var := pending.pop()) not in needed:
