@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from opdock import CUDA, HIP, DeviceOption, Registry, Session
+from opdock_core.planning import TARGET
 from standins import cupy as stand_in
 from standins import dnn_libraries, host_gpu
 from standins.cupy.machine import Machine
@@ -51,6 +52,15 @@ class Gpu:
 
     def to_numpy(self, x):
         return self.registry.target(self.option).place(x, host=True)
+
+    @contextlib.contextmanager
+    def calling(self):
+        """Let a `jit` function find this registry's devices, as it does within an operator."""
+        token = TARGET.set(self.registry.target(self.option))
+        try:
+            yield
+        finally:
+            TARGET.reset(token)
 
     def session(self, model, **options):
         return Session(model, device_option=self.option, registry=self.registry, **options)

@@ -21,6 +21,14 @@ _PTX = {
         "bits = __builtin_bit_cast(unsigned short, _Float16(x));"
     ),
 }
+#: The arity of each function that a kernel of the language may call, besides scalar operators'.
+_LIBM = {
+    **dict.fromkeys(
+        ["acos", "acosh", "asin", "asinh", "atanh", "cbrt", "cosh", "erfc", "exp2", "lgamma"], 1
+    ),
+    **dict.fromkeys(["log10", "log2", "sinh", "tan", "tgamma"], 1),
+    **dict.fromkeys(["atan2", "copysign", "fmod", "hypot"], 2),
+}
 _FOR_KERNELS = (
     *("g++", "-x", "c++", "-std=c++17", "-O0", "-ffp-contract=off", "-fno-exceptions"),
     *("-fsanitize=alignment", "-fno-sanitize-recover", "-Werror=narrowing", "-fno-gnu-unique"),
@@ -35,7 +43,7 @@ class BuildError(Exception):
 @functools.cache
 def _dialect():
     """Return dialect.h, and the functions of C's library that generated code may call."""
-    arities = {row.libm: row.arity for row in SCALAR_OPS.values() if row.libm}
+    arities = _LIBM | {row.libm: row.arity for row in SCALAR_OPS.values() if row.libm}
     declarations = (
         f'extern "C" {type} {name}{suffix}({", ".join([type] * arity)});\n'
         for name, arity in arities.items()
