@@ -63,7 +63,7 @@ def one_node(op, calls, attributes, fixes=True, keeps=(0,)):
     outputs = [f"y{index}" for index in range(count)]
     if op == "Split" and names[1]:
         attributes = {"axis": attributes["axis"]}
-    if op == "Attention":
+    if op != "Split":
         attributes = {name: x for name, x in attributes.items() if name != "num_outputs"}
     node = Node(op, names, outputs, attributes, name="tested")
     return Graph([node], inputs, map(Value, outputs), constants)

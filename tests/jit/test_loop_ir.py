@@ -20,6 +20,7 @@ EVERYTHING = fuser.Capabilities(
     matmul=fuser.MatmulSupport(FORMATS, lambda columns: 8, 256),
     chains=True,
     channels_last=True,
+    steps=frozenset([fuser.Branch, fuser.Repeat]),
 )
 EXPANDABLE = {op for op, row in fuser.SCALAR_OPS.items() if row.expansion}
 

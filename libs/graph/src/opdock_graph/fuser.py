@@ -4,6 +4,7 @@ Any back end may, but this module is not stable yet. `opdock_graph.compiling` is
 """
 
 from opdock_graph._fusion.capabilities import Capabilities, MatmulSupport
+from opdock_graph._fusion.control_ir import Branch, Repeat
 from opdock_graph._fusion.interpreter import interpret
 from opdock_graph._fusion.loop_ir import (
     ACCESSING,
@@ -31,6 +32,7 @@ from opdock_graph._fusion.matmul_formats import (
 from opdock_graph._fusion.ops import DECOMPOSED_OPS, cost_of, declines, ops_for
 from opdock_graph._fusion.region import FusedRegion
 from opdock_graph._fusion.verifier import verify
+from opdock_graph._runtime.stopping import check_stop
 from opdock_kernel.scalar_ops import DTYPES, HALVES, SCALAR_OPS
 
 __all__ = [
@@ -43,6 +45,7 @@ __all__ = [
     "Access",
     "Address",
     "BlockQuantized",
+    "Branch",
     "BytePairs",
     "Capabilities",
     "Chain",
@@ -56,9 +59,11 @@ __all__ = [
     "Matmul",
     "MatmulSupport",
     "Panels",
+    "Repeat",
     "Strided",
     "Term",
     "Winograd",
+    "check_stop",
     "cost_of",
     "declines",
     "identity_of",

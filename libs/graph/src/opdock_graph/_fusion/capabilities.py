@@ -38,8 +38,11 @@ class Capabilities:
     #: Each operator's result is rounded to its float16 or bfloat16, even if it is never stored.
     rounds_halves: bool = False
 
+    #: Which of `Repeat` and `Branch` it runs, besides loops.
+    steps: frozenset[type] = frozenset()
+
     def has(self, need: str | type) -> bool:
-        """Whether it can be given a term, itself or expanded, or a format of B."""
+        """Whether it can be given a term, itself or expanded, a step or a format of B."""
         if isinstance(need, type):
-            return self.matmul is not None and need in self.matmul.formats
+            return need in self.steps or (self.matmul is not None and need in self.matmul.formats)
         return need in self.terms or (need in SCALAR_OPS and bool(SCALAR_OPS[need].expansion))

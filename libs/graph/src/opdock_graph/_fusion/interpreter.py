@@ -8,7 +8,8 @@ import attrs
 import numpy as np
 
 from opdock_core import as_dtype
-from opdock_graph._fusion.loop_ir import Lookup, Loop, Term, identity_of
+from opdock_graph._fusion.control_ir import Repeat, Step, steps_in
+from opdock_graph._fusion.loop_ir import Address, Lookup, Loop, Term, identity_of
 from opdock_graph._fusion.matmul_formats import (
     BlockQuantized,
     BytePairs,
@@ -27,21 +28,48 @@ from opdock_kernel.scalar_ops import evaluate
 _REDUCERS = {"sum": np.add, "max": np.maximum, "min": np.minimum}
 
 
-def interpret(loops: Sequence[Loop]) -> tuple[Sequence[Dim], Callable[[Sequence[int]], Launch]]:
-    """A `generate` for `FusedRegion`, which can run every term, dtype and format."""
-    wanted = [size for loop in loops for size in loop.all_sizes()]
+def interpret(steps: Sequence[Step]) -> tuple[Sequence[Dim], Callable[[Sequence[int]], Launch]]:
+    """A `generate` for `FusedRegion`, which can run every step, term, dtype and format."""
+    wanted = [size for step in steps_in(steps) for size in _sizes_of(step)]
 
     def bind(values: Sequence[int]) -> Launch:
         sizes = dict(zip(wanted, values, strict=True))
-
-        def launch(arrays: list[Any]) -> None:
-            scratch: dict[Any, Any] = {}
-            for loop in loops:
-                _Run(loop, sizes, arrays, scratch).store()
-
-        return launch
+        return lambda arrays: _run_steps(steps, sizes, arrays, ())
 
     return wanted, bind
+
+
+def _sizes_of(step: Step) -> list[Dim]:
+    if isinstance(step, Loop):
+        return step.all_sizes()
+    found = [step.condition.offset, *step.condition.advances] if step.condition else []
+    return [*found, step.count] if isinstance(step, Repeat) else found
+
+
+def _start(address: Address, sizes: Mapping[Dim, int], iterations: Sequence[int]) -> int:
+    moves = zip(address.advances, iterations, strict=False)
+    return sizes[address.offset] + sum(sizes[advance] * times for advance, times in moves)
+
+
+def _run_steps(
+    steps: Sequence[Step], sizes: Mapping[Dim, int], arrays: list[Any], iterations: tuple[int, ...]
+) -> None:
+    def holds(flag: Address) -> bool:
+        whole = flag.constant if flag.position is None else arrays[flag.position]
+        return bool(whole.ravel().view(np.uint8)[_start(flag, sizes, iterations)])
+
+    scratch: dict[Any, Any] = {}
+    for step in steps:
+        if isinstance(step, Loop):
+            _Run(step, sizes, arrays, scratch, iterations).store()
+        elif isinstance(step, Repeat):
+            for iteration in range(sizes[step.count]):
+                if step.condition and not holds(step.condition):
+                    break
+                _run_steps(step.body, sizes, arrays, (*iterations, iteration))
+        else:
+            side = step.then if holds(step.condition) else step.otherwise
+            _run_steps(side, sizes, arrays, iterations)
 
 
 @attrs.frozen
@@ -53,6 +81,8 @@ class _Run:
     arrays: Sequence[Any]
     #: What the loops of each chain pass on, held whole.
     scratch: dict[Any, Any]
+    #: For each `Repeat` around it.
+    iterations: Sequence[int]
 
     @property
     def shape(self) -> list[int]:
@@ -103,7 +133,8 @@ class _Run:
         shape = [*self.shape[:-1], 1 if own.step == "zero" else self.shape[-1]]
         strides = [self.sizes[n] for n in (*loop.strides[own.group], loop.steps[access])]
         steps = (at * n for at, n in zip(np.indices(shape, sparse=True), strides, strict=True))
-        return np.broadcast_to(self.sizes[loop.addresses[access].offset] + sum(steps), shape)
+        start = _start(loop.addresses[access], self.sizes, self.iterations)
+        return np.broadcast_to(start + sum(steps), shape)
 
     def _distance(self, lookup: Lookup, indices: Any) -> Any:
         size = self.sizes[lookup.size]

@@ -143,6 +143,8 @@ class Address:
     constant: Any = None
     #: 0 or 1, for what that loop of a `Chain` passes to the next.
     scratch_index: int | None = None
+    #: For each `Repeat` around it, outermost first, the bytes that an iteration adds to `offset`.
+    advances: tuple[Dim, ...] = ()
 
 
 @attrs.frozen
@@ -192,7 +194,7 @@ class Loop:
     def all_sizes(self) -> list[Dim]:
         """Return every size, stride and offset that it holds, each once."""
         found = [self.length, *self.sizes, *self.steps, *(n for row in self.strides for n in row)]
-        found += [address.offset for address in self.addresses]
+        found += [n for address in self.addresses for n in (address.offset, *address.advances)]
         found += [n for lookup in self.lookups for n in (lookup.size, lookup.stride)]
         if inner := self.contraction:
             found += [*inner.taps, inner.depth, inner.row_stride, *inner.image]

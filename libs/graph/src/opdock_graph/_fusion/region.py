@@ -1,7 +1,6 @@
 """A fused region: it finds or makes the program for each call's shapes, and runs it."""
 
 import functools
-import itertools
 import math
 import operator
 from collections.abc import Callable, Hashable, Sequence
@@ -12,14 +11,11 @@ import numpy as np
 
 from opdock_core import CPU, OutOfMemoryError
 from opdock_core.planning import ForkSafeLock, Target, check_bytes
-from opdock_graph._fusion.arena import lay_out
-from opdock_graph._fusion.attention_chains import Stage, with_chains
+from opdock_graph._fusion.assembly import assemble
 from opdock_graph._fusion.capabilities import Capabilities
-from opdock_graph._fusion.expressions import POSITIONS, View
+from opdock_graph._fusion.control_ir import steps_in
 from opdock_graph._fusion.guards import Specialisation, host_inputs_of, signature_of
-from opdock_graph._fusion.lazy_tensor import Tensor
-from opdock_graph._fusion.loop_ir import Address, Loop
-from opdock_graph._fusion.loop_order import make_loop
+from opdock_graph._fusion.loop_ir import Loop
 from opdock_graph._fusion.lower_region import lower
 from opdock_graph._fusion.qdq import with_narrow_weights
 from opdock_graph._fusion.run_memory import arena_maker, array_maker
@@ -31,9 +27,10 @@ from opdock_graph._sizes import Dim
 
 #: Runs the loops on the arena (None if none is needed), the region's inputs and its outputs.
 Launch: TypeAlias = Callable[[list[Any]], None]
-#: Gives the sizes that it needs the values of, and a function from those values to a launch.
+#: From a program's steps, which are all `Loop`s unless its capabilities name others, to the sizes
+#: that it needs the values of, and a function from those values to a launch.
 Generate: TypeAlias = Callable[
-    [Sequence[Loop]], tuple[Sequence[Dim], Callable[[Sequence[int]], Launch]]
+    [Sequence[Any]], tuple[Sequence[Dim], Callable[[Sequence[int]], Launch]]
 ]
 Signature: TypeAlias = tuple[int, ...]
 
@@ -68,34 +65,9 @@ class _Program:
     ) -> None:
         self._target = target
         lower(region, sizes.facts, schedule)
-        stages = [Stage([store]) for store in schedule.stores]
-        if schedule.capabilities.chains:
-            stages = with_chains(schedule.stores, sizes.estimate)
-        offsets, arena_bytes = lay_out(stages, sizes.estimate)
-        passed = {buffer: i for stage in stages for i, buffer in enumerate(stage.passed)}
-
-        def locate(view: View) -> Address:
-            buffer, offset = view.buffer, view.offset * view.buffer.itemsize
-            if buffer is POSITIONS:
-                return Address(offset)
-            if buffer.is_constant:
-                return Address(offset, constant=schedule.weights.placed(buffer))
-            if buffer in passed:
-                return Address(0, scratch_index=passed[buffer])
-            return Address(offsets.get(buffer, 0) + offset, buffer.position or 0)
-
-        def legalised(source: Tensor) -> Tensor:
-            return attrs.evolve(source, expr=source.expr.expanded(schedule.capabilities.terms))
-
-        loops = [
-            attrs.evolve(
-                make_loop(legalised(source), target, sizes.estimate, locate, row_order),
-                chain=stage.chain,
-            )
-            for stage in stages
-            for (source, target), row_order in itertools.zip_longest(stage.stores, stage.row_orders)
-        ]
-        wanted, self._bind = generate(loops)
+        steps, arena_bytes = assemble(schedule)
+        wanted, self._bind = generate(steps)
+        loops = [step for step in steps_in(steps) if isinstance(step, Loop)]
         self._outputs = [sizes.facts[value.name] for value in region.outputs]
         self._count = len(wanted)
         shapes = [size for fact in self._outputs for size in fact.dims]

@@ -31,6 +31,7 @@ class Schedule:
         weights: Weights,
         capabilities: Capabilities,
     ) -> None:
+        self.sizes = sizes
         self.reasoner = sizes.reasoner
         self.estimate = sizes.estimate
         self.weights = weights

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from opdock_graph._fusion.capabilities import Capabilities
+from opdock_graph._fusion.control_ir import Step, steps_in
 from opdock_graph._fusion.loop_ir import ACCESSING, INDEXING, Formula, Loop, Term
 from opdock_graph._fusion.matmul_formats import BytePairs, Panels
 from opdock_kernel.scalar_ops import FLOATS, INTEGERS, NUMBERS, SCALAR_OPS, result_dtype
@@ -13,8 +14,16 @@ _OPTIONAL = {*SCALAR_OPS, *INDEXING, "index"}
 _ARITHMETIC = {("float32",) * 3, ("int16", "int16", "int32"), ("uint8", "int8", "int32")}
 
 
-def verify(loop: Loop, capabilities: Capabilities) -> None:
-    """Raise TypeError for the first rule of the loop IR that a loop breaks."""
+def verify(step: Step, capabilities: Capabilities) -> None:
+    """Raise TypeError for the first rule of the loop IR that a step breaks."""
+    for each in steps_in([step]):
+        if isinstance(each, Loop):
+            _verify_loop(each, capabilities)
+        elif not capabilities.has(type(each)):
+            raise TypeError(f"A {type(each).__name__} is beyond the back end's capabilities.")
+
+
+def _verify_loop(loop: Loop, capabilities: Capabilities) -> None:
     formula = loop.formula
     for index, term in enumerate(formula.terms):
         if problem := _term_problem(formula, index, capabilities):

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from opdock_graph._export.boundary_types import described, infer_values
 from opdock_graph._ir.graph import Graph, Value
 from opdock_graph._runtime.plan import WATCHER, Plan
+from opdock_graph._runtime.stopping import stoppable
 from opdock_graph._session import Session
 from opdock_graph._session.profile import Span
 from opdock_graph._session.timing import time_run
@@ -59,7 +60,8 @@ def run_checked(run: Callable[[], _T], check: Callable[[], None]) -> _T:
 
     token = WATCHER.set(watch)
     try:
-        return run()
+        with stoppable(check):
+            return run()
     finally:
         WATCHER.reset(token)
 

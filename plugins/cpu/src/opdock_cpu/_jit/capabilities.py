@@ -5,7 +5,15 @@ import functools
 from opdock_cpu._jit.codegen.b_formats import READERS
 from opdock_cpu._jit.codegen.scalar_ops import EMITTERS
 from opdock_cpu._jit.machine import Machine
-from opdock_graph.fuser import DTYPES, Capabilities, Depthwise, MatmulSupport, Winograd
+from opdock_graph.fuser import (
+    DTYPES,
+    Branch,
+    Capabilities,
+    Depthwise,
+    MatmulSupport,
+    Repeat,
+    Winograd,
+)
 
 
 def capabilities(machine: Machine) -> Capabilities:
@@ -21,4 +29,5 @@ def capabilities(machine: Machine) -> Capabilities:
         chains=True,
         channels_last=True,
         column_reductions=True,
+        steps=frozenset([Branch, Repeat]),
     )

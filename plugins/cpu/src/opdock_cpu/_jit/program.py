@@ -1,6 +1,6 @@
 """A region's loops as a table that native code runs, filled in afresh for each set of sizes."""
 
-import functools
+import ctypes
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,13 +12,15 @@ from opdock_core import ArgumentError
 from opdock_core.planning import usable_cores
 from opdock_cpu._jit import code_cache, pool
 from opdock_cpu._jit.capabilities import capabilities
+from opdock_cpu._jit.codegen.jumps import PAUSED
 from opdock_cpu._jit.codegen.operands import OWN, Code
+from opdock_cpu._jit.control_flow import Layout, base_and_offset
 from opdock_cpu._jit.elf import Function
 from opdock_cpu._jit.machine import Machine
-from opdock_cpu._jit.steps import Argument, Inner, Scratch, make_steps
+from opdock_cpu._jit.steps import Argument, Inner, Scratch
 from opdock_graph import CompileOptions, Graph
 from opdock_graph.compiling import Dim, maximum
-from opdock_graph.fuser import Address, FusedRegion, Lookup, Loop
+from opdock_graph.fuser import Address, FusedRegion, Lookup, check_stop
 
 #: Work that takes some tenths of a second, and so should heed Ctrl-C.
 _LONG_RUN = 30e9
@@ -33,8 +35,10 @@ def compile_region(region: Graph, options: CompileOptions) -> FusedRegion:
     machine = attrs.evolve(code_cache.host(), lanes=int(lanes))
     threads = min(options.threads or usable_cores(), usable_cores())
 
-    def generate(loops: Sequence[Loop]) -> tuple[Sequence[Dim], Callable[[Sequence[int]], Any]]:
-        program = _Program(loops, machine, threads, options)
+    arrays = 1 + len(region.inputs) + len(region.outputs)
+
+    def generate(steps: Sequence[Any]) -> tuple[Sequence[Dim], Callable[[Sequence[int]], Any]]:
+        program = _Program(Layout(steps, arrays, machine, threads), machine, threads, options)
         return program.sizes, program.bind
 
     return FusedRegion(region, options, generate, capabilities(machine))
@@ -47,7 +51,7 @@ class _Program:
     """
 
     def __init__(
-        self, loops: Sequence[Loop], machine: Machine, threads: int, options: CompileOptions
+        self, layout: Layout, machine: Machine, threads: int, options: CompileOptions
     ) -> None:
         self._machine = machine
         self._threads = threads
@@ -56,7 +60,9 @@ class _Program:
         #: By the code of its fault: the lookup, whose axis has its size two words before.
         self._lookups: dict[int, Lookup] = {}
         self._scratch: Dim = 0
-        steps = list(make_steps(loops, machine, threads))
+        self._bases = layout.bases
+        self._pack = struct.Struct(f"{layout.given}P").pack_into
+        steps = layout.steps
         words: list[Dim] = [len(steps), *[0] * (3 * len(steps))]
         for index, step in enumerate(steps):
             words[1 + 3 * index : 4 + 3 * index] = self._load(step.code), step.tasks, len(words)
@@ -71,7 +77,7 @@ class _Program:
         self._choice = np.array(
             [distinct.setdefault(words[i], len(distinct)) for i in self._open], int
         )
-        self.sizes = [*distinct, self._scratch, sum(step.work for step in steps)]
+        self.sizes = [*distinct, self._scratch, sum(step.work for step in steps), layout.work]
 
     def _load(self, code: Code) -> int:
         if code not in self._functions:
@@ -99,28 +105,31 @@ class _Program:
             self._write(argument.arguments, words)
 
     def bind(self, values: Sequence[int]) -> Callable[[list[Any]], None]:
-        table, (scratch, work) = self._template.copy(), values[-2:]
-        table[self._open] = np.array(values[:-2], np.int64)[self._choice]
-        runner = pool.run_interruptibly if work > _LONG_RUN else pool.run
-        threads = self._threads if work > _SHORT_RUN else 1
-        run = functools.partial(runner, pool.data_address(table), threads)
-        return functools.partial(self._launch, table, scratch, run)
+        table, (nbytes, unpaused_work, work) = self._template.copy(), values[-3:]
+        table[self._open] = np.array(values[:-3], np.int64)[self._choice]
+        run = pool.run_interruptibly if unpaused_work > _LONG_RUN else pool.run
+        address, threads = pool.data_address(table), self._threads if work > _SHORT_RUN else 1
+        new_bases, pack = ctypes.c_size_t * self._bases, self._pack
 
-    def _launch(self, table: Any, nbytes: int, run: Callable[[Any], int], given: list[Any]) -> None:
-        scratch = self._empty([nbytes], np.uint8) if nbytes else None
-        addresses = pool.data_addresses([None, scratch, *given])
-        if status := run(struct.pack(f"{len(addresses)}P", *addresses)):
-            lookup, size = self._lookups[status], table[status - 2]
-            least = -size if lookup.op == "Gather" else 0
-            raise IndexError(
-                f"{lookup.op} in node {lookup.node!r} has an index outside {least} to {size - 1}, "
-                "the range that fits its axis."
-            )
+        def launch(given: list[Any]) -> None:
+            scratch = self._empty([nbytes], np.uint8) if nbytes else None
+            bases = new_bases()
+            pack(bases, 0, *pool.data_addresses([None, scratch, *given]))
+            while status := run(address, threads, bases):
+                if status != PAUSED:
+                    raise _index_error(self._lookups[status], table[status - 2])
+                check_stop()
+
+        return launch
 
 
-def _base_and_offset(address: Address) -> list[Dim]:
-    if address.scratch_index is not None:
-        return [OWN, address.offset]
-    if address.position is None:
-        return [0, pool.data_address(address.constant) + address.offset]
-    return [address.position + 2, address.offset]
+def _index_error(lookup: Lookup, size: int) -> IndexError:
+    least = -size if lookup.op == "Gather" else 0
+    return IndexError(
+        f"{lookup.op} in node {lookup.node!r} has an index outside {least} to {size - 1}, "
+        "the range that fits its axis."
+    )
+
+
+def _base_and_offset(address: Address) -> Sequence[Dim]:
+    return base_and_offset(address) if address.scratch_index is None else [OWN, address.offset]

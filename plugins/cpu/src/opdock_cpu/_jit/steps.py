@@ -14,7 +14,16 @@ from opdock_cpu._jit.codegen.columns import (
     column_kernel,
     transposing_kernel,
 )
-from opdock_cpu._jit.codegen.gemm import MAX_ROWS, Parts, Tasks, Tile, matmul_kernel, microkernel
+from opdock_cpu._jit.codegen.gemm import (
+    MAX_FLOAT32_DEPTH,
+    MAX_ROWS,
+    Parts,
+    Tasks,
+    Tile,
+    matmul_kernel,
+    microkernel,
+)
+from opdock_cpu._jit.codegen.gemv import VECTORS, Span, gemv_kernel
 from opdock_cpu._jit.codegen.operands import Bounds, Code, nest_fields
 from opdock_cpu._jit.codegen.rows import (
     STRIP,
@@ -44,6 +53,7 @@ from opdock_graph.fuser import (
     Lookup,
     Loop,
     Panels,
+    Strided,
     Winograd,
 )
 
@@ -53,6 +63,8 @@ _ROW_GRAIN = 48 * 1024
 _ROW_COST = 24
 #: Multiplications in a task of a matmul: at least, and between two looks at the cancel flag.
 _MIN_MULTIPLICATIONS, _MAX_MULTIPLICATIONS = 1 << 18, 1 << 28
+#: With one row, each multiplication needs a load of its own.
+_MIN_GEMV_MULTIPLICATIONS = 1 << 15
 _TASKS_PER_THREAD = 12
 #: What a block of A may take of the second-level cache.
 _A_BYTES = 192 * 1024
@@ -217,6 +229,8 @@ def _matmul_step(loop: Loop, machine: Machine, threads: int) -> Step:
     inner, tile = cast(Contraction, loop.contraction), _tile(loop, machine)
     if isinstance(layout := loop.formula.matmul.b, Winograd):
         return _winograd_step(loop, layout, tile, threads)
+    if _is_one_row(loop, inner):
+        return _gemv_step(loop, inner, tile)
     b = loop.formula.accesses[layout.access]
     moves_b = sum(stride != 0 for stride in loop.strides[b.group])
     batch, rows = math.prod(loop.sizes[:moves_b]), math.prod(loop.sizes[moves_b:])
@@ -286,6 +300,25 @@ def _winograd_step(loop: Loop, b: Winograd, tile: Tile, threads: int) -> Step:
     arguments += [Code(microkernel, (attrs.evolve(tile, rows=n + 1),)) for n in range(tile.rows)]
     work = 2 * bands * _ceil(width, m) * positions * inner.depth * loop.length
     return Step(Code(winograd_kernel, (loop.formula, tile)), count * cut.groups, arguments, work)
+
+
+def _is_one_row(loop: Loop, inner: Contraction) -> bool:
+    is_short = isinstance(inner.depth, int) and inner.depth <= MAX_FLOAT32_DEPTH
+    is_plain = type(loop.formula.matmul.b) in (Panels, Strided) and inner.taps == (0,)
+    return is_short and is_plain and not loop.sizes
+
+
+def _gemv_step(loop: Loop, inner: Contraction, tile: Tile) -> Step:
+    depth, row_bytes, group = maximum(inner.depth, 1), 4 * tile.columns, VECTORS * tile.lanes
+    span = Span(
+        _ceil(_MIN_GEMV_MULTIPLICATIONS, depth * group) * group,
+        inner.depth,
+        _even_block(depth, PANEL_BYTES // row_bytes, 4),
+        inner.row_stride,
+        row_bytes * (inner.depth if tile.packed else 1),
+    )
+    code, work = Code(gemv_kernel, (loop.formula, tile)), 2 * loop.length * inner.depth
+    return Step(code, _ceil(loop.length, span.columns), [*span, *_nest(loop)], work)
 
 
 def _chained_step(loop: Loop, machine: Machine, rows: Dim, block_rows: Dim) -> Step:

@@ -20,7 +20,7 @@ from opdock_graph.fuser import Formula
 MAX_ROWS = 256
 _UNROLL = 4
 #: The parts of a longer inner axis are added up in float64.
-_MAX_FLOAT32_DEPTH = 1 << 14
+MAX_FLOAT32_DEPTH = 1 << 14
 
 
 @attrs.frozen
@@ -157,7 +157,7 @@ def matmul_kernel(formula: Formula, tile: Tile) -> str:
     zeros = function.alloca("float", tile.rows * tile.columns)
     for row in range(tile.rows):
         (zeros + row * row_bytes).store(function.constant(vector(tile.columns, "float"), 0))
-    is_long = (tap_count * depth > _MAX_FLOAT32_DEPTH) & (tile.element == "float")
+    is_long = (tap_count * depth > MAX_FLOAT32_DEPTH) & (tile.element == "float")
     pace = ((_UNROLL * reader.stored_bytes - 1) / tiles + 1).at_most(prefetches(tile) * CACHE_LINE)
 
     first_column = group * panel_step * tile.columns

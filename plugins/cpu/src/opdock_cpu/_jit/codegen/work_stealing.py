@@ -10,6 +10,8 @@ from collections.abc import Callable, Sequence
 from opdock_cpu._jit.codegen.ir import Function, Value, Variable
 
 CANCELLED = -1
+#: A step of one task that returns `JUMP - n` is followed by step n.
+JUMP = -2
 #: Positions in a team's array of 64-bit words. Those that change often have cache lines apart.
 KERNEL, ARGUMENTS, BASES, CANCEL, SIZE, YIELD, STATUS, DONE, ACTIVE, RANGES = (
     *range(7),
@@ -92,13 +94,20 @@ def run_steps(architecture: str) -> str:
     """
     function = Function("ptr", "ptr", "ptr", "ptr")
     table, bases, cancel, team = function.parameters
-    with function.loop(0, table.load("i64")) as index:
+    following = Variable(function.integer(0))
+    with function.forever() as end:
+        index = following.value
+        function.jump_if(index >= table.load("i64"), end)
+        following.value = index + 1
         entry = table + (index * 24 + 8)
         kernel, tasks = entry.load("ptr"), (entry + 8).load("i64")
         arguments = table + (entry + 16).load("i64") * 8
         shared = team.cast("ptrtoint", "i64").compare("!=", 0) & (tasks > 1)
         with function.when(~shared), function.loop(0, tasks) as task:
-            _leave_on_fault(_run_task(kernel, arguments, bases, cancel, task, task.like(0)))
+            status = _run_task(kernel, arguments, bases, cancel, task, task.like(0))
+            with function.when(status <= JUMP):
+                following.value = JUMP - status
+            _leave_on_fault((status <= JUMP).choose(0, status))
         with function.when(shared):
             _leave_on_fault(share(team, (kernel, arguments, bases, cancel), tasks, architecture))
     return function.text()

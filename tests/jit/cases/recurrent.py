@@ -1,0 +1,52 @@
+"""Recurrent layers."""
+
+import numpy as np
+
+from jit.cases.drawing import case
+
+ACTIVATIONS = [
+    *("Affine", "Elu", "HardSigmoid", "LeakyRelu", "Relu", "ScaledTanh"),
+    *("Sigmoid", "Softplus", "Softsign", "Tanh", "ThresholdedRelu"),
+]
+#: The gates, the activations and the states of each.
+CELLS = {"RNN": (1, 1, 1), "GRU": (3, 2, 1), "LSTM": (4, 3, 2)}
+
+
+def cell_attributes(d, functions):
+    direction = d.kind.choice(["forward", "reverse", "bidirectional"])
+    ways, attributes = 1 + (direction == "bidirectional"), {"direction": direction}
+    if d.flip():
+        attributes["activations"] = d.kind.choices(ACTIVATIONS, k=functions * ways)
+        attributes["activation_alpha"] = [d.kind.choice([0.0, 0.25, 0.5]) for _ in range(ways)]
+        attributes["activation_beta"] = [0.75]
+    # Without a bound, some activations grow without end.
+    if "activations" in attributes or d.flip():
+        attributes["clip"] = d.kind.choice([0.5, 0.75])
+    if functions == 3:
+        attributes["input_forget"] = int(d.flip(0.3))
+    return ways, attributes
+
+
+@case("GRU LSTM RNN")
+def layer(d):
+    gates, functions, states = CELLS[d.op]
+    ways, attributes = cell_attributes(d, functions)
+    attributes["layout"] = layout = int(d.flip())
+    if d.op == "GRU":
+        attributes["linear_before_reset"] = int(d.flip())
+    hidden, features = d.kind.choice([1, 3, 8, 21, 70]), d.kind.choice([1, 5, 16])
+    length, batch = d.size(among=[0, 1, 2, 3, 7]), d.size(among=[0, 1, 1, 1, 2, 9])
+    state = [batch, ways, hidden] if layout else [ways, batch, hidden]
+    optional = [
+        d.weights([ways, 2 * gates * hidden], 0.3),
+        d.integers([batch], 0, length + 1, np.int32),
+        *(d.weights(state, 0.5) for _ in range(states)),
+        *[d.weights([ways, 3 * hidden], 0.3)] * (d.op == "LSTM"),
+    ]
+    inputs = [
+        d.weights([batch, length, features] if layout else [length, batch, features]),
+        d.weights([ways, gates * hidden, features], features**-0.5),
+        d.weights([ways, gates * hidden, hidden], hidden**-0.5),
+        *(x if d.flip(0.6) else None for x in optional),
+    ]
+    return inputs, {**attributes, "num_outputs": d.kind.choice([1, 1 + states, 1 + states])}
