@@ -8,7 +8,7 @@ import opdock
 from jit.comparing import engines, session_of
 from opdock import Functional as F
 from opdock import Graph, Node, Session, Value
-from opdock_cpu._jit import code_cache, program
+from opdock_cpu._jit import code_cache, control_flow
 from opdock_graph.fuser import BlockQuantized, HalfPanels
 
 RNG = np.random.default_rng(0)
@@ -20,14 +20,14 @@ on_integers = pytest.mark.skipif(
 @pytest.fixture
 def matmuls(monkeypatch):
     """The dtype of A and the format of B, for each matmul that is compiled."""
-    found, make_steps = [], program.make_steps
+    found, make_steps = [], control_flow.make_steps
 
     def recording(loops, *rest):
         formulas = [loop.formula for loop in loops if loop.contraction]
         found.extend((x.accesses[x.matmul.a].dtype, x.matmul.b) for x in formulas)
         return make_steps(loops, *rest)
 
-    monkeypatch.setattr(program, "make_steps", recording)
+    monkeypatch.setattr(control_flow, "make_steps", recording)
     return found
 
 

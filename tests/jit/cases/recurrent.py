@@ -50,3 +50,31 @@ def layer(d):
         *(x if d.flip(0.6) else None for x in optional),
     ]
     return inputs, {**attributes, "num_outputs": d.kind.choice([1, 1 + states, 1 + states])}
+
+
+@case("com.microsoft.DynamicQuantizeLSTM")
+def quantized(d):
+    """Few short steps, since one rounding that falls the other way would show."""
+    ways, attributes = cell_attributes(d, 3)
+    hidden, features = d.kind.choice([1, 3, 8, 13]), d.kind.choice([1, 5, 16])
+    length, batch = d.size(among=[0, 1, 2, 3]), d.size(among=[0, 1, 1, 1, 2])
+    dtype, span = d.kind.choice([np.int8, np.uint8]), d.kind.choice([30, 120])
+    middle, each = 128 * (dtype is np.uint8), [ways, 4 * hidden][: 1 + d.flip()]
+    codes = [
+        d.integers([ways, n, 4 * hidden], middle - span, middle + span, dtype)
+        for n in (features, hidden)
+    ]
+    optional = [
+        [ways, 8 * hidden],
+        [ways, batch, hidden],
+        [ways, batch, hidden],
+        [ways, 3 * hidden],
+    ]
+    b, *others = (d.weights(shape, 0.3) if d.flip(0.6) else None for shape in optional)
+    inputs = [d.weights([length, batch, features]), *codes, b, None, *others]
+    for _ in "WR":
+        inputs += [
+            np.abs(d.weights(each, 0.4 / span)),
+            d.integers(each, middle - 3, middle + 3, dtype),
+        ]
+    return inputs, {**attributes, "num_outputs": 3}

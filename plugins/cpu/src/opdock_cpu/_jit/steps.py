@@ -23,7 +23,7 @@ from opdock_cpu._jit.codegen.gemm import (
     matmul_kernel,
     microkernel,
 )
-from opdock_cpu._jit.codegen.gemv import VECTORS, Span, gemv_kernel
+from opdock_cpu._jit.codegen.gemv import WORD_BYTES, Span, columns_at_once, gemv_kernel
 from opdock_cpu._jit.codegen.operands import Bounds, Code, nest_fields
 from opdock_cpu._jit.codegen.rows import (
     STRIP,
@@ -46,6 +46,7 @@ from opdock_cpu._jit.machine import Machine
 from opdock_graph.compiling import Dim, maximum, minimum
 from opdock_graph.fuser import (
     Address,
+    BytePairs,
     Chain,
     Contraction,
     Depthwise,
@@ -53,7 +54,6 @@ from opdock_graph.fuser import (
     Lookup,
     Loop,
     Panels,
-    Strided,
     Winograd,
 )
 
@@ -304,18 +304,19 @@ def _winograd_step(loop: Loop, b: Winograd, tile: Tile, threads: int) -> Step:
 
 def _is_one_row(loop: Loop, inner: Contraction) -> bool:
     is_short = isinstance(inner.depth, int) and inner.depth <= MAX_FLOAT32_DEPTH
-    is_plain = type(loop.formula.matmul.b) in (Panels, Strided) and inner.taps == (0,)
+    is_plain = type(loop.formula.matmul.b) in WORD_BYTES and inner.taps == (0,)
     return is_short and is_plain and not loop.sizes
 
 
 def _gemv_step(loop: Loop, inner: Contraction, tile: Tile) -> Step:
-    depth, row_bytes, group = maximum(inner.depth, 1), 4 * tile.columns, VECTORS * tile.lanes
+    b, depth, group = loop.formula.matmul.b, maximum(inner.depth, 1), columns_at_once(tile)
+    panel_rows = inner.depth + isinstance(b, BytePairs) if tile.packed else 1
     span = Span(
         _ceil(_MIN_GEMV_MULTIPLICATIONS, depth * group) * group,
         inner.depth,
-        _even_block(depth, PANEL_BYTES // row_bytes, 4),
+        _even_block(depth, PANEL_BYTES // (4 * tile.columns), 4),
         inner.row_stride,
-        row_bytes * (inner.depth if tile.packed else 1),
+        WORD_BYTES[type(b)] * tile.columns * panel_rows,
     )
     code, work = Code(gemv_kernel, (loop.formula, tile)), 2 * loop.length * inner.depth
     return Step(code, _ceil(loop.length, span.columns), [*span, *_nest(loop)], work)

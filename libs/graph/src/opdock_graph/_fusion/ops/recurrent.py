@@ -7,6 +7,7 @@ from typing import TypeAlias
 from opdock_graph._fusion.blocks import repeat
 from opdock_graph._fusion.control_ir import Repeat
 from opdock_graph._fusion.expressions import FLOAT, Expr, call
+from opdock_graph._fusion.folding import folded
 from opdock_graph._fusion.lazy_tensor import Tensor
 from opdock_graph._fusion.loop_ir import Lookup
 from opdock_graph._fusion.matmul_formats import Panels
@@ -63,11 +64,13 @@ class Layer:
         else:
             self._y = ctx.place(0) or schedule.allocate([self.length, *shape], [0, 2, 1, 3])
 
-    def projected(self, product: Tensor, *biases: Tensor) -> Tensor:
+    def projected(self, product: Tensor, biases: Sequence[Tensor]) -> Tensor:
         """Store a product of shape [direction, length, batch, columns], plus some biases."""
         schedule = self._ctx.schedule
-        for bias in biases:
-            product = schedule.elementwise(Expr.__add__, product, bias.permuted([0, None, 1, 2]))
+        if biases:
+            total = schedule.elementwise(lambda *x: sum(x[1:], x[0]), *biases)
+            total = folded(schedule.weights, total).permuted([0, None, 1, 2])
+            product = schedule.elementwise(Expr.__add__, product, total)
         return schedule.materialize(product)
 
     def run(
@@ -131,7 +134,7 @@ def _start(
     """Return a layer of floats, and its inputs times their weights."""
     layer = Layer(ctx, x, r.shape[2], initial)
     return layer, layer.projected(
-        matmul(ctx.schedule, layer.x, w.permuted([0, None, 2, 1])), *biases
+        matmul(ctx.schedule, layer.x, w.permuted([0, None, 2, 1])), biases
     )
 
 
