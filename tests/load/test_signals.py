@@ -205,3 +205,17 @@ def test_a_timer_stops_an_endless_loop_each_time(handle):
         with pytest.raises(TimeoutError, match=r"^stop$"):
             signal.setitimer(signal.ITIMER_REAL, delay)
             session.run(None, {**FEEDS, "n": np.array(100_000)})
+
+
+@pytest.mark.parametrize("kind", [TypeError, ValueError])
+def test_a_handlers_error_is_not_taken_for_a_bad_argument(kind, handle):
+    def work():
+        opdock.empty((2,), "f")
+        try:
+            opdock.empty((2,), "no such dtype")
+        except opdock.ArgumentError:
+            return
+
+    work()
+    handle(raising(kind))
+    assert_arrives_everywhere(work, kind, 3)

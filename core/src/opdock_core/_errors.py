@@ -1,9 +1,9 @@
 """Every error that opdock raises. Each also subclasses the built-in that a caller would expect."""
 
+import _signal  # type: ignore[import-not-found]  # `signal` is slow, and swallows a ValueError.
 import contextlib
 import difflib
 import functools
-import signal
 import sys
 import traceback
 from collections.abc import Iterable, Mapping, Sequence
@@ -125,7 +125,7 @@ def signal_error() -> BaseException | None:
 def _is_handler(frame: Any, caller: Any) -> bool:
     """A handler is passed its caller's frame. One that deletes that is known by its code."""
     given = (x for v in frame.f_locals.values() for x in (v if type(v) is tuple else [v]))
-    codes = (getattr(signal.getsignal(n), "__code__", None) for n in signal.valid_signals())
+    codes = (getattr(_signal.getsignal(n), "__code__", None) for n in range(1, _signal.NSIG))
     return any(x is caller for x in given) or frame.f_code in codes
 
 

@@ -182,10 +182,9 @@ def _owner(array: Any) -> Any:
 
 
 def _sizes(shape: int | Iterable[int]) -> tuple[int, ...]:
-    try:
+    sizes: tuple[int, ...] = (-1,)
+    with suppress(TypeError):
         sizes = tuple(map(operator.index, shape if hasattr(shape, "__iter__") else [shape]))
-    except TypeError:
-        sizes = (-1,)
     if sizes and min(sizes) < 0:
         raise ArgumentError(f"A shape is integers that are not negative, but got {shape!r}.")
     return sizes

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from opdock_core._errors import ArgumentError, did_you_mean
+from opdock_core._errors import ArgumentError, did_you_mean, signal_error
 
 DType: TypeAlias = np.dtype[Any]
 
@@ -32,6 +32,8 @@ def as_dtype(dtype: Any) -> DType:
     try:
         name = "None" if dtype is None else dtype_name(np.dtype(dtype))
     except TypeError:
+        if signal_error():
+            raise
         name = str(dtype)
     if name not in NAMES:
         raise ArgumentError(f"{name!r} is not a dtype of ONNX.{did_you_mean(name, NAMES)}")
