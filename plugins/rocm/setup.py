@@ -1,18 +1,14 @@
-"""A checkout names its siblings by folder, since no index has them. An sdist names versions."""
+"""The requirements. In a checkout, scripts/siblings.py says where the siblings are."""
 
-import sys
+import runpy
 from pathlib import Path
 
 from setuptools import setup
 
 HERE = Path(__file__).resolve().parent
-IN_CHECKOUT = "sdist" not in sys.argv and not (HERE / "PKG-INFO").exists()
+SCRIPT = HERE.parent.parent / "scripts/siblings.py"
+IN_CHECKOUT = not (HERE / "PKG-INFO").exists() and SCRIPT.exists()
+located = runpy.run_path(str(SCRIPT))["located"] if IN_CHECKOUT else list
 
-
-def sibling(folder: str) -> str:
-    path, name = HERE.parent.parent / folder, f"opdock-{Path(folder).name}"
-    return f"{name} @ {path.as_uri()}" if IN_CHECKOUT and path.is_dir() else f"{name}>=0.1,<0.2"
-
-
-SIBLINGS = ["core", "libs/array", "libs/gpu", "libs/graph", "libs/kernel"]
-setup(install_requires=[*map(sibling, SIBLINGS), "attrs>=23.2", "numpy>=2.0"])
+SIBLINGS = [f"opdock-{name}>=0.1,<0.2" for name in ("array", "core", "gpu", "graph", "kernel")]
+setup(install_requires=[*located(SIBLINGS), "attrs>=23.2", "numpy>=2.0"])

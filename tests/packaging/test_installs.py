@@ -21,10 +21,17 @@ FOLDERS = [".", "core", "libs/array", "libs/graph", "libs/kernel", "plugins/cpu"
 FOLDERS += ["libs/gpu", "plugins/cuda", "plugins/rocm"]
 GPU_PLUGINS = {"cuda": "cuda", "rocm": "hip"}
 PIP_COMMANDS = [line for line in shell_lines() if line.startswith("pip install")]
-FROM_GIT = 'pip install "git+file://$PWD"'
-FROM_WHEELS = "pip install dist/*.whl"
+UV_COMMANDS = [line for line in shell_lines() if line.startswith("uv pip install")]
+GIT = "git+file://localhost$PWD"
+#: The command that installs opdock, and the one that then adds a back end.
+ROUTES = {
+    "path": ("pip install .", "pip install ./plugins/rocm"),
+    "git": (f'pip install "{GIT}"', f'pip install "{GIT}#subdirectory=plugins/rocm"'),
+    "wheels": ("pip install dist/*.whl", "pip install dist/*.whl"),
+}
+FROM_FROZEN = "pip install -r frozen.txt"
 PLUGIN = "pip install ./examples/plugin"
-INSTALLED_HERE = {FROM_GIT, FROM_WHEELS, PLUGIN, "pip install .", "pip install ./core"}
+INSTALLED_HERE = {FROM_FROZEN, PLUGIN, "pip install ./core"}.union(*ROUTES.values())
 INSTALLED_HERE |= {f"pip install ./plugins/{name}" for name in GPU_PLUGINS}
 NEW_PLUGIN = "pip install ./acme"
 INSTALLED_HERE |= {NEW_PLUGIN}
@@ -39,21 +46,34 @@ def run(*command, cwd, **options):
 
 
 class Venv:
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, folder, uv=None):
+        self.folder, self.uv = folder, uv
         self.bin = folder / "venv/bin"
-        run(sys.executable, "-m", "venv", "venv", cwd=folder)
+        folder.mkdir(exist_ok=True)
+        run(sys.executable, "-m", "venv", *["--without-pip"] * bool(uv), "venv", cwd=folder)
 
-    def install(self, command, checkout, extra=""):
-        """Run a documented command, and check which names pip sought on an index."""
-        assert command in PIP_COMMANDS
-        log = self.folder / "pip.log"
-        line = f"{command} --no-compile --log {shlex.quote(str(log))} {extra}"
+    def shell(self, line, cwd):
+        """Run a line that begins with "pip", through uv if this venv has that."""
         path = f"{self.bin}{os.pathsep}{os.environ['PATH']}"
-        run("sh", "-c", line, cwd=checkout, env={**os.environ, "PATH": path})
-        sought = set(re.findall(r"to search for versions of ([\w.-]+)", log.read_text()))
-        assert sought, "pip's log no longer shows its look-ups"
+        variables = {**os.environ, "PATH": path, "VIRTUAL_ENV": str(self.bin.parent)}
+        return run("sh", "-c", f"{self.uv or ''} {line}", cwd=cwd, env=variables)
+
+    def install(self, command, checkout, extra="", documented=True):
+        """Run a command, and check which names the installer sought on an index."""
+        assert command in PIP_COMMANDS or not documented
+        log = self.folder / "installer.log"
+        if self.uv:
+            name = shlex.quote(str(log))
+            self.shell(f"{command} -v {extra} 2>> {name} || ! tail {name}", checkout)
+            sought = re.findall(r"/simple/([\w.-]+)/", log.read_text())
+        else:
+            self.shell(f"{command} --no-compile --log {shlex.quote(str(log))} {extra}", checkout)
+            sought = re.findall(r"to search for versions of ([\w.-]+)", log.read_text())
+        assert sought, "the installer's log no longer shows its look-ups"
         assert [name for name in sought if name.startswith("opdock")] == []
+
+    def frozen(self):
+        return self.shell("pip freeze", self.folder)
 
     def run(self, program, *arguments):
         return run(self.bin / program, *arguments, cwd=self.folder)
@@ -72,11 +92,33 @@ def venv(tmp_path):
     return Venv(tmp_path)
 
 
+def copy_of_checkout(folder):
+    made = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "dist", "tests")
+    return Path(shutil.copytree(ROOT, folder, ignore=made))
+
+
 @pytest.fixture
 def checkout(tmp_path):
     """A copy, since pip builds in place. Its name has a space, which a URI must escape."""
-    made = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "dist", "tests")
-    return Path(shutil.copytree(ROOT, tmp_path / "a checkout", ignore=made))
+    return copy_of_checkout(tmp_path / "a checkout")
+
+
+@pytest.fixture(scope="module")
+def dist(tmp_path_factory):
+    """The sdist of each distribution, and the wheel that is built from it."""
+    folder = tmp_path_factory.mktemp("built")
+    checkout = copy_of_checkout(folder / "checkout")
+    for part in FOLDERS:
+        run(sys.executable, "-m", "build", "-o", folder / "dist", part, cwd=checkout)
+    shutil.rmtree(checkout)
+    return folder / "dist"
+
+
+@pytest.fixture(scope="module")
+def uv(tmp_path_factory):
+    holder = Venv(tmp_path_factory.mktemp("uv"))
+    holder.run("pip", "install", "uv")
+    return shlex.quote(str(holder.bin / "uv"))
 
 
 def test_a_checkout_installs_and_then_takes_a_plugin(venv, checkout):
@@ -115,12 +157,7 @@ def test_a_new_plugin_installs_passes_its_check_and_leaves_no_trace(venv, checko
         shutil.rmtree(venv.folder / "acme")
 
 
-def test_wheels_from_the_sdists_install_without_the_checkout(venv, checkout, tmp_path):
-    dist = tmp_path / "dist"
-    for folder in FOLDERS:
-        run(sys.executable, "-m", "build", "-o", dist, folder, cwd=checkout)
-    shutil.rmtree(checkout)
-
+def test_what_is_built_names_no_folder(dist):
     assert len(list(dist.glob("*.whl"))) == len(FOLDERS)
     for path in dist.glob("*.whl"):
         with zipfile.ZipFile(path) as wheel:
@@ -132,19 +169,61 @@ def test_wheels_from_the_sdists_install_without_the_checkout(venv, checkout, tmp
             metadata = sdist.extractfile(f"{path.name.removesuffix('.tar.gz')}/PKG-INFO")
             assert b" @ file:" not in metadata.read()
 
-    venv.install(FROM_WHEELS, tmp_path)
-    assert venv.classifies_digits()
 
-
-@pytest.mark.skipif(shutil.which("git") is None, reason="needs git")
-def test_a_git_url_installs(venv, checkout):
-    repository = checkout.rename(checkout.with_name("repository"))
+def source_for(route, folder, request):
+    """Return the folder in which the commands of a route run."""
+    if route == "path":
+        return request.getfixturevalue("checkout")
+    if route == "wheels":
+        later = shutil.ignore_patterns("opdock_cuda*", "opdock_gpu*", "opdock_rocm*")
+        shutil.copytree(request.getfixturevalue("dist"), folder / "dist", ignore=later)
+        return folder
+    if shutil.which("git") is None:
+        pytest.skip("needs git")
+    copy_of_checkout(folder)
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     for command in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "All"]):
-        run("git", *identity, *command, cwd=repository)
-    venv.install(FROM_GIT, repository)
-    shutil.rmtree(repository)
-    assert venv.classifies_digits()
+        run("git", *identity, *command, cwd=folder)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("installer", "route"),
+    [*((each, route) for each in ("pip", "uv") for route in ROUTES), ("newest pip", "git")],
+)
+def test_an_install_takes_a_back_end_and_a_plugin_and_freezes(installer, route, tmp_path, request):
+    uv = request.getfixturevalue("uv") if installer == "uv" else None
+    first, second = Venv(tmp_path / "first", uv), Venv(tmp_path / "second", uv)
+    for venv in (first, second) if installer == "newest pip" else ():
+        venv.run("python", "-m", "pip", "install", "--upgrade", "pip")
+    source = source_for(route, tmp_path / "source", request)
+
+    first.install(ROUTES[route][0], source)
+    if route == "wheels":
+        for name in ("gpu", "rocm"):
+            shutil.copy(*request.getfixturevalue("dist").glob(f"*_{name}-*.whl"), source / "dist")
+    first.install(ROUTES[route][1], source)
+
+    frozen = first.frozen()
+    (tmp_path / "frozen.txt").write_text(frozen)
+    second.install(FROM_FROZEN, tmp_path)
+    assert second.frozen() == frozen
+    if route == "git":  # What that left in the installer's cache must still lead to the siblings.
+        pinned = shlex.quote(re.search(r"^opdock @ .*", frozen, re.M)[0])
+        anew = "--reinstall" if uv else "--ignore-installed"
+        second.install(f"pip install --dry-run {anew} {pinned}", tmp_path, documented=False)
+
+    shutil.rmtree(source)
+    plugin = Path(shutil.copytree(ROOT / "examples/plugin", tmp_path / "acme"), "pyproject.toml")
+    plugin.write_text(plugin.read_text().replace("[project]", '[project]\ndependencies=["opdock"]'))
+    first.install(NEW_PLUGIN, tmp_path)
+    assert first.classifies_digits()
+    listed = json.loads(first.run("python", "-c", LIST_ALL))
+    assert {"acme.Swish", "cpu", "hip", "opdock-rocm"} <= set(listed)
+
+
+def test_every_documented_command_of_uv_is_tried():
+    assert set(UV_COMMANDS) == {f"uv {line}" for lines in ROUTES.values() for line in lines}
 
 
 def test_core_alone_lists_its_schemas_and_says_what_to_install(venv, checkout):

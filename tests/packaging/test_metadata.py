@@ -78,3 +78,13 @@ def test_outside_a_checkout_siblings_are_named_by_a_range_that_holds_this_versio
             assert requirement.url is None
             assert requirement.specifier
             assert opdock.__version__ in requirement.specifier
+
+
+@pytest.mark.parametrize("command", ["dist_info", "bdist_wheel", "editable_wheel"])
+def test_siblings_are_named_by_folder_only_while_an_installer_resolves(
+    command, requirements, monkeypatch
+):
+    monkeypatch.setattr(sys, "argv", ["setup.py", command, "--dist-info-dir", "first"])
+    url = requirements(ROOT)["opdock-graph"].url
+    assert url == ((ROOT / "libs/graph").resolve().as_uri() if command == "dist_info" else None)
+    assert sys.argv == ["setup.py", command]
