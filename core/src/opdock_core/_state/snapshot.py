@@ -108,11 +108,8 @@ class Snapshot:
         """Return a registered type of device, whether or not its hardware is present."""
         if name in self.devices:
             return self.devices[name]
-        if name in _BACK_ENDS:
-            folder = _BACK_ENDS[name]
-            remedy = (
-                f" Install opdock-{folder}: in a checkout of opdock, pip install ./plugins/{folder}"
-            )
+        if own := _BACK_ENDS.get(name):
+            remedy = f" Install opdock-{own}: in a checkout of opdock, pip install ./plugins/{own}"
         else:
             installed = ", ".join(sorted(self.devices)) or "none"
             remedy = f"{did_you_mean(name, self.devices)} Installed device types: {installed}."
