@@ -89,7 +89,8 @@ def _widened(codes: Expr, dtype: str) -> Expr:
     if (codes.op, dtype) != ("saturate", FLOAT):
         return codes.cast(dtype)
     (x,) = codes.arguments
-    bounded = call("at_most", call("where", call(">", x, 0), x, 0), 255)
+    # This lower bound rounds to 0, and unlike 0 compiles to one instruction.
+    bounded = call("at_most", call("where", call(">", x, 0.25), x, 0.25), 255)
     return call("roundeven", bounded)
 
 

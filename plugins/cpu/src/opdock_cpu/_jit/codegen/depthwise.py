@@ -12,11 +12,10 @@ def depthwise_tile(
     tap_count: Value,
     panel: Value,
     columns: Value | None,
-    sums: Value,
     tile: Tile,
-) -> None:
-    """Write one tile to `sums`. If `columns` is given, A has only that many."""
-    function, type, size = sums.function, vector(tile.lanes, "float"), tile.lanes * 4
+) -> list[Value]:
+    """Return the sums of one tile, row by row. If `columns` is given, A has only that many."""
+    function, type, size = panel.function, vector(tile.lanes, "float"), tile.lanes * 4
     totals = [[Variable(function.constant(type, 0)) for _ in range(tile.vectors)] for _ in offsets]
     with function.loop(0, tap_count) as tap:
         start = a.moved((taps + tap * 8).load("i64"))
@@ -26,5 +25,4 @@ def depthwise_tile(
             for offset, row in zip(offsets, totals, strict=True):
                 x = start.moved(offset).load(at, tile.lanes, columns and columns - at)
                 row[v].value = x.fma(weight, row[v].value)
-    for index, total in enumerate(total for row in totals for total in row):
-        (sums + index * size).store(total.value)
+    return [total.value for row in totals for total in row]

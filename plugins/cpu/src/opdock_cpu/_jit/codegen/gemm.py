@@ -257,17 +257,31 @@ def epilogue(
     tile: Tile,
 ) -> None:
     """Pass a tile through the formula. That is a loop, as it would not fit in the registers."""
-    function, left = size.function, nest.length - column
+    left = nest.length - column
+    for count, applies in ((None, left >= tile.columns), (left, left < tile.columns)):
+        with size.function.when(applies):
+            epilogue_rows(formula, nest, tables, size, column, count, sums, tile)
+
+
+def epilogue_rows(
+    formula: Formula,
+    nest: Nest,
+    tables: list[Value],
+    size: Value,
+    column: Value,
+    count: Value | None,
+    sums: Value,
+    tile: Tile,
+) -> None:
+    """The epilogue for all the columns of a tile, or if it is given, for `count` of them."""
     is_costly = any(term.is_costly for term in formula.terms)
     # A costly function is a long chain of instructions, which needs more vectors in flight.
-    together = 2 if is_costly and tile.vectors < 4 and not nest.bounds else 1
-    for count, step in ((None, together), (left, 1)):
-        fits = left >= tile.columns
-        with function.when(fits if count is None else ~fits), function.loop(0, size, step) as first:
-            indices = [first, (first + 1).at_most(size - 1)][:step]
-            offsets = [[(table + i * 8).load("i64") for table in tables] for i in indices]
-            arrays = zip(*(at_row(nest.arrays, each) for each in offsets), strict=True)
-            type = vector(tile.columns, tile.element)
-            product = joined([(sums + i * (tile.columns * 4)).load(type) for i in indices])
-            operands = [Stacked(parts) if step > 1 else parts[0] for parts in arrays]
-            Row(formula, nest, operands, product.lanes).store(column, count, product)
+    step = 2 if is_costly and tile.vectors < 4 and not nest.bounds and count is None else 1
+    with size.function.loop(0, size, step) as first:
+        indices = [first, (first + 1).at_most(size - 1)][:step]
+        offsets = [[(table + i * 8).load("i64") for table in tables] for i in indices]
+        arrays = zip(*(at_row(nest.arrays, each) for each in offsets), strict=True)
+        type = vector(tile.columns, tile.element)
+        product = joined([(sums + i * (tile.columns * 4)).load(type) for i in indices])
+        operands = [Stacked(parts) if step > 1 else parts[0] for parts in arrays]
+        Row(formula, nest, operands, product.lanes).store(column, count, product)

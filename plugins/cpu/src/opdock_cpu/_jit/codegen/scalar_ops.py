@@ -49,7 +49,8 @@ def _magnitude(dtype: str, x: Value) -> Value:
 
 def _saturate(x: Value) -> Value:
     """Round by adding 2**23, which leaves the integer in the lowest bits."""
-    bounded = (x > 0).choose(x, 0).at_most(255)
+    # A bound of 0 would round alike, but LLVM makes two instructions of it.
+    bounded = (x > 0.25).choose(x, 0.25).at_most(255)
     return (bounded + 2.0**23).cast("bitcast", "i32").cast("trunc", "i8")
 
 

@@ -5,10 +5,13 @@ the output are passed over once, in order.
 """
 
 from opdock_cpu._jit.codegen.depthwise import depthwise_tile
-from opdock_cpu._jit.codegen.gemm import Tasks, Tile, add_products, epilogue, offset_tables
-from opdock_cpu._jit.codegen.ir import Value, Variable, vector
-from opdock_cpu._jit.codegen.operands import Arguments, Nest
+from opdock_cpu._jit.codegen.gemm import Tasks, Tile, add_products, epilogue_rows, offset_tables
+from opdock_cpu._jit.codegen.ir import Value, Variable, joined, vector
+from opdock_cpu._jit.codegen.operands import Arguments, Nest, at_row
+from opdock_cpu._jit.codegen.terms import Row
 from opdock_graph.fuser import Depthwise, Formula
+
+_MAX_UNROLLED_COST = 16
 
 
 def shallow_kernel(formula: Formula, tile: Tile) -> str:
@@ -27,22 +30,25 @@ def shallow_kernel(formula: Formula, tile: Tile) -> str:
     tables = offset_tables(nest, block / blocks * rows + first_row, count)
     weights = b.pointer + tables[b.group].load("i64")
     column_bytes = tap_count * depth * (tile.row_bytes // tile.columns)
-    sums = function.alloca("float", tile.rows * tile.columns)
+    whole = last_column - (last_column - first_column) % tile.columns
+
+    def multiply(offsets: list[Value], column: Value, columns: Value | None) -> list[Value]:
+        panel = weights + column * column_bytes
+        if isinstance(matmul.b, Depthwise):
+            corner = a.moved(column * 4)
+            return depthwise_tile(corner, offsets, taps, tap_count, panel, columns, tile)
+        return _dense_tile(a.pointer, offsets, taps, tap_count, depth, panel, tile)
+
     with function.loop(0, count, tile.rows) as top:
-        size = (count - top).at_most(tile.rows)
+        size, own = (count - top).at_most(tile.rows), [table + top * 8 for table in tables]
         # A tile that is short of rows repeats its last.
-        numbers = [top + (size - 1).at_most(row) for row in range(tile.rows)]
-        offsets = [(tables[a.group] + number * 8).load("i64") for number in numbers]
-        with function.loop(first_column, last_column, tile.columns) as column:
-            left, panel = nest.length - column, weights + column * column_bytes
-            if isinstance(matmul.b, Depthwise):
-                for rest, applies in ((None, left >= tile.columns), (left, left < tile.columns)):
-                    with function.when(applies):
-                        corner = a.moved(column * 4)
-                        depthwise_tile(corner, offsets, taps, tap_count, panel, rest, sums, tile)
-            else:
-                _dense_tile(a.pointer, offsets, taps, tap_count, depth, panel, sums, tile)
-            epilogue(formula, nest, [t + top * 8 for t in tables], size, column, sums, tile)
+        numbers = [(size - 1).at_most(row) for row in range(tile.rows)]
+        offsets = [(own[a.group] + number * 8).load("i64") for number in numbers]
+        with function.loop(first_column, whole, tile.columns) as column:
+            _finish(formula, nest, own, size, column, None, multiply(offsets, column, None), tile)
+        with function.when(whole < last_column):
+            left = last_column - whole
+            _finish(formula, nest, own, size, whole, left, multiply(offsets, whole, left), tile)
     return function.text()
 
 
@@ -53,10 +59,9 @@ def _dense_tile(
     tap_count: Value,
     depth: Value,
     panel: Value,
-    sums: Value,
     tile: Tile,
-) -> None:
-    function, line = sums.function, Variable(panel)
+) -> list[Value]:
+    function, line = a.function, Variable(panel)
     zero = function.constant(vector(tile.lanes, tile.element), 0)
     totals = [Variable(zero) for _ in range(tile.rows * tile.vectors)]
     with function.loop(0, tap_count) as tap:
@@ -64,5 +69,32 @@ def _dense_tile(
         with function.loop(0, depth * 4, 4) as k:
             add_products(tile, [start + k + offset for offset in offsets], line.value, totals)
             line.value = line.value + tile.row_bytes
-    for index, total in enumerate(totals):
-        (sums + index * tile.lanes * 4).store(total.value)
+    return [total.value for total in totals]
+
+
+def _finish(
+    formula: Formula,
+    nest: Nest,
+    tables: list[Value],
+    size: Value,
+    column: Value,
+    columns: Value | None,
+    sums: list[Value],
+    tile: Tile,
+) -> None:
+    """Pass a tile through the formula: straight from the registers, if that makes little code."""
+    function = size.function
+    if columns is not None or sum(term.cost for term in formula.terms) > _MAX_UNROLLED_COST:
+        memory = function.alloca("float", tile.rows * tile.columns)
+        for index, total in enumerate(sums):
+            (memory + index * tile.lanes * 4).store(total)
+        epilogue_rows(formula, nest, tables, size, column, columns, memory, tile)
+        return
+    for row in range(tile.rows):
+        own = sums[row * tile.vectors :][: tile.vectors]
+        with function.when(size > row):
+            arrays = at_row(nest.arrays, [(table + row * 8).load("i64") for table in tables])
+            for first in range(0, tile.vectors, 2):
+                product = joined(own[first : first + 2])
+                at = column + first * tile.lanes
+                Row(formula, nest, arrays, product.lanes).store(at, None, product)
