@@ -249,8 +249,12 @@ def _matmul_step(loop: Loop, machine: Machine, threads: int) -> Step:
         return _cut_matmul(loop, tile, batch, cut)
     arguments: list[Argument] = [*cut, *_nest(loop), inner.depth, len(inner.taps), *inner.taps]
     work = (4 if is_depthwise else 2) * batch * rows * loop.length * inner.depth * len(inner.taps)
+    still = tuple(g for g, strides in enumerate(loop.strides) if all(n == 0 for n in strides))
     return Step(
-        Code(shallow_kernel, (loop.formula, tile)), batch * blocks * cut.groups, arguments, work
+        Code(shallow_kernel, (loop.formula, tile, still)),
+        batch * blocks * cut.groups,
+        arguments,
+        work,
     )
 
 

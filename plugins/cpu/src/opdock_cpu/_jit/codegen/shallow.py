@@ -7,15 +7,19 @@ the output are passed over once, in order.
 from opdock_cpu._jit.codegen.depthwise import depthwise_tile
 from opdock_cpu._jit.codegen.gemm import Tasks, Tile, add_products, epilogue_rows, offset_tables
 from opdock_cpu._jit.codegen.ir import Value, Variable, joined, vector
-from opdock_cpu._jit.codegen.operands import Arguments, Nest, at_row
+from opdock_cpu._jit.codegen.operands import Arguments, Array, Nest, at_row
 from opdock_cpu._jit.codegen.terms import Row
 from opdock_graph.fuser import Depthwise, Formula
 
+#: A longer epilogue is a loop over the rows of a tile, to bound the time of compiling it.
 _MAX_UNROLLED_COST = 16
 
 
-def shallow_kernel(formula: Formula, tile: Tile) -> str:
-    """Write the kernel whose task is a block of rows, by a run of panels."""
+def shallow_kernel(formula: Formula, tile: Tile, still: tuple[int, ...]) -> str:
+    """Write the kernel whose task is a block of rows, by a run of panels.
+
+    The groups of arrays in `still`, such as a bias, are the same for every row.
+    """
     arguments, matmul = Arguments(), formula.matmul
     function, task = arguments.function, arguments.task
     rows, block_rows, blocks, panel_step, groups = arguments.record(Tasks)
@@ -43,12 +47,23 @@ def shallow_kernel(formula: Formula, tile: Tile) -> str:
         size, own = (count - top).at_most(tile.rows), [table + top * 8 for table in tables]
         # A tile that is short of rows repeats its last.
         numbers = [(size - 1).at_most(row) for row in range(tile.rows)]
-        offsets = [(own[a.group] + number * 8).load("i64") for number in numbers]
+        places = [
+            [top.like(0) if g in still else (x + number * 8).load("i64") for g, x in enumerate(own)]
+            for number in numbers
+        ]
+        offsets = [place[a.group] for place in places]
+        arrays = [at_row(nest.arrays, place) for place in places]
         with function.loop(first_column, whole, tile.columns) as column:
-            _finish(formula, nest, own, size, column, None, multiply(offsets, column, None), tile)
+            sums = multiply(offsets, column, None)
+            if sum(term.cost for term in formula.terms) <= _MAX_UNROLLED_COST:
+                _from_registers(formula, nest, arrays, size, column, sums, tile)
+            else:
+                _from_memory(formula, nest, own, size, column, None, sums, tile)
         with function.when(whole < last_column):
             left = last_column - whole
-            _finish(formula, nest, own, size, whole, left, multiply(offsets, whole, left), tile)
+            _from_memory(
+                formula, nest, own, size, whole, left, multiply(offsets, whole, left), tile
+            )
     return function.text()
 
 
@@ -72,7 +87,7 @@ def _dense_tile(
     return [total.value for total in totals]
 
 
-def _finish(
+def _from_memory(
     formula: Formula,
     nest: Nest,
     tables: list[Value],
@@ -82,18 +97,24 @@ def _finish(
     sums: list[Value],
     tile: Tile,
 ) -> None:
-    """Pass a tile through the formula: straight from the registers, if that makes little code."""
-    function = size.function
-    if columns is not None or sum(term.cost for term in formula.terms) > _MAX_UNROLLED_COST:
-        memory = function.alloca("float", tile.rows * tile.columns)
-        for index, total in enumerate(sums):
-            (memory + index * tile.lanes * 4).store(total)
-        epilogue_rows(formula, nest, tables, size, column, columns, memory, tile)
-        return
-    for row in range(tile.rows):
+    memory = size.function.alloca("float", tile.rows * tile.columns)
+    for index, total in enumerate(sums):
+        (memory + index * tile.lanes * 4).store(total)
+    epilogue_rows(formula, nest, tables, size, column, columns, memory, tile)
+
+
+def _from_registers(
+    formula: Formula,
+    nest: Nest,
+    rows: list[list[Array]],
+    size: Value,
+    column: Value,
+    sums: list[Value],
+    tile: Tile,
+) -> None:
+    for row, arrays in enumerate(rows):
         own = sums[row * tile.vectors :][: tile.vectors]
-        with function.when(size > row):
-            arrays = at_row(nest.arrays, [(table + row * 8).load("i64") for table in tables])
+        with size.function.when(size > row):
             for first in range(0, tile.vectors, 2):
                 product = joined(own[first : first + 2])
                 at = column + first * tile.lanes
