@@ -189,11 +189,11 @@ class _Run:
         if isinstance(b, Winograd):
             # What the first result of a tile takes of each input is the window itself.
             undo = (np.array(b.spread).T * b.collect[0])[:3]
-            places = in_panels(depth // 9 * len(b.spread) ** 2)
-            positions = self._read(b.access, start + places, "float32").reshape(
-                len(b.spread) ** 2, -1
-            )
-            return (np.kron(undo, undo) @ positions).reshape(depth, len(columns))
+            within = np.arange(0, 4, as_dtype(b.dtype).itemsize)[:, None]
+            places = in_panels(depth // 9 * len(b.spread) ** 2)[:, None] + within
+            positions = self._read(b.access, start + places, b.dtype)
+            window = np.kron(undo, undo) @ positions.reshape(len(b.spread) ** 2, -1) / b.divisor
+            return window.reshape(depth * len(within), len(columns))
         if isinstance(b, Strided):
             places = np.add.outer(np.arange(depth) * self.sizes[inner.row_stride], 4 * columns)
             return self._read(b.access, start + places, "float32")

@@ -97,7 +97,7 @@ class Depthwise:
 
 @attrs.frozen
 class Winograd:
-    """The float32 panels of a 3x3 convolution of stride 1, transformed for Winograd's method.
+    """The panels of a 3x3 convolution of stride 1, transformed for Winograd's method.
 
     In place of the nine taps a panel has each position of a tile. The rows are the pixels of whole
     images, in order. Along one axis, a tile's results are `collect @ (B * (spread @ A))`.
@@ -107,6 +107,10 @@ class Winograd:
     width: int
     spread: tuple[tuple[float, ...], ...]
     collect: tuple[tuple[float, ...], ...]
+    #: Of A and of the elements of B: float32, or int16 in pairs.
+    dtype: str = "float32"
+    #: With int16, `collect` gives this multiple of each result, modulo 2**32.
+    divisor: int = 1
 
 
 Format: TypeAlias = (

@@ -298,8 +298,8 @@ def _winograd_step(loop: Loop, b: Winograd, tile: Tile, threads: int) -> Step:
     )
     arguments: list[Argument] = [*cut, *sizes, Scratch(own_bytes * threads), *_nest(loop)]
     arguments += [
-        Code(spreading_kernel, (b.spread, tile.lanes)),
-        Code(collecting_kernel, (b.collect, tile)),
+        Code(spreading_kernel, (b.spread, tile.lanes, b.dtype)),
+        Code(collecting_kernel, (b.collect, tile, b.divisor)),
     ]
     arguments += [Code(microkernel, (attrs.evolve(tile, rows=n + 1),)) for n in range(tile.rows)]
     work = 2 * bands * _ceil(width, m) * positions * inner.depth * loop.length

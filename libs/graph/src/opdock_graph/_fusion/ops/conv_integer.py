@@ -11,6 +11,7 @@ from opdock_graph._fusion.expressions import FLOAT, View
 from opdock_graph._fusion.folding import folded
 from opdock_graph._fusion.lazy_tensor import Tensor
 from opdock_graph._fusion.matmul_formats import Panels
+from opdock_graph._fusion.ops import winograd_integer
 from opdock_graph._fusion.ops.codes import CODES, ZERO, along, centred, requantized
 from opdock_graph._fusion.ops.convolution import taps_of
 from opdock_graph._fusion.ops.integer_operands import corrected, factors, let_go
@@ -76,6 +77,15 @@ def _by_matmul(
     schedule, r, groups = ctx.schedule, ctx.schedule.reasoner, ctx.attributes["group"]
     windows = windows_of(r, x.shape[2:], w.shape[2:], dict(ctx.attributes))
     rank, (outputs, depth) = len(x.shape), w.shape[:2]
+    sources, choices = [w] if w_zero is ZERO else [w, w_zero], schedule.weights.choices
+    if groups == 1 and all(map(is_fixed, sources)):
+        key = "winograd", ctx.node, *((each.view, each.shape) for each in sources)
+        if key not in choices:
+            choices[key] = winograd_integer.tile_size(schedule, sources, windows)
+        if m := choices[key]:
+            x = centred(schedule, x, x_zero, "int16")
+            result = winograd_integer.convolve(schedule, x, sources, windows, m)
+            return corrected(schedule, result, ZERO, None, bias)
 
     def by_group(each: Tensor) -> Tensor:
         split = schedule.reshape(each, [groups, outputs // groups, *each.shape[1:]])

@@ -61,7 +61,7 @@ def factors(
     a = a if a.dtype == "uint8" else schedule.elementwise(unsigned, a)
     summed, shape = tuple(range(batch, len(b.shape) - 1)), [*b.shape[:batch], 1, b.shape[-1]]
     sums = weights.computed(
-        sources, "sums", shape, "int32", lambda *x: _less_zero(*x).sum(summed, np.int32)
+        sources, "sums", shape, "int32", lambda *x: less_zero(*x).sum(summed, np.int32)
     )
     return Factors(a, padding, words, None if padding is ZERO else sums)
 
@@ -91,7 +91,7 @@ def let_go(ctx: LoweringContext, b: Tensor, position: int, zero_position: int) -
         weights.let_go(b)
 
 
-def _less_zero(codes: Any, zeros: Any = 0) -> Any:
+def less_zero(codes: Any, zeros: Any = 0) -> Any:
     return codes.astype(np.int16) - zeros
 
 
@@ -103,10 +103,20 @@ def _filled_up(codes: Any, count: int, value: Any = 0) -> Any:
     return whole.reshape(*outer, -(-inner // count), count, columns)
 
 
+def as_words(values: Any, count: int | None = None, padding: Any = 0) -> Any:
+    """Join `count` neighbours along the inner axis into one integer; by default, into 32 bits."""
+    parts = _filled_up(values, count or 4 // values.itemsize, padding)
+    *outer, size, columns = parts.shape
+    words = np.empty([*outer, columns, size], values.dtype)
+    for index in range(size):
+        words[..., index] = parts[..., index, :]
+    return words.view(f"{values.dtype.kind}{size * values.itemsize}")[..., 0]
+
+
 def _best_form(schedule: Schedule, sources: list[Tensor]) -> _Form:
     support = schedule.capabilities.matmul
     if support and support.byte_pair_limit and 0 not in sources[0].shape:
-        values = _less_zero(*map(schedule.weights.array, sources))
+        values = less_zero(*map(schedule.weights.array, sources))
         if values.min() >= -128 and values.max() <= 127:
             pairs = _filled_up(values, 2)
             if np.abs(pairs[..., 0, :] + pairs[..., 1, :]).max() <= support.byte_pair_limit:
@@ -121,23 +131,16 @@ def _words(schedule: Schedule, sources: list[Tensor], batch: int, form: _Form) -
     count, columns = 4 if form == "quads" else 2, sizes[-1]
     depth = math.prod(sizes[batch:-2]) * -(-sizes[-2] // count)
 
-    def rows(values: Any, padding: Any = 0) -> Any:
-        parts = _filled_up(values, count, padding)
-        return parts.reshape(*sizes[:batch], depth, count, columns)
-
     def compute(codes: Any, zeros: Any = 0) -> Any:
-        if form == "byte pairs":
-            shift = 128 * (codes.dtype == np.int8)
-            codes, zeros = (np.asarray(x).astype(np.uint8) ^ shift for x in (codes, zeros))
-            first = np.broadcast_to(zeros, [*sizes[:-2], 2, columns])
-            first = first.reshape(*sizes[:batch], math.prod(sizes[batch:-2]), 2, columns)
-            parts = np.concatenate([first[..., :1, :, :], rows(codes, zeros)], -3)
-        else:
-            parts = rows(_less_zero(codes, zeros).astype(f"i{4 // count}"))
-        words = np.empty([*parts.shape[:-2], columns, count], parts.dtype)
-        for index in range(count):
-            words[..., index] = parts[..., index, :]
-        return words.view(dtype)
+        if form != "byte pairs":
+            return as_words(less_zero(codes, zeros).astype(f"i{4 // count}"))
+        shift = 128 * (codes.dtype == np.int8)
+        codes, zeros = (np.asarray(x).astype(np.uint8) ^ shift for x in (codes, zeros))
+        first = np.broadcast_to(zeros, codes.shape)[
+            (..., *[0] * (len(sizes) - batch - 1), slice(None))
+        ]
+        rows = as_words(codes, 2, zeros).reshape(*sizes[:batch], depth, columns)
+        return np.concatenate([first[..., None, :].astype(dtype) * 0x101, rows], -2)
 
     dtype = BytePairs.WORD if form == "byte pairs" else "int32"
     shape = [*sizes[:batch], depth + (form == "byte pairs"), columns]

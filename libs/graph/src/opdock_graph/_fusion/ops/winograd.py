@@ -67,7 +67,13 @@ def is_settled(windows: Sequence[Window]) -> bool:
 @functools.cache
 def _matrices(m: int, taps: int) -> tuple[Any, Any, Any]:
     """Return A, G and B. The rows of B are scaled so that float32 holds them exactly."""
-    points = np.array(_POINTS[m + taps - 1], np.float64)
+    a, g, b, scales = unscaled_matrices(_POINTS[m + taps - 1], m, taps)
+    return a, g / scales[:, None], b
+
+
+def unscaled_matrices(at: Sequence[float], m: int, taps: int) -> tuple[Any, Any, Any, Any]:
+    """Return A, G and B for these points, and what the product at each must be divided by."""
+    points = np.array(at, np.float64)
 
     def evaluation(terms: int) -> Any:
         return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
@@ -75,7 +81,7 @@ def _matrices(m: int, taps: int) -> tuple[Any, Any, Any]:
     roots = [*(np.delete(points, index) for index in range(len(points))), points]
     b = np.array([np.pad(np.poly(r)[::-1], (0, len(points) - len(r))) for r in roots])
     scales = np.diag(b @ evaluation(len(b)).T)
-    return evaluation(m).T, evaluation(taps) / scales[:, None], b
+    return evaluation(m).T, evaluation(taps), b, scales
 
 
 def _transform(schedule: Schedule, matrix: Any, parts: list[Tensor], axis: int) -> Tensor:
@@ -125,30 +131,38 @@ def _transformed(schedule: Schedule, w: Tensor, m: int) -> Tensor:
     return schedule.weights.computed([w], ("winograd", m), sizes, FLOAT, transform)
 
 
-def _in_one_loop(
-    schedule: Schedule, x: Tensor, w: Tensor, windows: Sequence[Window], m: int
+def in_one_loop(
+    schedule: Schedule,
+    padded: Tensor,
+    weights: Tensor,
+    windows: Sequence[Window],
+    transforms: tuple[Any, Any],
+    divisor: int = 1,
 ) -> Tensor:
-    padded, (outputs, inputs) = with_border(schedule, x, windows, 0.0), w.shape[:2]
+    """Convolve with transformed weights: float32, or words that pair with an input of int16."""
+    *_, inputs, outputs = weights.shape
     # The loop takes its rows in the order in which they lie in the input.
     strides = [schedule.estimate(step) for step in padded.view.strides]
-    if not 0 < strides[3] < strides[2] or (x.shape[0] != 1 and strides[0] <= strides[2]):
+    if not 0 < strides[3] < strides[2] or (padded.shape[0] != 1 and strides[0] <= strides[2]):
         padded = schedule.copied(padded, channels_last(4))
-    corner, (a, _, b) = under_tap(padded, windows, [0, 0]), _matrices(m, 3)
+    corner, size = under_tap(padded, windows, [0, 0]), padded.view.buffer.itemsize
     batch, _, down, along = padded.view.strides
     rows = attrs.evolve(corner.view, strides=(batch, 0, down, along))
-    width = panel_width(schedule, outputs, FLOAT)
-    right = pack(schedule, _transformed(schedule, w, m).with_rank(8), 4, width)
-    taps = tuple(4 * (y * down + x * along) for y in range(3) for x in range(3))
-    layout = Winograd(1, width, *(tuple(map(tuple, each.tolist())) for each in (b, a)))
+    width = panel_width(schedule, outputs, weights.dtype)
+    right = pack(schedule, weights.with_rank(8), 4, width)
+    taps = tuple(size * (y * down + x * along) for y in range(3) for x in range(3))
+    spread, collect = (tuple(map(tuple, each.tolist())) for each in transforms)
+    layout = Winograd(1, width, spread, collect, padded.dtype, divisor)
     detail = Matmul(0, layout), Contraction(taps, inputs, image=corner.shape[2:])
-    shape = (x.shape[0], outputs, *corner.shape[2:])
-    return Tensor(Expr("matmul", FLOAT, views=(rows, right), detail=detail), shape, 1)
+    shape = (padded.shape[0], outputs, *corner.shape[2:])
+    return Tensor(Expr("matmul", weights.dtype, views=(rows, right), detail=detail), shape, 1)
 
 
 def convolve(schedule: Schedule, x: Tensor, w: Tensor, windows: Sequence[Window], m: int) -> Tensor:
-    if _is_fused(schedule, w, windows):
-        return _in_one_loop(schedule, x, w, windows, m)
     a, _, b = _matrices(m, w.shape[2])
+    if _is_fused(schedule, w, windows):
+        padded = with_border(schedule, x, windows, 0.0)
+        return in_one_loop(schedule, padded, _transformed(schedule, w, m), windows, (b, a))
     spans = [m * window.dilation for window in windows]
     whole = [
         attrs.evolve(window, count=(window.count + span - 1) // span * span)

@@ -6,6 +6,8 @@ The transforms are functions of their own, which serve every epilogue.
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias, cast
 
+from opdock_cpu._jit.codegen.dot_products import parts as bitcast
+from opdock_cpu._jit.codegen.dtypes import element_of
 from opdock_cpu._jit.codegen.gemm import Tile, epilogue, fill_offsets, prefetches
 from opdock_cpu._jit.codegen.ir import Function, Value, vector
 from opdock_cpu._jit.codegen.operands import CACHE_LINE, Arguments, Array, Nest, sweep
@@ -53,12 +55,24 @@ def _times(matrix: Matrix, parts: Sequence[Value]) -> list[Value]:
         (factor, total), *others = (term for term in terms if term[0])
         total = total if factor == 1 else total * factor
         for factor, part in others:
-            total = total + part if factor == 1 else part.fma(factor, total)
+            if factor == 1 or not part.is_float:
+                total = total + (part if factor == 1 else part * factor)
+            else:
+                total = part.fma(factor, total)
         results.append(total)
     return results
 
 
-def spreading_kernel(spread: Matrix, lanes: int) -> str:
+def _divided(x: Value, divisor: int) -> Value:
+    """Divide a multiple of `divisor`, of which only the lowest 32 bits are known."""
+    if divisor == 1:
+        return x
+    twos = divisor & -divisor
+    inverse = (pow(divisor // twos, -1, 1 << 32) + (1 << 31)) % (1 << 32) - (1 << 31)
+    return (x * inverse).binary("ashr", twos.bit_length() - 1)
+
+
+def spreading_kernel(spread: Matrix, lanes: int, dtype: str) -> str:
     """Transform one tile's input. Past its last row or column, that one is read again."""
     function = Function("ptr", "i64", "i64", "i64", "i64", "i64", "ptr", "i64")
     x, down, along, last_row, last_column, depth, target, stride = function.parameters
@@ -66,10 +80,10 @@ def spreading_kernel(spread: Matrix, lanes: int) -> str:
     offsets = [last_column.at_most(i) * along for i in range(len(spread))]
 
     def body(at: Value, count: Value | None) -> None:
-        columns = [
-            _times(spread, [row.moved(offset).load(at, lanes, count) for row in rows])
-            for offset in offsets
-        ]
+        columns = []
+        for offset in offsets:
+            words = [row.moved(offset).load(at, lanes, count) for row in rows]
+            columns.append(_times(spread, [bitcast(word, element_of(dtype)) for word in words]))
         place = target + at * 4
         for row in zip(*columns, strict=True):
             for value in _times(spread, row):
@@ -80,13 +94,13 @@ def spreading_kernel(spread: Matrix, lanes: int) -> str:
     return function.text()
 
 
-def collecting_kernel(collect: Matrix, tile: Tile) -> str:
+def collecting_kernel(collect: Matrix, tile: Tile, divisor: int) -> str:
     """Transform the products of some tiles in one band back, to lines of pixels."""
     function = Function("ptr", "i64", "i64", "ptr", "i64")
     products, stride, count, lines, line_bytes = function.parameters
     (m, size), type, pixel = (
         (len(collect), len(collect[0])),
-        vector(tile.lanes, "float"),
+        vector(tile.lanes, tile.element),
         4 * tile.columns,
     )
     with (
@@ -102,7 +116,9 @@ def collecting_kernel(collect: Matrix, tile: Tile) -> str:
             rows.append(_times(collect, parts))
         for column, parts_down in enumerate(zip(*rows, strict=True)):
             for line, value in enumerate(_times(collect, parts_down)):
-                (lines + (line_bytes * line + start * m + at + column * pixel)).store(value)
+                (lines + (line_bytes * line + start * m + at + column * pixel)).store(
+                    _divided(value, divisor)
+                )
     return function.text()
 
 
