@@ -136,11 +136,9 @@ def _words(schedule: Schedule, sources: list[Tensor], batch: int, form: _Form) -
             return as_words(less_zero(codes, zeros).astype(f"i{4 // count}"))
         shift = 128 * (codes.dtype == np.int8)
         codes, zeros = (np.asarray(x).astype(np.uint8) ^ shift for x in (codes, zeros))
-        first = np.broadcast_to(zeros, codes.shape)[
-            (..., *[0] * (len(sizes) - batch - 1), slice(None))
-        ]
+        first = np.broadcast_to(zeros, codes.shape).reshape(*sizes[:batch], -1, columns)[..., :1, :]
         rows = as_words(codes, 2, zeros).reshape(*sizes[:batch], depth, columns)
-        return np.concatenate([first[..., None, :].astype(dtype) * 0x101, rows], -2)
+        return np.concatenate([first.astype(dtype) * 0x101, rows], -2)
 
     dtype = BytePairs.WORD if form == "byte pairs" else "int32"
     shape = [*sizes[:batch], depth + (form == "byte pairs"), columns]
