@@ -32,6 +32,7 @@ from opdock_graph._fusion.matmul_formats import (
 from opdock_graph._fusion.ops import DECOMPOSED_OPS, cost_of, declines, ops_for
 from opdock_graph._fusion.region import FusedRegion
 from opdock_graph._fusion.verifier import verify
+from opdock_graph._planning.compilers import with_control_flow
 from opdock_graph._runtime.stopping import check_stop
 from opdock_kernel.scalar_ops import DTYPES, HALVES, SCALAR_OPS
 
@@ -70,4 +71,5 @@ __all__ = [
     "interpret",
     "ops_for",
     "verify",
+    "with_control_flow",
 ]

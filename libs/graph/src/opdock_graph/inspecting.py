@@ -99,6 +99,8 @@ class _Sketch:
     output_facts: list[Fact]
     #: Copies between devices are not surveyed.
     input_places: tuple[()] = ()
+    #: Only a run tells whether a loop is fused.
+    body: None = None
 
 
 def _sketch(graph: Graph, target: Target, policy: Policy, given: Mapping[str, Fact]) -> _Sketch:

@@ -8,12 +8,14 @@ The result serves all inputs that pass the guards, whatever their sizes.
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from opdock_core import Schema
-from opdock_graph._ir.graph import Graph
+from opdock_graph._fusion.control_rules import CONTROL_RULES, UnsteadyShapesError
+from opdock_graph._ir.graph import Graph, Node, nodes_in
 from opdock_graph._shapes.facts import Fact
 from opdock_graph._shapes.inference import infer
 from opdock_graph._sizes import (
@@ -122,12 +124,13 @@ class _ByExample(Reasoner):
 
 def host_inputs_of(region: Graph, schema_of: SchemaOf) -> list[int]:
     """Return the positions of the inputs whose elements decide sizes."""
-    names = {
-        name
-        for node in region.nodes
-        for position, name in enumerate(node.inputs)
-        if schema_of(node.op, node.opset).input(position).host
-    }
+
+    def is_host(node: Node, position: int) -> bool:
+        if node.op in CONTROL_RULES:
+            return (node.op, position) == ("Loop", 0)
+        return schema_of(node.op, node.opset).input(position).host
+
+    names = {x for node in nodes_in(region) for i, x in enumerate(node.inputs) if is_host(node, i)}
     return [i for i, value in enumerate(region.inputs) if value.name in names]
 
 
@@ -167,12 +170,17 @@ class Specialisation:
         self.reasoner = self._reasoner = _ByExample()
         self._host_inputs = host_inputs
         self._given = self._name_sizes(example)
+        #: False if the shapes in control flow change. Then there are guards, but no facts.
+        self.is_steady = True
         while True:
             solved = self._reasoner.solved
             self._reasoner.must_be_zero, self._reasoner.must_be_nonnegative = set(), set()
-            self.facts = self._infer(
-                [substitute(size, solved or {}) for size in self._given], example
-            )
+            sizes = [substitute(size, solved or {}) for size in self._given]
+            try:
+                self.facts = self._infer(sizes, example)
+            except UnsteadyShapesError:
+                self.is_steady = False
+                break
             if self._reasoner.solved is solved:
                 break
         self._solved, self._reasoner.solved = solved or {}, None
@@ -216,15 +224,27 @@ class Specialisation:
             content = np.array([next(numbers) for _ in range(x.size)], object).reshape(shape)
             is_float = x.dtype.kind not in "iub"
             facts[name] = Fact.of(x.copy()) if is_float else Fact(x.dtype, shape, symbolic=content)
-        for node in region.nodes:
-            schema = self._schema_of(node.op, node.opset)
-            inputs = schema.pad_inputs([facts[name] if name else None for name in node.inputs])
+        self._infer_nodes(facts, region.nodes)
+        return facts
+
+    def _infer_nodes(self, facts: dict[str, Fact], nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            inputs = [facts[name] if name else None for name in node.inputs]
             try:
-                results = infer(self.reasoner, schema, inputs, node.attributes, len(node.outputs))
+                if rule := CONTROL_RULES.get(node.op):
+                    results = rule(self.reasoner, node, inputs, partial(self._infer_body, facts))
+                else:
+                    schema, count = self._schema_of(node.op, node.opset), len(node.outputs)
+                    inputs = schema.pad_inputs(inputs)
+                    results = infer(self.reasoner, schema, inputs, node.attributes, count)
             except ValueError as error:
                 raise ValueError(f"{node.op} in node {node.label!r}: {error}") from None
             facts.update(zip(node.outputs, results, strict=True))
-        return facts
+
+    def _infer_body(self, facts: dict[str, Fact], body: Graph, own: Sequence[Fact]) -> list[Fact]:
+        facts.update(zip((value.name for value in body.inputs), own, strict=True))
+        self._infer_nodes(facts, body.nodes)
+        return [facts[value.name] for value in body.outputs]
 
     def estimate(self, size: Dim) -> int:
         """Return a likely value, for choices that change the speed and never the answer."""

@@ -20,6 +20,19 @@ def lower(region: Graph, facts: Mapping[str, Fact], schedule: Schedule) -> None:
         buffer = Buffer(dtype_of(fact), position=position)
         places[value.name] = Tensor.of(View(buffer, 0, dense_strides(fact.dims)), fact.dims)
     tensors = {value.name: places[value.name] for value in region.inputs}
+    _lower_nodes(region, facts, schedule, tensors, places)
+    check_unread_indices(schedule)
+    schedule.drop_unread_repeats()
+
+
+def _lower_nodes(
+    region: Graph,
+    facts: Mapping[str, Fact],
+    schedule: Schedule,
+    tensors: dict[str, Tensor],
+    places: dict[str, Tensor],
+) -> None:
+    """Lower a graph, given the tensors that it reads and the places of its inputs and outputs."""
     shared, reduced = _sharing(region)
     uses = Counter(name for node in region.nodes for name in node.inputs)
     unshared = {
@@ -41,7 +54,9 @@ def lower(region: Graph, facts: Mapping[str, Fact], schedule: Schedule) -> None:
     for node in region.nodes:
         given = [facts[name] if name else None for name in node.inputs]
         wanted = [facts[name] for name in node.outputs]
-        ctx = LoweringContext(schedule, node, given, wanted, unshared, places, borders)
+        ctx = LoweringContext(
+            schedule, node, given, wanted, unshared, places, borders, facts, _lower_nodes
+        )
         results = LOWERINGS[node.op].function(ctx, *map(tensor, node.inputs))
         for name, result in zip(
             node.outputs, results if isinstance(results, list) else [results], strict=False
@@ -59,8 +74,6 @@ def lower(region: Graph, facts: Mapping[str, Fact], schedule: Schedule) -> None:
             ):
                 result = schedule.materialize(result)
             tensors[name] = result
-    check_unread_indices(schedule)
-    schedule.drop_unread_repeats()
 
 
 def _borders(region: Graph) -> dict[str, list[tuple[int, int]]]:

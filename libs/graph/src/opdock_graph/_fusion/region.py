@@ -10,10 +10,11 @@ import attrs
 import numpy as np
 
 from opdock_core import CPU, OutOfMemoryError
-from opdock_core.planning import ForkSafeLock, Target, check_bytes
+from opdock_core.planning import ForkSafeLock, Target, check_bytes, signal_error
 from opdock_graph._fusion.assembly import assemble
 from opdock_graph._fusion.capabilities import Capabilities
 from opdock_graph._fusion.control_ir import steps_in
+from opdock_graph._fusion.control_rules import CONTROL_RULES
 from opdock_graph._fusion.guards import Specialisation, host_inputs_of, signature_of
 from opdock_graph._fusion.loop_ir import Loop
 from opdock_graph._fusion.lower_region import lower
@@ -22,7 +23,7 @@ from opdock_graph._fusion.run_memory import arena_maker, array_maker
 from opdock_graph._fusion.schedule import Schedule
 from opdock_graph._fusion.weights import Weights
 from opdock_graph._ir.graph import Graph, Node
-from opdock_graph._planning.compilers import CompileOptions
+from opdock_graph._planning.compilers import CompileOptions, UnfusibleError
 from opdock_graph._sizes import Dim
 
 #: Runs the loops on the arena (None if none is needed), the region's inputs and its outputs.
@@ -132,6 +133,8 @@ class FusedRegion:
         self._capabilities = capabilities
         self._weights = Weights(region.constants, self._target, widened)
         self._programs: list[_Program] = []
+        #: The guards of the inputs on which the shapes in its control flow change.
+        self._unsteady: list[Callable[[Signature], Sequence[int] | None]] = []
         self._bound: dict[Hashable, _Bound] = {}
 
     @functools.cached_property
@@ -149,9 +152,17 @@ class FusedRegion:
         return outputs
 
     def _prepare(self, inputs: Sequence[Any], signature: Signature) -> _Bound:
-        if (bound := self._reuse(signature)) is None:
-            with _building:
-                bound = self._reuse(signature) or self._build(inputs, signature)
+        if any(passes(signature) is not None for passes in self._unsteady):
+            raise UnfusibleError
+        try:
+            if (bound := self._reuse(signature)) is None:
+                with _building:
+                    bound = self._reuse(signature) or self._build(inputs, signature)
+        except (ValueError, OutOfMemoryError):
+            # The fault may lie in a branch that is not taken, or an iteration that never comes.
+            if signal_error() or not any(node.op in CONTROL_RULES for node in self._region.nodes):
+                raise
+            raise UnfusibleError from None
         if len(self._bound) >= _MAX_SHAPES:
             self._bound.clear()
         self._bound[signature] = bound
@@ -168,6 +179,9 @@ class FusedRegion:
             self._host_inputs,
             self._target.snapshot.schema,
         )
+        if not sizes.is_steady:
+            self._unsteady = [*self._unsteady[1 - _MAX_PROGRAMS :], sizes.evaluator([])]
+            raise UnfusibleError
         schedule = Schedule(sizes, self._weights, self._capabilities)
         program = _Program(sizes, schedule, self._region, self._generate, self._target)
         if (bound := program.bind(signature)) is None:

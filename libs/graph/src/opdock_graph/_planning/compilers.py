@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import attrs
 import numpy as np
@@ -21,12 +21,13 @@ from opdock_core import (
     as_dtype,
 )
 from opdock_core.planning import Target, attributes_key, kernel_error, run_quietly
-from opdock_graph._ir.graph import Graph, Node, Value
+from opdock_graph._ir.graph import Graph, Node, Value, nodes_in
 from opdock_graph._runtime.node_runners import mismatch, quiet
 from opdock_graph._shapes.facts import Fact
 from opdock_graph._tracing.builder import Builder
 
 Compiled: TypeAlias = Callable[..., Any]
+_Compile = TypeVar("_Compile", bound=Callable[..., Any])
 _MAX_VARIANTS = 64
 _contiguous = functools.partial(np.asarray, order="C")
 
@@ -110,6 +111,19 @@ def add_compiler(
         kernel(op, device_type, accepts=_among_others)(Decomposer(compiler, op))
 
 
+def with_control_flow(compile: _Compile) -> _Compile:
+    """Mark a compiler whose regions are `FusedRegion`s that can hold a `Repeat` and a `Branch`.
+
+    It is then given each Loop and Scan whose whole body it wins.
+    """
+    vars(compile)["_takes_control_flow"] = True
+    return compile
+
+
+class UnfusibleError(OpdockError):
+    """A region of control flow cannot run on such inputs, and must be run step by step."""
+
+
 def _among_others(call: Call) -> str | None:
     return (
         None if call.origin != "call" else "takes it through its body, in a graph that it can run"
@@ -124,6 +138,10 @@ class Compiler:
     engine: str
     static_shapes: bool
     narrow_weights: bool
+
+    @property
+    def takes_control_flow(self) -> bool:
+        return hasattr(self.compile, "_takes_control_flow")
 
     def build(self, region: Graph, target: Target) -> Compiled:
         """Compile now, or for static shapes that are not known yet, when they are."""
@@ -202,7 +220,7 @@ def region_runner(
     compiler: Compiler, region: Graph, target: Target, plugin: str
 ) -> Callable[[Sequence[Any]], Sequence[Any]]:
     """Compile a region, and hold what comes of it to the contract of a kernel."""
-    ops = ", ".join(list(dict.fromkeys(node.op for node in region.nodes))[:8])
+    ops = ", ".join(list(dict.fromkeys(node.op for node in nodes_in(region)))[:8])
     culprit = f"The {compiler.engine} region ({ops}) from {plugin}"
     driver, names = target.driver, [value.name for value in region.outputs]
     expected = [

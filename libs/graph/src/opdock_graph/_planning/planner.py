@@ -16,6 +16,7 @@ from opdock_graph._passes.dead_code import remove_dead_code
 from opdock_graph._passes.gradients import expand_gradients
 from opdock_graph._planning import subgraphs
 from opdock_graph._planning.cse import eliminate_common_subexpressions
+from opdock_graph._planning.fused_loops import body_of
 from opdock_graph._planning.narrow_weights import fold_strays
 from opdock_graph._planning.partition import compile_regions
 from opdock_graph._planning.placement import Placer, Policy
@@ -147,10 +148,15 @@ def _finish(placer: Placer, inputs: list[str], outputs: list[str]) -> Plan:
     _refuse_missing(tasks, placer)
     tasks = eliminate_common_subexpressions(tasks, outputs, placer.facts)
     tasks = fold_strays(tasks, outputs, placer.facts)
+    body = body_of(tasks, inputs, outputs, placer.facts) if placer.policy.lenient else None
+    for task in tasks:
+        task.whole = None  # It holds weights.
     tasks = compile_regions(tasks, outputs, placer)
     tasks = merge_shape_steps(tasks, outputs, placer.facts, placer.target)
     is_model, fallback = placer.policy.origin == "graph", placer.policy.fallback
-    return Plan(placer.target, tasks, inputs, outputs, placer.facts, is_model, fallback)
+    plan = Plan(placer.target, tasks, inputs, outputs, placer.facts, is_model, fallback)
+    plan.body = body
+    return plan
 
 
 def _with_sizes(placer: Placer, outputs: list[str]) -> tuple[list[Task], list[str]]:

@@ -11,6 +11,7 @@ from opdock_core import Call, DeviceOption, NoKernelError, OpdockError
 from opdock_core.planning import Target, decide, kernel_error, spec_of
 from opdock_graph._ir.graph import Graph, Node
 from opdock_graph._passes.dead_code import remove_dead_code
+from opdock_graph._planning.fused_loops import fuse, whole_of
 from opdock_graph._planning.parallel_scan import add_at_once
 from opdock_graph._planning.placement import HOST, Placer, Policy
 from opdock_graph._runtime.plan import Plan, picker
@@ -66,6 +67,7 @@ class Planner:
             side_effects=placer.node_has_side_effects(node),
             inner=[plan for plan, _ in plans.values()],
         )
+        _offer_whole(task, call, plans, placer)
         placer.tasks.append(task)
         return placer.define_outputs(node, outputs[: len(node.outputs)])
 
@@ -115,6 +117,21 @@ class Planner:
             return tuple(ctx.target.place(result) for result in results)
 
         return run
+
+
+def _offer_whole(
+    task: Task, call: Call, plans: Mapping[str, tuple[Plan, list[int]]], placer: Placer
+) -> None:
+    """Let one compiler take a node with its subgraphs, where it won all their nodes."""
+    bodies = {}
+    for key, (plan, positions) in plans.items():
+        if plan.body is not None:
+            bodies[key], plan.body = (plan.body, [len(call.inputs) + n for n in positions]), None
+    if len(bodies) == len(plans):
+        facts = [placer.facts[name] if name else None for name in task.node.inputs]
+        if whole := whole_of(task.node, call.attributes, facts, bodies):
+            task.whole = whole
+            fuse(task, whole, placer)
 
 
 def _places_of_captures(

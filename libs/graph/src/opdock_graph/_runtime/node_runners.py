@@ -203,7 +203,8 @@ def compute_sizes(facts: Mapping[str, Fact], sources: Mapping[Symbol, tuple[str,
             start += count
         return results
 
-    node = Node("Shape", [sources[symbol][0] for symbol in symbols], list(facts))
+    described = {"symbols": symbols, "axes": axes, "facts": list(facts.values())}
+    node = Node("Shape", [sources[symbol][0] for symbol in symbols], list(facts), described)
     return Task(node, [None] * len(symbols), _HOST, run)
 
 

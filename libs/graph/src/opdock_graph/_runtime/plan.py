@@ -67,6 +67,8 @@ class Plan:
         self.target = target
         self._on_host = target.device.device_type == CPU
         self.tasks = tasks
+        #: A subgraph as a compiler could take it, until the node that holds it is planned.
+        self.body: Any = None
         # The plans of bodies are cached, so their constants would count as in use for ever.
         self._owns_host_weights = is_model and CPU in target.snapshot.devices
         self.input_shapes = [facts[name].shape for name in inputs]

@@ -109,11 +109,9 @@ def _loop(target: Target, limit: Any, cond: Any, *carried: Any, body: Subgraph) 
         flag = _scalar(target, condition, "the condition")
         if (cond is not None or limit is None) and not flag:
             break
-        counters = (
-            np.full(iteration_shape, iteration, np.int64),
-            np.full(condition_shape, flag, bool),
-        )
-        condition, *results = body(*counters, *map(as_rope, carried))
+        counter = np.array(iteration, np.int64, ndmin=len(iteration_shape))
+        passed_on = np.array(flag, bool, ndmin=len(condition_shape))
+        condition, *results = body(counter, passed_on, *map(as_rope, carried))
         carried = tuple(results[:count])
         for scan, result in zip(scans, results[count:], strict=True):
             scan.append(result)

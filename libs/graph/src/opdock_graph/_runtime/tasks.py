@@ -43,6 +43,8 @@ class Task:
     side_effects: bool = False
     #: Why nothing can run it, and the dtype for which that is so.
     missing: tuple[str, str] | None = None
+    #: While a subgraph is planned: a node of control flow, as a compiler could take it.
+    whole: Any = None
     #: The plans of its subgraphs.
     inner: Sequence[Any] = ()
     #: For a node of constants that is left to its compiler: gives its outputs' facts, folded.

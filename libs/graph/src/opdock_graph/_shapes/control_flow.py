@@ -10,6 +10,7 @@ import numpy as np
 from opdock_core import ArgumentError, Call
 from opdock_graph._ir.graph import Graph, Value
 from opdock_graph._shapes.facts import Fact
+from opdock_graph._sizes import Dim
 from opdock_graph._sizes.reasoner import Reasoner
 
 #: Plans the subgraph in an attribute for some inputs, and returns what is known of its outputs.
@@ -89,11 +90,11 @@ def _fixed_point(
         carried = wider
 
 
-def _stacked(fact: Fact, axis: int = 0) -> Fact:
+def _stacked(fact: Fact, axis: int = 0, length: "Dim | None" = None) -> Fact:
     if fact.shape is None or not -len(fact.shape) - 1 <= axis <= len(fact.shape):
         return Fact(fact.dtype)
     shape = list(fact.shape)
-    shape.insert(axis % (len(shape) + 1), _unknown())
+    shape.insert(axis % (len(shape) + 1), _unknown() if length is None else length)
     return Fact(fact.dtype, tuple(shape))
 
 
@@ -120,9 +121,12 @@ def _scan(call: Call, plan: _Plan, inputs: list[Fact]) -> list[Fact]:
     given, count = call.attributes, call.attributes["num_scan_inputs"]
     batched = "directions" in given
     inputs = list(map(_row, inputs[1:])) if batched else inputs
-    rows = list(map(_row, inputs[-count:], given.get("scan_input_axes") or [0] * count))
+    axes = given.get("scan_input_axes") or [0] * count
+    rows = list(map(_row, inputs[-count:], axes))
     finals, scans = _fixed_point(plan, [], inputs[:-count], rows, skip=0)
-    results = [*finals, *map(_stacked, scans, given.get("scan_output_axes") or [0] * len(scans))]
+    length = None if rows[-1].shape is None else inputs[-1].dims[axes[-1]]
+    pairs = zip(scans, given.get("scan_output_axes") or [0] * len(scans), strict=True)
+    results = [*finals, *(_stacked(fact, axis, length) for fact, axis in pairs)]
     return list(map(_stacked, results)) if batched else results
 
 

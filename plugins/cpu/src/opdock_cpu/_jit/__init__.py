@@ -79,6 +79,7 @@ def _obstacle() -> str | None:
     return None
 
 
+@fuser.with_control_flow
 def _compile(region: Graph, options: CompileOptions) -> Callable[..., Any]:
     from opdock_cpu._jit.program import compile_region
 

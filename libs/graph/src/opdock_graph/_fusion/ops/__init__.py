@@ -22,7 +22,8 @@ DECOMPOSED_OPS = (
 
 def ops_for(capabilities: Capabilities) -> list[str]:
     """Return the operators that can be fused for a back end."""
-    return sorted(op for op, row in LOWERINGS.items() if all(map(capabilities.has, row.needs)))
+    offered = ((op, row) for op, row in LOWERINGS.items() if row.is_offered)
+    return sorted(op for op, row in offered if all(map(capabilities.has, row.needs)))
 
 
 def cost_of(op: str) -> str | None:

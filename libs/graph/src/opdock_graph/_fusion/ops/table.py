@@ -9,7 +9,7 @@ import numpy as np
 from opdock_core import Call
 from opdock_graph._fusion.lazy_tensor import Shape, Tensor
 from opdock_graph._fusion.schedule import Schedule
-from opdock_graph._ir.graph import Node
+from opdock_graph._ir.graph import Graph, Node
 from opdock_graph._shapes.facts import Fact
 from opdock_kernel.scalar_ops import HALVES
 
@@ -37,6 +37,20 @@ class LoweringContext:
     _places: Mapping[str, Tensor]
     #: The zeros that convolutions read around a value, by its name.
     _borders: Mapping[str, Sequence[tuple[int, int]]]
+    #: Of every value in the region, by name.
+    facts: Mapping[str, Fact]
+    _lower_nodes: Callable[..., None]
+
+    def lower_body(
+        self,
+        body: Graph,
+        schedule: Schedule,
+        given: Mapping[str, Tensor],
+        places: Sequence[Tensor],
+    ) -> None:
+        """Add the stores that compute a subgraph's outputs into these places, one for each."""
+        outputs = {value.name: place for value, place in zip(body.outputs, places, strict=True)}
+        self._lower_nodes(body, self.facts, schedule, dict(given), {**given, **outputs})
 
     def allocate(self, order: Sequence[int], dtype: str) -> Tensor:
         """Return a place for the first output: as a convolution wants it, or else in `order`."""
@@ -86,6 +100,8 @@ class Lowering:
     #: What it takes an array library: one pass over the data, or several. None where a lone call
     #: would gain nothing from being compiled.
     cost: Literal["cheap", "costly"] | None = None
+    #: False for the nodes that only a region of control flow has, which no back end bids for.
+    is_offered: bool = True
     #: Its result is its first input, with a part overwritten.
     in_place: bool = False
     #: From its attributes to the `pads` of zeros that it reads around its first input.
