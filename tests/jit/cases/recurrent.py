@@ -35,7 +35,7 @@ def layer(d):
     if d.op == "GRU":
         attributes["linear_before_reset"] = int(d.flip())
     hidden, features = d.kind.choice([1, 3, 8, 21, 70]), d.kind.choice([1, 5, 16])
-    length, batch = d.size(among=[0, 1, 2, 3, 7]), d.size(among=[0, 1, 1, 1, 2, 9])
+    length, batch = d.size(among=[0, 1, 2, 3, 7]), d.size(among=[0, 1, 1, 2, 3, 9])
     state = [batch, ways, hidden] if layout else [ways, batch, hidden]
     optional = [
         d.weights([ways, 2 * gates * hidden], 0.3),

@@ -25,7 +25,7 @@ from opdock_graph.fuser import Address, FusedRegion, Lookup, check_stop
 #: Work that takes some tenths of a second, and so should heed Ctrl-C.
 _LONG_RUN = 30e9
 #: Work that one thread finishes before another would be awake.
-_SHORT_RUN = 2e6
+_SHORT_RUN = 6e6
 
 
 def compile_region(region: Graph, options: CompileOptions) -> FusedRegion:

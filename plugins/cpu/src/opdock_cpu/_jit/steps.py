@@ -23,7 +23,7 @@ from opdock_cpu._jit.codegen.gemm import (
     matmul_kernel,
     microkernel,
 )
-from opdock_cpu._jit.codegen.gemv import WORD_BYTES, Span, columns_at_once, gemv_kernel
+from opdock_cpu._jit.codegen.gemv import VECTORS, WORD_BYTES, Span, columns_at_once, gemv_kernel
 from opdock_cpu._jit.codegen.operands import Bounds, Code, nest_fields
 from opdock_cpu._jit.codegen.rows import (
     STRIP,
@@ -63,8 +63,8 @@ _ROW_GRAIN = 48 * 1024
 _ROW_COST = 24
 #: Multiplications in a task of a matmul: at least, and between two looks at the cancel flag.
 _MIN_MULTIPLICATIONS, _MAX_MULTIPLICATIONS = 1 << 18, 1 << 28
-#: With one row, each multiplication needs a load of its own.
-_MIN_GEMV_MULTIPLICATIONS = 1 << 15
+#: The words of B in a task of a matmul of few rows, which take longer to load than to multiply.
+_MIN_GEMV_WORDS = 1 << 16
 _TASKS_PER_THREAD = 12
 #: What a block of A may take of the second-level cache.
 _A_BYTES = 192 * 1024
@@ -229,8 +229,8 @@ def _matmul_step(loop: Loop, machine: Machine, threads: int) -> Step:
     inner, tile = cast(Contraction, loop.contraction), _tile(loop, machine)
     if isinstance(layout := loop.formula.matmul.b, Winograd):
         return _winograd_step(loop, layout, tile, threads)
-    if _is_one_row(loop, inner):
-        return _gemv_step(loop, inner, tile)
+    if _has_few_rows(loop, inner):
+        return _gemv_step(loop, inner, attrs.evolve(tile, rows=cast(int, math.prod(loop.sizes))))
     b = loop.formula.accesses[layout.access]
     moves_b = sum(stride != 0 for stride in loop.strides[b.group])
     batch, rows = math.prod(loop.sizes[:moves_b]), math.prod(loop.sizes[moves_b:])
@@ -306,23 +306,25 @@ def _winograd_step(loop: Loop, b: Winograd, tile: Tile, threads: int) -> Step:
     return Step(Code(winograd_kernel, (loop.formula, tile)), count * cut.groups, arguments, work)
 
 
-def _is_one_row(loop: Loop, inner: Contraction) -> bool:
+def _has_few_rows(loop: Loop, inner: Contraction) -> bool:
     is_short = isinstance(inner.depth, int) and inner.depth <= MAX_FLOAT32_DEPTH
     is_plain = type(loop.formula.matmul.b) in WORD_BYTES and inner.taps == (0,)
-    return is_short and is_plain and not loop.sizes
+    b = loop.formula.accesses[loop.formula.matmul.b.access]
+    shares_b = all(stride == 0 for stride in loop.strides[b.group])
+    return is_short and is_plain and shares_b and math.prod(loop.sizes) in VECTORS
 
 
 def _gemv_step(loop: Loop, inner: Contraction, tile: Tile) -> Step:
     b, depth, group = loop.formula.matmul.b, maximum(inner.depth, 1), columns_at_once(tile)
     panel_rows = inner.depth + isinstance(b, BytePairs) if tile.packed else 1
     span = Span(
-        _ceil(_MIN_GEMV_MULTIPLICATIONS, depth * group) * group,
+        _ceil(_MIN_GEMV_WORDS, depth * group) * group,
         inner.depth,
         _even_block(depth, PANEL_BYTES // (4 * tile.columns), 4),
         inner.row_stride,
         WORD_BYTES[type(b)] * tile.columns * panel_rows,
     )
-    code, work = Code(gemv_kernel, (loop.formula, tile)), 2 * loop.length * inner.depth
+    code, work = Code(gemv_kernel, (loop.formula, tile)), 2 * tile.rows * loop.length * inner.depth
     return Step(code, _ceil(loop.length, span.columns), [*span, *_nest(loop)], work)
 
 

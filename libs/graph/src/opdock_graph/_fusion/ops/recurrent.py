@@ -25,6 +25,8 @@ from opdock_graph._sizes import Dim
 
 #: Updates the states. It also gets a function that picks its direction of a tensor.
 Cell: TypeAlias = Callable[[TimeStep, Callable[[Tensor], Tensor]], None]
+#: A matmul that is known to have no more rows than this has a faster kernel.
+_MAX_FEW_ROWS = 3
 _layer = functools.partial(
     lowers,
     dtypes=frozenset([FLOAT, "int32"]),
@@ -44,8 +46,8 @@ class Layer:
         self._backwards = DIRECTIONS[ctx.attributes["direction"]]
         x = x.permuted([1, 0, 2]) if self._is_batch_first else x
         self.length, batch, ways = *x.shape[:2], len(self._backwards)
-        # A batch that is known to be one row has a kernel of its own.
-        self._rows = 1 if schedule.reasoner.equal(batch, 1) else batch
+        few = (n for n in range(1, _MAX_FEW_ROWS + 1) if schedule.reasoner.equal(batch, n))
+        self._rows = next(few, batch)
         #: [length, batch, features]
         self.x = schedule.materialize(x, [0, 1, 2]).sliced(1, 0, self._rows)
         shape = [batch, ways, hidden] if self._is_batch_first else [ways, batch, hidden]
