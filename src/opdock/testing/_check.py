@@ -8,7 +8,7 @@ import numpy as np
 
 import opdock_core
 from opdock._terminal import counted
-from opdock.testing._kernels import Bench, check_body, check_kernel
+from opdock.testing._kernels import Bench, check_body, check_kernel, code_of
 from opdock.testing._memory import check_allocator, check_device
 from opdock.testing._references import plainest
 from opdock.testing._report import FAILED, UNEXERCISED, Report, Result
@@ -105,7 +105,8 @@ def _parts(
     for (op, version), body in sorted(state.bodies.items()):
         if body.plugin == plugin and (ops is None or op in ops):
             yield check_body(bench, state.schema(op, version))
-    for name, entry in sorted(state.devices.items()):
+    # The CPU is first, since what has run there is not missed on hardware that is absent.
+    for name, entry in sorted(state.devices.items(), key=lambda item: (item[0] != CPU, item[0])):
         target = Target(state, DeviceOption(name))
         kernels = [
             kernel
@@ -113,6 +114,8 @@ def _parts(
             for kernel in each
             if (device_type, kernel.plugin) == (name, plugin) and (ops is None or op in ops)
         ]
+        if kernels and bench.portable and not entry.available:
+            kernels = [kernel for kernel in kernels if code_of(kernel) not in bench.portable]
         allocators = [a.allocator for a in state.allocators.get(name, ()) if a.plugin == plugin]
         wraps = any(wrapper.plugin == plugin for wrapper in state.wrappers.get(name, ()))
         if not (kernels or allocators or wraps or entry.plugin == plugin):

@@ -1,5 +1,6 @@
 """Run one call on one kernel or body, and hold it to the contract."""
 
+import contextlib
 import functools
 import gc
 from typing import Any
@@ -17,6 +18,7 @@ from opdock.testing._comparing import (
     tolerance_of,
     widened,
 )
+from opdock.testing._plain_python import Launches, beside_python
 from opdock.testing._references import Answer, ask, fresh
 from opdock.testing._report import Fault
 from opdock.testing._trial import LAYOUTS, Trial
@@ -43,6 +45,7 @@ class Subject:
     target: Target
     kernel: Kernel | None
     references: list[Target]
+    launches: Launches = attrs.Factory(Launches)
 
 
 def judge(subject: Subject, trial: Trial) -> str | None:
@@ -58,8 +61,13 @@ def judge(subject: Subject, trial: Trial) -> str | None:
         raise Skipped(_brief(error)) from None
     operation = Operation(target, schema, call.attributes, call.wanted)
     placed, bases = _placed(target, trial)
+    differences: list[Fault] = []
     try:
-        results = list(operation(placed))
+        with contextlib.ExitStack() as stack:
+            # Python's `math` computes in float64, so it overflows later than a kernel's does.
+            if subject.kernel is not None and not trial.extreme:
+                differences = stack.enter_context(beside_python(target, subject.launches))
+            results = list(operation(placed))
         outputs = _fetched(target, results)
     except Exception as error:
         # There is no cause where a kernel returned, but broke its contract.
@@ -70,6 +78,8 @@ def judge(subject: Subject, trial: Trial) -> str | None:
             raise Raised(_brief(error)) from None
         raise Fault("error", f"raised {_brief(error)}") from None
 
+    if differences:
+        raise differences[0]
     for position, (base, original) in enumerate(bases):
         name = schema.input(position).name
         _expect("wrote to an input: {}", "written input", name, _fetched(target, base), original)

@@ -23,6 +23,7 @@ from opdock.testing._judging import (
     is_random,
     judge,
 )
+from opdock.testing._plain_python import Launches
 from opdock.testing._references import references_of, with_kernels
 from opdock.testing._report import FAILED, PASSED, UNCOMPARED, UNEXERCISED, Fault, Result
 from opdock.testing._samples import standard_trials
@@ -41,6 +42,8 @@ class Bench:
     plain: Target
     samples: dict[str, list[Trial]]
     max_calls: int | None
+    #: Kernels written with `opdock.jit` that have run on one device, as `code_of` gives them.
+    portable: set[object] = attrs.Factory(set)
 
 
 @attrs.define
@@ -60,7 +63,34 @@ def check_kernel(bench: Bench, kernel: Kernel) -> Result:
     target = Target(snapshot, DeviceOption(kernel.device_type), kernel.engine)
     references = references_of(kernel, bench.plain)
     subject = Subject(with_kernels(target, kernel.op, (kernel,)), kernel, references)
-    return _exercise(bench, subject, schemas, "kernel", title)
+    result = _exercise(bench, subject, schemas, "kernel", title)
+    if not subject.launches.count or result.status == UNEXERCISED:
+        return result
+    bench.portable.add(code_of(kernel))
+    notes = [] if result.status == FAILED else _notes_on_launches(bench, kernel, subject.launches)
+    return attrs.evolve(result, detail="\n".join([result.detail, *notes]))
+
+
+def code_of(kernel: Kernel) -> object:
+    """Return what is the same for a kernel on each device, though a hook defines it anew."""
+    return kernel.op, getattr(kernel.function, "__code__", kernel.function)
+
+
+def _notes_on_launches(bench: Bench, kernel: Kernel, launches: Launches) -> list[str]:
+    state, notes = bench.host.snapshot, []
+    if names := sorted(launches.agreed):
+        notes.append(f"Compiled, {' and '.join(names)} agreed with plain Python.")
+    absent = [
+        name
+        for name, entry in sorted(state.devices.items())
+        if code_of(kernel) in map(code_of, state.kernels.get((name, kernel.op), ()))
+        and not entry.available
+    ]
+    if absent:
+        notes.append(
+            f"The same kernel was not run on {' or '.join(absent)}: no such hardware here."
+        )
+    return notes
 
 
 def check_body(bench: Bench, schema: Schema) -> Result:

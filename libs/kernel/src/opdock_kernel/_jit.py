@@ -4,10 +4,11 @@ import functools
 import itertools
 import linecache
 import sys
+import threading
 import types
 import weakref
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from opdock_core import ArgumentError
 
@@ -16,6 +17,17 @@ if TYPE_CHECKING:
 
 #: By the id of their code, which is far quicker to hash than the code is.
 _KERNELS: "weakref.WeakValueDictionary[int, types.CodeType]" = weakref.WeakValueDictionary()
+Observer: TypeAlias = Callable[[Any, tuple[Any, ...], dict[str, Any], Callable[[], Any]], Any]
+
+
+class _Watch(threading.local):
+    """What `opdock_kernel.observing` sets."""
+
+    observer: Observer | None = None
+    is_backwards = False
+
+
+WATCH = _Watch()
 
 
 class JitFunction:
@@ -36,7 +48,10 @@ class JitFunction:
         if id(sys._getframe(1).f_code) in _KERNELS:
             # The caller is a `py_func`, which is plain Python all the way down.
             return self.py_func(*args, **kwargs)
-        return (self._variants or self._start()).call(args, kwargs)
+        call = (self._variants or self._start()).call
+        if (observer := WATCH.observer) is not None:
+            return observer(self.py_func, args, kwargs, functools.partial(call, args, kwargs))
+        return call(args, kwargs)
 
     def generated_code(self, *args: Any, **kwargs: Any) -> str:
         """Return the code that a call with these arguments would run, in the device's language."""
@@ -77,4 +92,4 @@ def parallel(*extents: int) -> Iterator[tuple[int, ...]]:
     """
     if len(extents) == 1 and isinstance(extents[0], tuple):
         extents = extents[0]
-    return itertools.product(*map(range, extents))
+    return itertools.product(*(range(n)[:: -1 if WATCH.is_backwards else 1] for n in extents))
