@@ -18,7 +18,8 @@ from opdock_kernel._frontend.values import Number, View, dtype_of
 from opdock_kernel._ir import Allocate, Array, Program, Var, walk
 
 #: They live on a thread's stack, or in a GPU's local memory.
-MAX_PRIVATE_BYTES = 256 << 10
+#: A GPU sets this much aside for every thread, and AMD's compiler refuses twice as much.
+MAX_PRIVATE_BYTES = 64 << 10
 
 
 @attrs.frozen
