@@ -65,7 +65,7 @@ class Shell:
 @pytest.fixture(scope="module")
 def shell(tmp_path_factory):
     shell = Shell(tmp_path_factory.mktemp("examples"))
-    for what in (".", "./examples/plugin", "./examples/opencl"):
+    for what in (".", "./examples/plugin", "./examples/opencl", "./examples/ssm"):
         shell.install(what)
     return shell
 
@@ -103,6 +103,13 @@ def test_one_plugins_operator_runs_on_the_others_device_as_its_body(shell, expor
     found, engines = shell.run_model(exported, "opencl", {"x": shell.load("x.npy")})
     assert_same(found, shell.load("expected.npy"), 1e-6)
     assert engines == "['opencl:0 OPENCL']"
+
+
+def test_the_state_space_model_runs_from_its_file_on_the_plugins_kernel(shell):
+    shell.documented("python examples/ssm/recall.py")
+    printed = shell.documented("opdock run recall.onnx -i tokens=tokens.npy -o recalled.npy")
+    assert "1 step on cpu:0 SSM" in printed
+    assert shell.load("recalled.npy")[0].argmax(1).tolist() == [3, 3, 3, 7, 1, 1, 1, 1, 9, 9]
 
 
 def test_opencl_classifies_the_digits(shell):
@@ -143,6 +150,6 @@ for indices in ([2], [-2]):
     assert ("out of range" in error, result) == (True, "[5]")
 
 
-@pytest.mark.parametrize("name", ["acme-swish", "acme-opencl"])
+@pytest.mark.parametrize("name", ["acme-swish", "acme-opencl", "acme-ssm"])
 def test_the_conformance_kit_passes(shell, name):
     assert name in shell.documented(f"opdock check {name}")

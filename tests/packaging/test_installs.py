@@ -36,7 +36,8 @@ INSTALLED_HERE |= {f"pip install ./plugins/{name}" for name in GPU_PLUGINS}
 NEW_PLUGIN = "pip install ./acme"
 INSTALLED_HERE |= {NEW_PLUGIN}
 # The tests of the example plugins run these.
-INSTALLED_HERE |= {f"pip install {x}" for x in ("./examples/opencl", "torch==2.13.0", "onnxscript")}
+INSTALLED_HERE |= {f"pip install ./examples/{name}" for name in ("opencl", "ssm")}
+INSTALLED_HERE |= {f"pip install {x}" for x in ("torch==2.13.0", "onnxscript")}
 
 
 def run(*command, cwd, **options):
