@@ -12,7 +12,14 @@ from opdock import Functional as F
 from opdock_graph import fuser
 
 FORMATS = frozenset(
-    [fuser.BlockQuantized, fuser.Panels, fuser.Strided, fuser.Depthwise, fuser.Winograd]
+    [
+        fuser.BlockQuantized,
+        fuser.Panels,
+        fuser.Strided,
+        fuser.Columns,
+        fuser.Depthwise,
+        fuser.Winograd,
+    ]
 )
 EVERYTHING = fuser.Capabilities(
     terms=frozenset([*fuser.SCALAR_OPS, "gather", "index", "scatter"]),

@@ -21,6 +21,7 @@ from opdock_graph._fusion.loop_ir import (
 from opdock_graph._fusion.matmul_formats import (
     BlockQuantized,
     BytePairs,
+    Columns,
     Contraction,
     Depthwise,
     HalfPanels,
@@ -50,6 +51,7 @@ __all__ = [
     "BytePairs",
     "Capabilities",
     "Chain",
+    "Columns",
     "Contraction",
     "Depthwise",
     "Formula",

@@ -13,6 +13,7 @@ from opdock_graph._fusion.loop_ir import Address, Lookup, Loop, Term, identity_o
 from opdock_graph._fusion.matmul_formats import (
     BlockQuantized,
     BytePairs,
+    Columns,
     Contraction,
     Depthwise,
     HalfPanels,
@@ -194,6 +195,8 @@ class _Run:
             positions = self._read(b.access, start + places, b.dtype)
             window = np.kron(undo, undo) @ positions.reshape(len(b.spread) ** 2, -1) / b.divisor
             return window.reshape(depth * len(within), len(columns))
+        if isinstance(b, Columns):
+            return self._read(b.access, start + in_panels(depth), "float32")
         if isinstance(b, Strided):
             places = np.add.outer(np.arange(depth) * self.sizes[inner.row_stride], 4 * columns)
             return self._read(b.access, start + places, "float32")

@@ -113,7 +113,16 @@ class Winograd:
     divisor: int = 1
 
 
-Format: TypeAlias = (
+@attrs.frozen
+class Columns:
+    """float32, with each column's elements side by side. It is for too few to fill a vector."""
+
+    access: int
+    count: int
+    width: ClassVar[int] = 1
+
+
+Format: TypeAlias = Columns | (
     Strided | Panels | BytePairs | HalfPanels | BlockQuantized | Depthwise | Winograd
 )
 

@@ -9,6 +9,7 @@ from opdock_graph.fuser import (
     DTYPES,
     Branch,
     Capabilities,
+    Columns,
     Depthwise,
     MatmulSupport,
     Repeat,
@@ -21,7 +22,7 @@ def capabilities(machine: Machine) -> Capabilities:
         terms=frozenset([*EMITTERS, "cast", "gather", "index", "scatter"]),
         dtypes=DTYPES if machine.converts_float16 else DTYPES - {"float16"},
         matmul=MatmulSupport(
-            frozenset([*READERS, Depthwise, Winograd]),
+            frozenset([*READERS, Columns, Depthwise, Winograd]),
             machine.panel_width,
             machine.byte_pair_limit,
             float_panel_width=functools.partial(machine.panel_width, floats=True),

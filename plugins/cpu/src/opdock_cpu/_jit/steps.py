@@ -24,6 +24,7 @@ from opdock_cpu._jit.codegen.gemm import (
     microkernel,
 )
 from opdock_cpu._jit.codegen.gemv import VECTORS, WORD_BYTES, Span, columns_at_once, gemv_kernel
+from opdock_cpu._jit.codegen.narrow import narrow_kernel, narrow_tile
 from opdock_cpu._jit.codegen.operands import Bounds, Code, nest_fields
 from opdock_cpu._jit.codegen.rows import (
     STRIP,
@@ -48,6 +49,7 @@ from opdock_graph.fuser import (
     Address,
     BytePairs,
     Chain,
+    Columns,
     Contraction,
     Depthwise,
     HalfPanels,
@@ -246,7 +248,7 @@ def _matmul_step(loop: Loop, machine: Machine, threads: int) -> Step:
     cut = Tasks(rows, block_rows, blocks, panel_step, _ceil(panels, panel_step))
     is_depthwise = isinstance(loop.formula.matmul.b, Depthwise)
     if not is_depthwise and not _is_shallow(loop, rows):
-        return _cut_matmul(loop, tile, batch, cut)
+        return _cut_matmul(loop, machine, batch, cut)
     arguments: list[Argument] = [*cut, *_nest(loop), inner.depth, len(inner.taps), *inner.taps]
     work = (4 if is_depthwise else 2) * batch * rows * loop.length * inner.depth * len(inner.taps)
     still = tuple(g for g, strides in enumerate(loop.strides) if all(n == 0 for n in strides))
@@ -333,11 +335,13 @@ def _chained_step(loop: Loop, machine: Machine, rows: Dim, block_rows: Dim) -> S
     tile = _tile(loop, machine)
     blocks, panels = _ceil(rows, maximum(block_rows, 1)), _ceil(loop.length, tile.columns)
     cut = Tasks(rows, block_rows, blocks, panels, 1)
-    return _cut_matmul(loop, tile, math.prod(loop.sizes) // rows, cut)
+    return _cut_matmul(loop, machine, math.prod(loop.sizes) // rows, cut)
 
 
 def _tile(loop: Loop, machine: Machine) -> Tile:
     matmul = loop.formula.matmul
+    if isinstance(matmul.b, Columns):
+        return narrow_tile(matmul.b)
     tile = machine.tile(matmul.b.width, loop.formula.accesses[matmul.a].dtype)
     halves = matmul.b.dtype if isinstance(matmul.b, HalfPanels) else None
     return attrs.evolve(
@@ -345,14 +349,18 @@ def _tile(loop: Loop, machine: Machine) -> Tile:
     )
 
 
-def _cut_matmul(loop: Loop, tile: Tile, batch: Dim, cut: Tasks) -> Step:
+def _cut_matmul(loop: Loop, machine: Machine, batch: Dim, cut: Tasks) -> Step:
     inner, b = cast(Contraction, loop.contraction), loop.formula.matmul.b
-    reader, taps = READERS[type(b)], len(inner.taps)
+    tile, taps, tasks = _tile(loop, machine), len(inner.taps), batch * cut.blocks * cut.groups
+    work = 2 * batch * cut.rows * loop.length * inner.depth * taps
+    if isinstance(b, Columns):
+        code = Code(narrow_kernel, (loop.formula, machine.lanes))
+        return Step(code, tasks, [*cut, *_nest(loop), inner.depth, taps, *inner.taps], 2 * work)
+    reader = READERS[type(b)]
     max_depth, some_depth = PANEL_BYTES // (4 * tile.columns), maximum(inner.depth, 1)
     depth_step = _even_block(some_depth, max_depth, reader.depth_unit(b))
     parts = Parts(inner.depth, depth_step, taps, maximum(max_depth // some_depth, 1))
     kernels = [Code(microkernel, (attrs.evolve(tile, rows=n + 1),)) for n in range(tile.rows)]
     arguments = [*cut, *parts, *_nest(loop), *reader.arguments(b, inner, tile.lanes)]
-    work = 2 * batch * cut.rows * loop.length * inner.depth * taps
     code = Code(matmul_kernel, (loop.formula, tile))
-    return Step(code, batch * cut.blocks * cut.groups, [*arguments, *kernels, *inner.taps], work)
+    return Step(code, tasks, [*arguments, *kernels, *inner.taps], work)

@@ -9,7 +9,7 @@ import numpy as np
 
 from opdock_graph._fusion.expressions import FLOAT, Expr, View, dot
 from opdock_graph._fusion.lazy_tensor import Tensor, dense_strides
-from opdock_graph._fusion.matmul_formats import Contraction, Depthwise, Matmul, Panels
+from opdock_graph._fusion.matmul_formats import Columns, Contraction, Depthwise, Matmul, Panels
 from opdock_graph._fusion.ops import winograd
 from opdock_graph._fusion.ops.matmul import contract, pack, panel_width
 from opdock_graph._fusion.ops.table import LoweringContext, lowers
@@ -61,11 +61,11 @@ def _conv(ctx: LoweringContext, x: Tensor, w: Tensor, bias: Tensor | None) -> Te
     if groups == 1 and (result := _by_winograd(ctx, x, w, windows)):
         return _biased(schedule, result, bias)
     padded, w = with_border(schedule, x, windows, 0.0), schedule.materialize(w)
-    taps = len(positions(schedule, windows))
-    if taps <= (_MAX_DEPTHWISE_TAPS if schedule.capabilities.has(Depthwise) else MAX_TAPS):
+    taps, has = len(positions(schedule, windows)), schedule.capabilities.has
+    if taps <= (_MAX_DEPTHWISE_TAPS if has(Depthwise) else MAX_TAPS):
         if groups > 1 and r.equal(w.shape[0], groups) and r.equal(w.shape[1], 1):
             return _biased(schedule, _depthwise(schedule, padded, w, windows), bias)
-        if w.shape[0] == 1 and r.at_least(w.shape[1], _MIN_SUMMED):
+        if w.shape[0] == 1 and not has(Columns) and r.at_least(w.shape[1], _MIN_SUMMED):
             # A matmul of one column would leave all but one lane of each vector idle.
             each = _depthwise(
                 schedule, padded, w.permuted([1, 0, *range(2, len(w.shape))]), windows

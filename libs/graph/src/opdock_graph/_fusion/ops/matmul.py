@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import attrs
 import numpy as np
@@ -13,6 +13,7 @@ from opdock_graph._fusion.expressions import FLOAT, Expr, View, call
 from opdock_graph._fusion.lazy_tensor import Tensor, dense_strides
 from opdock_graph._fusion.matmul_formats import (
     BytePairs,
+    Columns,
     Contraction,
     Format,
     HalfPanels,
@@ -28,6 +29,8 @@ from opdock_graph._sizes import Dim
 
 #: By the dtype of A: that of the elements of B, and that of the sums.
 _ARITHMETIC = {FLOAT: (FLOAT, FLOAT), "int16": ("int16", "int32"), "uint8": ("int8", "int32")}
+#: The bounds of the format `Columns`. Each lane is one chain of float32 sums.
+_MAX_NARROW_COLUMNS, _MAX_NARROW_DEPTH = 4, 1 << 14
 
 
 def contract(
@@ -51,7 +54,9 @@ def contract(
     inner = Contraction(tuple(tap * a.buffer.itemsize for tap in taps), depth)
     elements, accumulator = _ARITHMETIC[a.buffer.dtype]
     layout: Format = Panels(1, width, elements)
-    if b.dtype == BytePairs.WORD:
+    if not skip_packing and _is_narrow(schedule, b, len(taps), depth):
+        layout, width = Columns(1, cast(int, b.shape[-1])), 1
+    elif b.dtype == BytePairs.WORD:
         layout = BytePairs(1, width)
     elif schedule.capabilities.has(HalfPanels) and (narrow := schedule.weights.as_stored(b)):
         layout, b, skip_packing = HalfPanels(1, width, narrow.dtype), narrow, False
@@ -66,6 +71,17 @@ def contract(
         right = pack(schedule, b, len(shape), width)
     expr = Expr("matmul", accumulator, views=(a, right), detail=(Matmul(0, layout), inner))
     return Tensor(expr, tuple(shape), axis=column)
+
+
+def _is_narrow(schedule: Schedule, b: Tensor, taps: int, depth: Dim) -> bool:
+    """Whether vectors along the inner axis repay adding up their lanes for each result."""
+    columns = b.shape[-1]
+    if b.dtype != FLOAT or not schedule.capabilities.has(Columns):
+        return False
+    if not isinstance(columns, int) or not isinstance(depth, int):
+        return False
+    fits = 0 < columns <= _MAX_NARROW_COLUMNS and depth * taps <= _MAX_NARROW_DEPTH
+    return fits and columns * (math.ceil(depth / 8) * taps + 8) < depth * taps
 
 
 def panel_width(schedule: Schedule, columns: Dim, dtype: str | None = None) -> int:
