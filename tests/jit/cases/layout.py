@@ -109,7 +109,11 @@ def _pad(d):
         befores.append(max(source.choice([0, 0, 1, 2, 5, -1, -2]), -shape[axis]))
         afters.append(max(source.choice([0, 0, 1, 3, -1]), -shape[axis] - min(befores[-1], 0)))
     value = d.weights([]) if d.flip() else None
-    return [d.floats(shape), i64(befores + afters), value, axes and i64(axes)], {}
+    mode = d.kind.choice(["constant", "constant", "edge", "reflect", "wrap"])
+    if mode != "constant":
+        # Something must be left to copy from.
+        shape = [size + 1 for size in shape]
+    return [d.floats(shape), i64(befores + afters), value, axes and i64(axes)], {"mode": mode}
 
 
 @case("Gather")

@@ -38,6 +38,8 @@ def _batch(d):
 @case("MaxPool AveragePool")
 def _pool(d):
     kernel, attributes, sizes = _window(d)
+    if len(kernel) == 2 and d.flip(0.2):
+        kernel, sizes = [9, 13], [size + 40 for size in sizes]
     attributes |= {"kernel_shape": kernel, "ceil_mode": +d.flip()}
     if d.op == "AveragePool":
         attributes["count_include_pad"] = +d.flip()

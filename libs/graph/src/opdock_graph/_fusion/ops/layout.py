@@ -1,7 +1,6 @@
 """Operators that only move elements. Most change strides, and cost nothing."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from opdock_core import Call
 from opdock_graph._fusion.expressions import Expr, View, constant
@@ -9,7 +8,7 @@ from opdock_graph._fusion.lazy_tensor import Tensor
 from opdock_graph._fusion.loop_ir import Lookup
 from opdock_graph._fusion.ops.table import LoweringContext, lowers
 from opdock_graph._fusion.schedule import Schedule
-from opdock_graph._shapes.rules.layout import paddings, slices
+from opdock_graph._shapes.rules.layout import slices
 from opdock_graph._sizes import Dim
 from opdock_kernel.scalar_ops import DTYPES, HALVES
 
@@ -80,31 +79,6 @@ def concatenated(schedule: Schedule, inputs: Sequence[Tensor], axis: int, whole:
     for x in inputs:
         schedule.store(x, whole.sliced(axis, first, x.shape[axis]))
         first += x.shape[axis]
-    return whole
-
-
-def _constant_mode(call: Call) -> str | None:
-    value = call.inputs[2]
-    if call.attributes["mode"] != "constant" or (value and not set(value.shape or ()) <= {1}):
-        return "pads only with one constant"
-    return None
-
-
-@lowers("Pad", dtypes=DTYPES, check=_constant_mode)
-def _pad(
-    ctx: LoweringContext, x: Tensor, pads: Tensor, value: Tensor | None, axes: Tensor | None
-) -> Tensor:
-    schedule, r = ctx.schedule, ctx.schedule.reasoner
-    facts: Any = ctx.inputs
-    amounts = paddings(r, len(x.shape), facts[1], facts[3])
-    added = [(r.maximum(before, 0), r.maximum(after, 0)) for before, after in amounts]
-    filler = 0.0 if value is None else schedule.reshape(schedule.repeatable(value), ())
-    if added == list(amounts):
-        whole = ctx.place(0) or ctx.allocate(schedule.order_of(x), x.dtype)
-        return schedule.pad_into(whole, x, added, filler)
-    whole = schedule.padded(x, added, filler, schedule.order_of(x))
-    for axis, ((before, _), (kept, _)) in enumerate(zip(amounts, added, strict=True)):
-        whole = whole.sliced(axis, kept - before, ctx.shape[axis])
     return whole
 
 

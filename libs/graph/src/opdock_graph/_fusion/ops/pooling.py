@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 from opdock_core import Call
-from opdock_graph._fusion.expressions import call, constant
+from opdock_graph._fusion.expressions import Expr, call, constant
 from opdock_graph._fusion.lazy_tensor import Tensor
 from opdock_graph._fusion.ops.codes import CODES
 from opdock_graph._fusion.ops.table import SINGLES, LoweringContext, first_output_only, lowers
@@ -17,10 +17,13 @@ from opdock_graph._fusion.ops.windows import MAX_TAPS, positions, under_tap, wit
 from opdock_graph._fusion.schedule import Schedule
 from opdock_graph._shapes.rules.nn import Window, windows_of
 
+#: A larger window is folded along one axis at a time.
+_MAX_AT_ONCE = 16
+
 
 def _is_small(call: Call) -> str | None:
-    if math.prod(call.attributes["kernel_shape"]) > MAX_TAPS:
-        return f"takes windows of up to {MAX_TAPS} elements"
+    if max(call.attributes["kernel_shape"], default=0) > MAX_TAPS:
+        return f"takes windows of up to {MAX_TAPS} elements along an axis"
     given = call.attributes
     spans = map(operator.mul, given["kernel_shape"], given["dilations"] or ())
     if max([0, *spans, *(given["pads"] or ())]) > MAX_TAPS:
@@ -31,11 +34,17 @@ def _is_small(call: Call) -> str | None:
 def _fold(
     schedule: Schedule, op: str, x: Tensor, windows: Sequence[Window], border: float
 ) -> Tensor:
-    padded = with_border(schedule, x, windows, border)
-    taps = [under_tap(padded, windows, tap) for tap in positions(schedule, windows)]
-    return schedule.elementwise(
-        lambda *parts: functools.reduce(functools.partial(call, op), parts), *taps
-    )
+    def combine(*parts: Expr) -> Expr:
+        return functools.reduce(functools.partial(call, op), parts)
+
+    x, taps = with_border(schedule, x, windows, border), positions(schedule, windows)
+    if len(taps) <= _MAX_AT_ONCE:
+        return schedule.elementwise(combine, *(under_tap(x, windows, tap) for tap in taps))
+    for axis, window in enumerate(windows, 2):
+        x, starts = schedule.materialize(x), range(schedule.reasoner.integer(window.taps))
+        lines = (x.sliced(axis, n * window.dilation, window.count, window.stride) for n in starts)
+        x = schedule.elementwise(combine, *lines)
+    return x
 
 
 def _windows(ctx: LoweringContext, x: Tensor) -> list[Window]:

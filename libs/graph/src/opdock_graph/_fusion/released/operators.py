@@ -52,6 +52,8 @@ def declines(call: Call, *, floats: Sequence[str] = ("float32",)) -> str | None:
     reason = other_dtype(call, {*floats, *_BESIDES.get(call.op, ())} & LOWERINGS[call.op].dtypes)
     if call.op == "Gather" and call.inputs[0] and call.inputs[0].type_name != "float32":
         reason = reason or "gathers only float32"
+    if call.op == "Pad" and call.attributes["mode"] != "constant":
+        reason = reason or "pads only with one constant"
     if call.op == "Where" and call.inputs[1] and call.inputs[1].type_name == "bool":
         reason = reason or "chooses among floats"
     reason = reason or other_result(call, floats if call.op == "Cast" else ["float32"])
