@@ -3,6 +3,7 @@ import pytest
 from jit.cases import CASES
 from jit.comparing import check_eagerly, check_session, seeds
 from opdock import registry
+from opdock_array import NATIVE_OPERATORS
 from opdock_graph import compiling, fuser
 
 # These have many attributes, and strides that are easy to get wrong.
@@ -31,7 +32,8 @@ each_operator = pytest.mark.parametrize(
 
 
 def test_every_operator_that_jit_takes_has_cases():
-    assert sorted([*CASES, *fuser.DECOMPOSED_OPS]) == registry.list_ops(device="cpu", engine="JIT")
+    taken = [*CASES, *fuser.DECOMPOSED_OPS, *NATIVE_OPERATORS]
+    assert sorted(taken) == registry.list_ops(device="cpu", engine="JIT")
 
 
 @each_operator

@@ -2,8 +2,9 @@
 
 from opdock_array._bounds import bad_index_flag as bad_index_flag
 from opdock_array._bounds import raise_deferred_errors
+from opdock_array._native import NATIVE_OPERATORS as NATIVE_OPERATORS
 from opdock_array._register import register_kernels
 from opdock_array._seeds import seed_unseeded_calls as seed_unseeded_calls
 
-# The other two serve opdock's own libraries, and are not stable.
+# The others serve opdock's own libraries, and are not stable.
 __all__ = ["raise_deferred_errors", "register_kernels"]

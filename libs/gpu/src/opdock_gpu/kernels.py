@@ -4,7 +4,9 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from opdock_array import NATIVE_OPERATORS
 from opdock_core import ArgumentError, Call, Context, Registry
+from opdock_gpu._cupy import cupy
 from opdock_gpu._kernels.module_cache import module_cache_of
 from opdock_gpu._kernels.program import CAPABILITIES, compile_region
 from opdock_gpu._kernels.toolchain import TOOLCHAINS, LaunchSettings, Toolchain
@@ -34,6 +36,9 @@ def register(registry: Registry, device_type: str, toolchain: Toolchain) -> None
         decomposes=fuser.DECOMPOSED_OPS,
         accepts=_accepts,
         priority=50,
+    )
+    fuser.add_node_compiler(
+        registry, device_type, cupy, NATIVE_OPERATORS, engine="JIT", priority=50
     )
 
 

@@ -30,6 +30,7 @@ from opdock_graph._fusion.matmul_formats import (
     Strided,
     Winograd,
 )
+from opdock_graph._fusion.node_by_node import add_node_compiler
 from opdock_graph._fusion.ops import DECOMPOSED_OPS, cost_of, declines, ops_for
 from opdock_graph._fusion.region import FusedRegion
 from opdock_graph._fusion.verifier import verify
@@ -66,6 +67,7 @@ __all__ = [
     "Strided",
     "Term",
     "Winograd",
+    "add_node_compiler",
     "check_stop",
     "cost_of",
     "declines",

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -65,9 +66,7 @@ def _aligned_taps(start: Array, pitch: Array, bins: int, samples: int, size: int
     ]
 
 
-@kernel("RoiAlign")
-def roi_align(
-    xp: Namespace,
+def aligned_regions(
     x: Array,
     rois: Array,
     batch_indices: Array,
@@ -78,7 +77,8 @@ def roi_align(
     output_width: int,
     sampling_ratio: int,
     spatial_scale: float,
-) -> Array:
+) -> tuple[Array, Array, Array]:
+    """Check RoiAlign's arguments. Return each region's corner, pitch and samples for a bin."""
     if mode not in ("avg", "max"):
         raise ValueError(f"mode is {mode!r}; use avg or max")
     if coordinate_transformation_mode not in ("half_pixel", "output_half_pixel"):
@@ -94,7 +94,13 @@ def roi_align(
     starts, spans = corners[:, :2], corners[:, 2:] - corners[:, :2]
     pitches = (spans if shifted else np.maximum(spans, 1)) / np.array(bins, dtype=rois.dtype)
     samples = np.full(pitches.shape, sampling_ratio) if sampling_ratio > 0 else np.ceil(pitches)
+    return starts, pitches, samples
 
+
+@kernel("RoiAlign")
+def roi_align(xp: Namespace, x: Array, rois: Array, images: Array, **given: Any) -> Array:
+    starts, pitches, samples = aligned_regions(x, rois, images, **given)
+    mode, bins = given["mode"], [given["output_height"], given["output_width"]]
     rows, sizes = pixel_rows(xp, widen(x)), x.shape[2:]
     check_allocation(xp, [len(rois), *bins, x.shape[1]], 2 * rows.itemsize)
     y = xp.zeros((len(rois), *bins, x.shape[1]), dtype=rows.dtype)
@@ -175,6 +181,25 @@ def _greedy_selection(lanes: Array, low: Array, high: Array, limit: int, overlap
     return chosen
 
 
+def suppression_limits(
+    boxes: Array,
+    scores: Array,
+    max_output_boxes_per_class: Array | None = None,
+    iou_threshold: Array | None = None,
+    score_threshold: Array | None = None,
+) -> tuple[int, Any, Any]:
+    """Check the inputs of NonMaxSuppression, and return the last three as numbers, or None."""
+    if scores.ndim != 3 or boxes.shape != (scores.shape[0], scores.shape[2], 4):
+        raise ValueError(
+            f"boxes has shape {boxes.shape} and scores {scores.shape}; "
+            "they must be (batches, boxes, 4) and (batches, classes, boxes)"
+        )
+    overlap, floor = _scalar(iou_threshold, 0), _scalar(score_threshold, None)
+    if not 0 <= overlap <= 1:
+        raise ValueError(f"iou_threshold is {overlap}; it must be from 0 to 1")
+    return int(_scalar(max_output_boxes_per_class, 0)), overlap, floor
+
+
 @kernel("NonMaxSuppression")
 def non_max_suppression(
     xp: Namespace,
@@ -186,14 +211,8 @@ def non_max_suppression(
     *,
     center_point_box: int,
 ) -> Array:
-    if scores.ndim != 3 or boxes.shape != (scores.shape[0], scores.shape[2], 4):
-        raise ValueError(
-            f"boxes has shape {boxes.shape} and scores {scores.shape}; "
-            "they must be (batches, boxes, 4) and (batches, classes, boxes)"
-        )
-    overlap, floor = _scalar(iou_threshold, 0), _scalar(score_threshold, None)
-    if not 0 <= overlap <= 1:
-        raise ValueError(f"iou_threshold is {overlap}; it must be from 0 to 1")
+    limits = max_output_boxes_per_class, iou_threshold, score_threshold
+    limit, overlap, floor = suppression_limits(boxes, scores, *limits)
     boxes, scores = to_host(boxes), to_host(scores)
     # A score equal to the threshold is dropped, as TensorFlow and ONNX Runtime drop it.
     found = np.argwhere(scores == scores if floor is None else scores > floor)
@@ -204,5 +223,4 @@ def non_max_suppression(
     if center_point_box:
         one, other = one - other / 2, one + other / 2
     low, high = np.minimum(one, other), np.maximum(one, other)
-    limit = int(_scalar(max_output_boxes_per_class, 0))
     return xp.asarray(found[_greedy_selection(lanes, low, high, limit, overlap)], dtype="int64")

@@ -9,11 +9,7 @@ from opdock_array._numeric import widen
 from opdock_array._table import Array, Namespace, kernel
 
 
-def element_coordinates(
-    xp: Namespace, shape: tuple[int, ...], indices: Array, axis: int, op: str
-) -> tuple[Array, ...]:
-    """For each axis of `shape`, where GatherElements reads and ScatterElements writes."""
-    axis = normalize_axis(axis, len(shape))
+def check_element_indices(shape: tuple[int, ...], indices: Array, axis: int) -> None:
     if indices.ndim != len(shape) or any(
         indices.shape[other] > size for other, size in enumerate(shape) if other != axis
     ):
@@ -21,6 +17,14 @@ def element_coordinates(
             f"indices has shape {indices.shape} and data {shape}: "
             f"indices needs the same rank, and may be larger only on axis {axis}"
         )
+
+
+def element_coordinates(
+    xp: Namespace, shape: tuple[int, ...], indices: Array, axis: int, op: str
+) -> tuple[Array, ...]:
+    """For each axis of `shape`, where GatherElements reads and ScatterElements writes."""
+    axis = normalize_axis(axis, len(shape))
+    check_element_indices(shape, indices, axis)
     return tuple(
         checked_indices(xp, indices, shape[axis], op)
         if other == axis

@@ -30,7 +30,7 @@ _MODES = {
     "bicubic": "cubic",
 }
 # This far outside an image, not even a cubic touches it.
-_MARGIN = 3
+MARGIN = 3
 
 
 def _grid_taps(
@@ -45,7 +45,7 @@ def _grid_taps(
     if padding_mode == "reflection":
         position = xp.fmod(position, period)
     else:
-        position = xp.clip(position, -_MARGIN, size + _MARGIN)
+        position = xp.clip(position, -MARGIN, size + MARGIN)
 
     if mode == "nearest":
         taps: list[Tap] = [(whole(xp, xp.rint(position)), None)]
@@ -60,10 +60,8 @@ def _grid_taps(
     return taps
 
 
-@kernel("GridSample")
-def grid_sample(
-    xp: Namespace, x: Array, grid: Array, *, align_corners: int, mode: str, padding_mode: str
-) -> Array:
+def grid_mode(x: Array, grid: Array, mode: str, padding_mode: str) -> str:
+    """Check the arguments of GridSample, and return the newest spelling of its mode."""
     if mode not in _MODES:
         raise ValueError(f"mode is {mode!r}; use nearest, linear or cubic")
     if padding_mode not in ("zeros", "border", "reflection"):
@@ -74,7 +72,14 @@ def grid_sample(
             f"the grid has shape {grid.shape}; for X of shape {x.shape} it must have rank "
             f"{x.ndim}, start with {x.shape[0]} and end with {len(sizes)}"
         )
-    mode = _MODES[mode]
+    return _MODES[mode]
+
+
+@kernel("GridSample")
+def grid_sample(
+    xp: Namespace, x: Array, grid: Array, *, align_corners: int, mode: str, padding_mode: str
+) -> Array:
+    mode, sizes = grid_mode(x, grid, mode, padding_mode), x.shape[2:]
     rows = pixel_rows(xp, x if mode == "nearest" else x.astype(blending_dtype(x.dtype), copy=False))
     y = xp.empty((*x.shape[:2], *grid.shape[1:-1]), dtype=x.dtype)
     images = xp.arange(x.shape[0], dtype="int64").reshape(x.shape[0], *[1] * len(sizes))
@@ -165,7 +170,7 @@ def deform_conv(
         for axis, size in enumerate(sizes):
             resting = _resting_positions(sweeps, axis, box[1 + axis]).astype(rows.dtype)
             position = widen(offset[:, :, :, axis][where]) + xp.asarray(resting)
-            taps.append(linear_taps(xp, xp.clip(position, -_MARGIN, size + _MARGIN)))
+            taps.append(linear_taps(xp, xp.clip(position, -MARGIN, size + MARGIN)))
         samples = interpolate(xp, rows, sizes, images[box[0]], taps)
         if mask is not None:
             samples *= widen(mask[where]).reshape(*samples.shape[:-1], 1)

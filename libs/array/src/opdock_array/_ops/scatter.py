@@ -1,13 +1,14 @@
 """Writing elements at given indices, into a copy."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from opdock_array._arguments import normalize_axis
 from opdock_array._bounds import checked_indices
 from opdock_array._numeric import is_long_sum, widen
-from opdock_array._ops.gather import element_coordinates
+from opdock_array._ops.gather import check_element_indices, element_coordinates
 from opdock_array._table import Array, Namespace, kernel
 
 _COMBINERS = {"add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
@@ -78,12 +79,17 @@ def _scatter(xp: Namespace, rows: Array, targets: Array, updates: Array, reducti
     return y.astype(rows.dtype, copy=False)
 
 
+def check_elements(x: Array, indices: Array, updates: Array, axis: int) -> None:
+    if updates.shape != indices.shape:
+        raise ValueError(f"updates has shape {updates.shape}: it must be {indices.shape}")
+    check_element_indices(x.shape, indices, normalize_axis(axis, x.ndim))
+
+
 @kernel("ScatterElements")
 def scatter_elements(
     xp: Namespace, x: Array, indices: Array, updates: Array, *, axis: int, reduction: str
 ) -> Array:
-    if updates.shape != indices.shape:
-        raise ValueError(f"updates has shape {updates.shape}: it must be {indices.shape}")
+    check_elements(x, indices, updates, axis)
     targets, *others = element_coordinates(xp, x.shape, indices, axis, "ScatterElements")
     for coordinate, size in zip(others, x.shape[1:], strict=True):
         targets = targets * size + coordinate
@@ -95,8 +101,8 @@ def scatter(xp: Namespace, x: Array, indices: Array, updates: Array, *, axis: in
     return scatter_elements(xp, x, indices, updates, axis=axis, reduction="none")
 
 
-@kernel("ScatterND")
-def scatter_nd(xp: Namespace, x: Array, indices: Array, updates: Array, *, reduction: str) -> Array:
+def indexed_shapes(x: Array, indices: Array, updates: Array) -> tuple[Any, Any]:
+    """Check the inputs of ScatterND. Return the sizes of data that are indexed, and the rest."""
     if indices.ndim == 0 or indices.shape[-1] > x.ndim:
         raise ValueError(
             f"indices has shape {indices.shape}: its last size must be at most {x.ndim}, "
@@ -108,8 +114,14 @@ def scatter_nd(xp: Namespace, x: Array, indices: Array, updates: Array, *, reduc
         raise ValueError(
             f"updates has shape {updates.shape}: it must be {indices.shape[:-1] + row}"
         )
+    return indexed, row
+
+
+@kernel("ScatterND")
+def scatter_nd(xp: Namespace, x: Array, indices: Array, updates: Array, *, reduction: str) -> Array:
+    indexed, row = indexed_shapes(x, indices, updates)
     count = math.prod(indices.shape[:-1])
-    tuples = indices.reshape(count, depth)
+    tuples = indices.reshape(count, len(indexed))
     targets = xp.zeros(count, np.int64)
     for part, size in enumerate(indexed):
         targets = targets * size + checked_indices(xp, tuples[:, part], size, "ScatterND")

@@ -33,15 +33,20 @@ def _shortlist(keys: Array, count: int, largest: int) -> Array:
     return (np.flatnonzero(chosen) % keys.shape[-1]).reshape(*keys.shape[:-1], count)
 
 
+def top_count(k: Array, size: int) -> int:
+    """Return K as a number that fits an axis of this size."""
+    if k.size != 1 or not 0 <= k.item() <= size:
+        raise ValueError(f"K is {k.tolist()}: pass one number from 0 to {size}, the axis's size")
+    return int(k.item())
+
+
 @kernel("TopK")
 def top_k(
     xp: Namespace, x: Array, k: Array, *, axis: int, largest: int, sorted: int
 ) -> tuple[Array, Array]:
     axis = normalize_axis(axis, x.ndim)
     size = x.shape[axis]
-    if k.size != 1 or not 0 <= k.item() <= size:
-        raise ValueError(f"K is {k.tolist()}: pass one number from 0 to {size}, the axis's size")
-    count = k.item()
+    count = top_count(k, size)
     keys = widen(x).swapaxes(axis, -1)
     if xp is np and count and size >= max(_LONG_AXIS, 4 * count) and not np.isnan(keys).any():
         shortlist = _shortlist(keys, count, largest)

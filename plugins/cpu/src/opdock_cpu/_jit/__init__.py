@@ -6,6 +6,9 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from opdock_array import NATIVE_OPERATORS
 from opdock_core import CPU, Call, DeviceUnavailableError, Registry
 from opdock_core.planning import signal_error
 from opdock_cpu._jit.capabilities import capabilities
@@ -31,6 +34,9 @@ def register(registry: Registry) -> None:
         accepts=_accepts,
         priority=50,
         narrow_weights=True,
+    )
+    fuser.add_node_compiler(
+        registry, CPU, np, NATIVE_OPERATORS, engine="JIT", priority=50, obstacle=_obstacle
     )
 
 

@@ -1,0 +1,165 @@
+"""Tree ensembles. On the CPU several walks are in flight, so that their loads overlap."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+import numpy as np
+
+from opdock_array._forest import AGGREGATES
+from opdock_array._native import Empty
+from opdock_array._native.scores import TRANSFORMS, apply_transform, best_of, label_numbers
+from opdock_array._native.tree_tables import tabulate
+from opdock_array._numeric import widen
+from opdock_array._ops import ml_trees
+from opdock_array._scores import as_rows, transform
+from opdock_array._table import Array, Namespace
+from opdock_kernel import jit, parallel
+
+_IN_FLIGHT = 8
+#: The rows that go through one tree before the next is begun, while it is in the cache.
+_BLOCK = 128
+_INT64, _FLOAT32 = np.dtype(np.int64), np.dtype(np.float32)
+
+
+@jit
+def _vote(scores: Array, target: int, weight: Any, aggregate: str) -> None:
+    if aggregate == "MIN":
+        scores[target] = np.minimum(scores[target], weight)
+    elif aggregate == "MAX":
+        scores[target] = np.maximum(scores[target], weight)
+    else:
+        scores[target] = scores[target] + weight
+
+
+@functools.cache
+def _kernel(rows: int, abreast: int, aggregate: str, post_transform: str, pair: int | None) -> Any:
+    """Return the kernel that walks `abreast` trees for each of `rows` rows at once.
+
+    `pair` is what the two scores of a binary classifier add up to, if only the second has votes.
+    """
+    walks, block, start = rows * abreast, _BLOCK if rows > 1 else 1, AGGREGATES[aggregate][1]
+
+    @jit
+    def descend(x: Array, row: int, links: Array, splits: Array, depth: int, at: Array) -> None:
+        for _ in range(depth):
+            moved = 0
+            for k in range(walks):
+                slot = at[k]
+                link = links[slot]
+                feature = x[min(row + k // abreast, len(x) - 1), link & 0xFFFFFFFF]
+                at[k] = (link >> 32) + int(feature * splits[slot, 0] <= splits[slot, 1])
+                moved |= at[k] ^ slot
+            if moved == 0:
+                break
+
+    @jit
+    def finish(scores: Array, base: Array, count: int) -> None:
+        for target in range(len(scores)):
+            score = scores[target]
+            if aggregate == "AVERAGE":
+                score = score / max(count, 1)
+            elif start != 0 and score == start:
+                score = scores.dtype.type(0)
+            scores[target] = score + base[target]
+        if pair is not None:
+            scores[0] = 1 - scores[1] if pair else -scores[1]
+
+    @jit
+    def score_trees(
+        x: Array,
+        trees: Array,
+        links: Array,
+        splits: Array,
+        starts: Array,
+        targets: Array,
+        weights: Array,
+        base: Array,
+        classes: Array,
+        labels: Array,
+        scores: Array,
+    ) -> None:
+        for (part,) in parallel((len(x) + block - 1) // block):
+            first, end = part * block, min(part * block + block, len(x))
+            at = np.empty(walks, np.int64)
+            for row in range(first, end):
+                for target in range(scores.shape[1]):
+                    scores[row, target] = start
+            for tree in range(0, len(trees), abreast):
+                for row in range(first, end, rows):
+                    depth = 0
+                    for k in range(walks):
+                        root = trees[min(tree + k % abreast, len(trees) - 1)]
+                        at[k], depth = root[0], max(depth, root[1])
+                    descend(x, row, links, splits, depth, at)
+                    for k in range(min(abreast, len(trees) - tree) * min(rows, end - row)):
+                        own, leaf = scores[row + k // abreast], at[k]
+                        if starts is None:
+                            _vote(own, trees[tree + k % abreast, 2], splits[leaf, 0], aggregate)
+                        else:
+                            for v in range(starts[leaf], starts[leaf + 1]):
+                                _vote(own, targets[v], weights[v], aggregate)
+            for row in range(first, end):
+                finish(scores[row], base, len(trees))
+                if labels is not None:
+                    labels[row] = classes[best_of(scores[row])]
+                apply_transform(scores[row], post_transform)
+
+    return score_trees
+
+
+def _scorer(xp: Namespace, empty: Empty, model: ml_trees.Ensemble) -> Callable[[Array], Any]:
+    forest, names, width = model.forest, model.labels, model.forest.target_count
+    is_text = names is not None and names.dtype == object
+    classes = None if names is None else xp.asarray(label_numbers(names))
+    inside = model.post_transform if model.post_transform in TRANSFORMS else "NONE"
+    pair = None if model.voted is None else model.pair_total
+    kernel = functools.partial(_kernel, aggregate=model.aggregate, post_transform=inside, pair=pair)
+    if xp is np:
+        for_few, for_many = kernel(1, _IN_FLIGHT), kernel(_IN_FLIGHT, 1)
+    else:
+        for_few = for_many = kernel(1, 1)
+
+    @functools.cache
+    def tables_for(dtype: np.dtype[Any], features: int) -> tuple[tuple[Array, ...], Any]:
+        forest.check_width(features)
+        return tables_of(dtype)
+
+    @functools.cache
+    def tables_of(dtype: np.dtype[Any]) -> tuple[tuple[Array, ...], Any]:
+        renumbered = np.arange(width + 1) if pair is None else np.ones(3, np.int64)
+        total = np.result_type(dtype, forest.weights.dtype)
+        base = np.broadcast_to(model.base if model.base.size else total.type(0), width).copy()
+        tables = *attrs.astuple(tabulate(forest, dtype, renumbered), recurse=False), base
+        return (*[x if x is None else xp.asarray(x) for x in tables], classes), total
+
+    def run(given: Array) -> Any:
+        is_ready = given.dtype == _FLOAT32 and given.ndim == 2
+        x = given if is_ready else as_rows(widen(given))
+        count, features = x.shape
+        tables, total = tables_for(x.dtype, features)
+        scores = empty((count, width), total)
+        labels = None if classes is None else empty((count,), _INT64)
+        (for_few if count < _IN_FLIGHT else for_many)(x, *tables, labels, scores)
+        dtype = given.dtype if model.keeps_dtype else _FLOAT32
+        if inside != model.post_transform or total != dtype:
+            rest = "NONE" if inside == model.post_transform else model.post_transform
+            scores = transform(xp, scores, rest, dtype)
+        if names is None:
+            return scores
+        return names[labels] if is_text else labels, scores
+
+    return run
+
+
+def ensemble(xp: Namespace, empty: Empty, **attributes: Any) -> Callable[[Array], Any]:
+    return _scorer(xp, empty, ml_trees.tree_ensemble(xp, **attributes))
+
+
+def classifier(xp: Namespace, empty: Empty, **attributes: Any) -> Callable[[Array], Any]:
+    return _scorer(xp, empty, ml_trees.tree_ensemble_classifier(xp, **attributes))
+
+
+def regressor(xp: Namespace, empty: Empty, **attributes: Any) -> Callable[[Array], Any]:
+    return _scorer(xp, empty, ml_trees.tree_ensemble_regressor(xp, **attributes))
