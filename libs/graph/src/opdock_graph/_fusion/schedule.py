@@ -169,7 +169,8 @@ class Schedule:
         order = self.order_of(tensor)
         inner = next((each for each in reversed(order) if tensor.shape[each] != 1), axis)
         is_wide = inner != axis and self.estimate(tensor.shape[inner]) >= _MIN_COLUMNS
-        return is_wide and (tensor.is_stored or tensor.has_matmul)
+        # It is stored first, which must not take more memory than what it is made of.
+        return is_wide and (tensor.has_matmul or any(map(tensor.fills, tensor.expr.memory_views())))
 
     def reduce_columns(self, op: str, tensor: Tensor, axis: int) -> Tensor:
         """Like `reduce`, but leave the elements as they lie, and store the result."""

@@ -116,14 +116,15 @@ def _log_softmax(ctx: LoweringContext, x: Tensor) -> Tensor:
 def _normalised(ctx: LoweringContext, x: Tensor, first_axis: int, centre: bool) -> Tensor:
     schedule, epsilon = ctx.schedule, ctx.attributes["epsilon"]
     rows, axis = _as_rows(schedule, x, range(first_axis, len(x.shape)))
-    rows = schedule.in_rows(rows, axis)
+    if schedule.lies_in_columns(rows, axis):
+        rows, mean = schedule.materialize(rows), functools.partial(schedule.reduce_columns, "mean")
+    else:
+        rows, mean = schedule.in_rows(rows, axis), functools.partial(schedule.reduce, "mean")
     if centre:
-        rows = schedule.elementwise(operator.sub, rows, schedule.reduce("mean", rows, axis))
-    power = schedule.reduce("mean", schedule.elementwise(lambda x: x * x, rows), axis)
-    scaled = schedule.elementwise(
-        lambda x, p: x * call("/", 1, call("sqrt", p + epsilon)), rows, power
-    )
-    return schedule.reshape(scaled, x.shape)
+        rows = schedule.elementwise(operator.sub, rows, mean(rows, axis))
+    power = mean(schedule.elementwise(lambda x: x * x, rows), axis)
+    factor = schedule.elementwise(lambda p: call("/", 1, call("sqrt", p + epsilon)), power)
+    return schedule.reshape(schedule.elementwise(operator.mul, rows, factor), x.shape)
 
 
 def _affine(schedule: Schedule, x: Tensor, scale: Tensor, bias: Tensor | None) -> Tensor:

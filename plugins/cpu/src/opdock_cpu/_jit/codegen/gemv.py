@@ -62,8 +62,8 @@ def gemv_kernel(formula: Formula, tile: Tile) -> str:
         ]
         for index, total in enumerate(x for row in product.sums(panels) for x in row):
             (sums + index * tile.lanes * 4).store(total)
-        with function.loop(0, function.integer(tile.rows)) as index:
-            row, own = Row(formula, nest, arrays(index), width), sums + (index * group - column) * 4
+        with function.loop(0, function.integer(tile.rows)) as line:
+            row, own = Row(formula, nest, arrays(line), width), sums + (line * group - column) * 4
 
             def epilogue(at: Value, count: Value | None) -> None:
                 row.store(at, count, (own + at * 4).load(vector(width, tile.element)))
