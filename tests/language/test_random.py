@@ -3,9 +3,8 @@
 import pytest
 
 from jit.comparing import seeds
-from random_kernels.checking import cases_of
+from random_kernels.cases import kernel_and_cases
 from random_kernels.on_cpu import FORMS, check_on_cpu
-from random_kernels.programs import RandomKernel
 
 
 @pytest.mark.parametrize("seed", seeds(5))
@@ -20,6 +19,7 @@ def test_random_kernels_agree_with_python_in_every_form(seed):
 
 
 @pytest.mark.slow
-def test_some_calls_fault_and_most_do_not():
-    faults = [case.after is None for seed in range(40) for case in cases_of(RandomKernel(seed))]
-    assert 0 < sum(faults) < len(faults) / 4
+@pytest.mark.parametrize("first", [0, 2], ids=["programs", "nests"])
+def test_some_kernels_fault_and_most_do_not(first):
+    faults = [kernel_and_cases(seed)[1][0].after is None for seed in range(first, 90, 3)]
+    assert 0 < sum(faults) < len(faults) / 3

@@ -21,7 +21,7 @@ from random_kernels.expressions import (
     value,
 )
 
-#: Marks the one line that may index out of range.
+#: Marks a line that may index out of range.
 RISKY = "  # may fault"
 #: The output that holds what `math` computes. It is rounded otherwise than in Python.
 INEXACT = "inexact"
@@ -47,7 +47,7 @@ class Place:
         return attrs.evolve(self, depth=self.depth - 1, exits=exits or self.exits)
 
 
-def _indented(lines):
+def indented(lines):
     return [f"    {line}" for line in lines]
 
 
@@ -85,7 +85,7 @@ class RandomKernel:
                 body + text,
             )
         head = f"def kernel({', '.join(x.name for x in self.parameters)}):"
-        self.source = "\n".join([*lines, "@jit", head, *_indented(body), ""])
+        self.source = "\n".join([*lines, "@jit", head, *indented(body), ""])
 
     def _name(self, letter):
         return f"{letter}{next(self._numbers)}"
@@ -102,7 +102,7 @@ class RandomKernel:
         results = tuple(scope.any_type() for _ in range(chance.choice([1, 1, 2])))
         lines, scope = self._block(scope.plus(*tables, *numbers), Place(2, (), results), 2)
         head = f"def {name}({', '.join(x.name for x in (*tables, *numbers))}):"
-        text = ["@jit", head, *_indented([*lines, self._return(scope, results)]), ""]
+        text = ["@jit", head, *indented([*lines, self._return(scope, results)]), ""]
         return Function(name, (*tables, *(x.type for x in numbers)), results), text
 
     def _return(self, scope, results):
@@ -145,7 +145,7 @@ class RandomKernel:
             lines.append(f"{element(scope, y, 0)} = {x.name}")
         extents = ", ".join(f"grid.shape[{'nmk'.index(size)}]" for size in sizes)
         head = f"for ({', '.join(x.name for x in indices)},) in parallel({extents}):"
-        return [head, *_indented(lines)], outputs
+        return [head, *indented(lines)], outputs
 
     def _output(self, name, type, indices, slots=True):
         axes = [(x.below, x.name) for x in indices]
@@ -175,7 +175,7 @@ class RandomKernel:
         """It ends with an effect, so that all that it computes may matter."""
         lines, scope = self._block(scope, place, self.chance.randint(0, 2))
         last = self.chance.choice([self._assign, self._store])
-        return _indented(lines + last(scope, place)[0])
+        return indented(lines + last(scope, place)[0])
 
     def _declare(self, scope, place):
         inner, type = scope.perhaps_uniform(), scope.any_type()
@@ -252,7 +252,7 @@ class RandomKernel:
             body = [f"if {chance.choice([stop, f'{t} >= {size}'])}:", "    break", access]
         else:
             head, body = f"if {condition(scope, 0)}:", [access]
-        return [f"{x.name} = {constant(scope, x.type)}", head, *_indented(body)], x
+        return [f"{x.name} = {constant(scope, x.type)}", head, *indented(body)], x
 
     def _view(self, scope, place):
         tables = [x for x in scope.tables if len(x.sizes) > 1 and not x.writable]
@@ -292,7 +292,7 @@ class RandomKernel:
         exits = [*place.exits, *([self._return(scope, place.results)] if place.results else [])]
         effect = self._assign(scope, place)[0] * (self.chance.random() < 0.4)
         test = condition(scope.perhaps_uniform(0.25), 1)
-        return ([f"if {test}:", *_indented([*effect, self.chance.choice(exits)])],)
+        return ([f"if {test}:", *indented([*effect, self.chance.choice(exits)])],)
 
     def _count(self, scope, place):
         chance, inner, below = self.chance, scope.perhaps_uniform(0.2), None

@@ -18,8 +18,8 @@ from opdock_core.planning import TARGET
 from opdock_gpu._language.statements import stage_source
 from opdock_kernel._frontend import MAX_PRIVATE_BYTES
 from opdock_kernel.scalar_ops import DTYPES
-from random_kernels.checking import cases_of, defined, placed
-from random_kernels.programs import RandomKernel
+from random_kernels.cases import defined, kernel_and_cases
+from random_kernels.checking import placed
 from standins import cupy
 from standins.cupy.machine import Machine
 
@@ -51,8 +51,7 @@ def source_of(architecture, kernel, arguments_on):
 def test_random_kernels_compile(toolchain, architecture):
     sources = []
     for seed in seeds(12):
-        made = RandomKernel(seed)
-        case = next(cases_of(made))
+        made, (case, *_) = kernel_and_cases(seed)
         source = source_of(architecture, defined(made), lambda place, c=case: placed(c, place)[1])
         sources.append(source.replace("kernel_stage", f"seed{seed}_stage"))
     binary = compiled(toolchain, architecture, "".join(sources)).binary

@@ -8,7 +8,7 @@ is visible from the statement that declares it to the end of that body. Each nam
 identifier that ends in a number, and is declared once in a stage. Dtypes are the names in `DTYPES`.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
 import attrs
@@ -241,12 +241,28 @@ def bodies_of(statement: Statement) -> tuple[Body, ...]:
     return (statement.body,) if isinstance(statement, For | Forever | Block) else ()
 
 
+def with_bodies(statement: Statement, change: Callable[[Body], Body]) -> Statement:
+    """Return a statement with each body directly inside it changed."""
+    if isinstance(statement, If):
+        return If(statement.condition, change(statement.body), change(statement.otherwise))
+    if isinstance(statement, For | Forever | Block):
+        return attrs.evolve(statement, body=change(statement.body))
+    return statement
+
+
 def walk(body: Body) -> Iterator[Statement]:
     """Yield each statement, and then those inside it."""
     for statement in body:
         yield statement
         for inner in bodies_of(statement):
             yield from walk(inner)
+
+
+def labels_left(body: Body) -> set[str]:
+    """Return the labels of the blocks around a body that it may leave."""
+    inner = list(walk(body))
+    own = {x.label for x in inner if isinstance(x, Block)}
+    return {x.label for x in inner if isinstance(x, Leave)} - own
 
 
 def expressions_of(statement: Statement) -> tuple[Expression, ...]:

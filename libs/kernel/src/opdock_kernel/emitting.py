@@ -39,8 +39,10 @@ from opdock_kernel._ir import (
     Var,
     bodies_of,
     expressions_of,
+    labels_left,
     variables_in,
     walk,
+    with_bodies,
 )
 from opdock_kernel._launch import Executable, fault_error, grid_of
 
@@ -75,6 +77,8 @@ __all__ = [
     "expressions_of",
     "fault_error",
     "grid_of",
+    "labels_left",
     "variables_in",
     "walk",
+    "with_bodies",
 ]

@@ -1,16 +1,11 @@
 """Drop from a body what has no effect: unread variables, and blocks that nothing leaves."""
 
-from collections.abc import Callable
-
-import attrs
-
 from opdock_kernel._frontend.builder import Grid
 from opdock_kernel._ir import (
     Assign,
     Block,
     Body,
     For,
-    Forever,
     If,
     Leave,
     Let,
@@ -19,16 +14,8 @@ from opdock_kernel._ir import (
     expressions_of,
     variables_in,
     walk,
+    with_bodies,
 )
-
-
-def with_bodies(statement: Statement, change: Callable[[Body], Body]) -> Statement:
-    """Return a statement with each body directly inside it changed."""
-    if isinstance(statement, If):
-        return If(statement.condition, change(statement.body), change(statement.otherwise))
-    if isinstance(statement, For | Forever | Block):
-        return attrs.evolve(statement, body=change(statement.body))
-    return statement
 
 
 def cleaned(body: Body) -> Body:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import attrs
 
 from opdock_kernel._frontend.builder import Builder, Grid
-from opdock_kernel._frontend.cleanup import cleaned, with_bodies
+from opdock_kernel._frontend.cleanup import cleaned
 from opdock_kernel._frontend.ranges import nested_loops
 from opdock_kernel._frontend.values import apply
 from opdock_kernel._ir import (
@@ -26,7 +26,6 @@ from opdock_kernel._ir import (
     For,
     Forever,
     If,
-    Leave,
     Let,
     Libm,
     Load,
@@ -36,8 +35,10 @@ from opdock_kernel._ir import (
     Var,
     bodies_of,
     expressions_of,
+    labels_left,
     variables_in,
     walk,
+    with_bodies,
 )
 
 #: Of an extent, once the variables in it are written out.
@@ -62,19 +63,13 @@ def _steps(body: Body) -> Iterator[Statement]:
                 yield from _steps(inner)
 
 
-def _escapes(statement: Statement) -> bool:
-    inner = list(walk([statement]))
-    own = {x.label for x in inner if isinstance(x, Block)}
-    return any(isinstance(x, Leave) and x.label not in own for x in inner)
-
-
 def split(builder: Builder, body: Body) -> tuple[tuple[Stage, ...], dict[Array, tuple[int, ...]]]:
     """Return the stages, and the shape of each array that they share."""
     body, written = cleaned(body), written_in(body)
     extents = dict(_host_extents(body, {}))
     steps = list(_steps(body))
     last = max((i for i, x in enumerate(steps) if isinstance(x, Grid)), default=0)
-    is_tangled = any(_escapes(x) and not _is_cheap(x, written) for x in steps[:last])
+    is_tangled = any(labels_left([x]) and not _is_cheap(x, written) for x in steps[:last])
 
     def demoted(statements: Body) -> Body:
         result: list[Statement] = []

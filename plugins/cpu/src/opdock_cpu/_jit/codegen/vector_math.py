@@ -64,6 +64,12 @@ def exp(x: Value) -> Value:
     return vanishes.choose(0.0, result)
 
 
+def exp_normal(x: Value) -> Value:
+    """For x from -87 to 87, where the result is a normal number."""
+    q, n = _exp_parts(x)
+    return _times_power_of_two(q + 1.0, n)
+
+
 def exp_negative(x: Value) -> Value:
     """Return exp(x) for x up to 0, where one factor reaches the subnormal numbers."""
     vanishes = x < -104.0

@@ -13,8 +13,24 @@ from opdock_cpu._jit import code_cache, pool
 from opdock_cpu._jit.elf import Function, immortal
 from opdock_cpu._jit.language import launcher
 from opdock_cpu._jit.language.launcher import Status
-from opdock_cpu._jit.language.stage import Plan, stage_function
-from opdock_kernel.emitting import Executable, Program, fault_error
+from opdock_kernel.emitting import Array, Executable, Program, Stage, Var, fault_error
+
+
+@attrs.frozen(eq=False)
+class _Plan:
+    """All that a stage's code depends on. Its repr is the key of that code in the cache."""
+
+    parameters: tuple[Array | Var, ...]
+    stage: Stage
+    lanes: int
+    across: bool | None
+
+
+def stage_function(plan: _Plan, assumes: bool) -> str:
+    # Only a process that misses the cache needs the generator.
+    from opdock_cpu._jit.language import grid
+
+    return grid.stage_function(plan.parameters, plan.stage, plan.lanes, plan.across, assumes)
 
 
 class CpuExecutable(Executable):
@@ -30,7 +46,8 @@ class CpuExecutable(Executable):
         self._program, host = program, code_cache.host()
         self._machine = attrs.evolve(host, lanes=lanes or host.lanes)
         self._plans = [
-            Plan(program.parameters, stage, self._machine.lanes, across) for stage in program.stages
+            _Plan(program.parameters, stage, self._machine.lanes, across)
+            for stage in program.stages
         ]
         self._functions: list[Function] = []
         #: For each stage, the address of its code that assumes, and of that which does not.

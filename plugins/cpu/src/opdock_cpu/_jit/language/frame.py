@@ -1,17 +1,21 @@
 """What all the code of a stage shares: its arguments, its ways to fail, and its fuel."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 
 import attrs
 
 from opdock_core import as_dtype
 from opdock_cpu._jit.codegen.dtypes import element_of
 from opdock_cpu._jit.codegen.ir import Operand, Value, Variable
-from opdock_cpu._jit.language.launcher import LIBM, State, Status, Table, call_poll, word
-from opdock_kernel.emitting import Array, Var
+from opdock_cpu._jit.language.affine import steady_definitions
+from opdock_cpu._jit.language.launcher import LIBM, State, Status, Table, word
+from opdock_kernel.emitting import Array, Body, Var
 
 #: Operations between two looks for a signal: some hundredths of a second.
 _FUEL = 1 << 27
+#: Of a call that LLVM may move the arrays' loads and stores across.
+_ELSEWHERE = "nounwind memory(inaccessiblemem: readwrite)"
 _UNLIKELY = '!prof !{!"branch_weights", i32 1, i32 100000}'
 
 
@@ -28,10 +32,20 @@ class Frame:
     """Loads the arguments at the function's entry."""
 
     def __init__(
-        self, parameters: Sequence[Array | Var], words: Value, state: Value, member: Value
+        self,
+        parameters: Sequence[Array | Var],
+        words: Value,
+        state: Value,
+        member: Value,
+        body: Body,
+        assumes: bool,
     ) -> None:
+        self.definitions, self._assumes = steady_definitions(body), assumes
+        self._small: dict[Array, None] = {}
         self.function = function = words.function
         self._state, self._member = state, member
+        self._table = word(state, State.TABLE, "ptr")
+        self._poll = word(self._table, Table.POLL, "ptr")
         self._fuel = Variable(function.integer(_FUEL))
         self.numbers: dict[Var, Value] = {}
         self.arrays: dict[Array, Memory] = {}
@@ -50,28 +64,43 @@ class Frame:
             self.arrays[parameter] = Memory(words.load("ptr"), sizes, strides)
             words += 8 * (1 + 2 * rank)
 
+    def is_small(self, array: Array) -> bool:
+        """Whether the distance between any two of its elements may be taken to fit 32 bits."""
+        if array.shape is None and self._assumes:
+            self._small[array] = None
+        return array.shape is not None or self._assumes
+
+    def assumptions(self) -> Iterator[Value]:
+        """Yield the bools that must hold for what `is_small` has answered."""
+        for array in self._small:
+            memory = self.arrays[array]
+            for size, stride in zip(memory.sizes, memory.strides, strict=True):
+                span = size.cast("sitofp", "double") * stride.cast("sitofp", "double")
+                yield (size <= 1) | (span.intrinsic("fabs") < 2.0**31 / array.rank)
+
     def libm(self, name: str) -> Value:
-        return word(word(self._state, State.TABLE, "ptr"), Table.LIBM + LIBM.index(name), "ptr")
+        return word(self._table, Table.LIBM + LIBM.index(name), "ptr")
+
+    @contextlib.contextmanager
+    def rarely(self, condition: Value) -> Iterator[None]:
+        """Run a block if a condition holds, which it seldom does."""
+        function = self.function
+        rare, onward = function.label(), function.label()
+        function.statement(f"br {condition}, label %{rare}, label %{onward}, {_UNLIKELY}\n{rare}:")
+        yield
+        function.start(onward)
 
     def fail_if(self, condition: Value, status: int) -> None:
-        onward = self._rarely(condition)
-        self.function.leave(status)
-        self.function.start(onward)
+        with self.rarely(condition):
+            self.function.leave(status)
 
     def spend(self, operations: Operand) -> None:
         """Count work, and now and then let Python handle its signals."""
         self._fuel.value = left = self._fuel.value - operations
-        onward = self._rarely(left < 0)
-        self._fuel.value = _FUEL
-        self.fail_if(call_poll(self._state, self._member).compare("!=", 0), int(Status.CANCELLED))
-        self.function.start(onward)
-
-    def _rarely(self, condition: Value) -> str:
-        """Begin a block that seldom runs, and return the label of the code that follows it."""
-        function = self.function
-        rare, onward = function.label(), function.label()
-        function.statement(f"br {condition}, label %{rare}, label %{onward}, {_UNLIKELY}\n{rare}:")
-        return onward
+        with self.rarely(left < 0):
+            self._fuel.value = _FUEL
+            call = f"call i64 {self._poll.name}({self._state}, {self._member}) {_ELSEWHERE}"
+            self.fail_if(self.function.emit("i64", call).compare("!=", 0), int(Status.CANCELLED))
 
 
 def from_memory(value: Value, dtype: str) -> Value:

@@ -263,7 +263,7 @@ def launch(architecture: str) -> str:
                 (code, words, state, state),
                 tasks,
                 architecture,
-                lambda: call_poll(state, zero),
+                lambda: _call_poll(state, zero),
             )
         function.jump_if(status.value.compare("!=", 0), stopped)
     function.start(stopped)
@@ -272,7 +272,7 @@ def launch(architecture: str) -> str:
     return function.text()
 
 
-def call_poll(state: Value, member: Value) -> Value:
+def _call_poll(state: Value, member: Value) -> Value:
     return state.function.call(
         word(word(state, State.TABLE, "ptr"), Table.POLL, "ptr"), state, member
     )
