@@ -2,6 +2,7 @@
 
 import math
 import threading
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -80,6 +81,19 @@ def test_a_good_launch_does_not_hide_an_earlier_fault_and_nor_does_another_threa
     other.join()
     with pytest.raises(IndexError, match="array table"):
         wait(0)
+
+
+def test_a_fault_is_read_behind_its_launch_whichever_stream_is_waited_for(stand_in_gpu):
+    gpu, arrays = stand_in_gpu, (np.zeros(1), np.int64([9]), np.zeros(1))
+    with gpu.cupy.cuda.Stream() as stream:
+        *_, y = run(gpu, take, *arrays)
+    get = gpu.cupy.ndarray.get
+    with (
+        mock.patch.object(gpu.cupy.ndarray, "get", autospec=True, side_effect=get) as spy,
+        pytest.raises(IndexError, match="array table"),
+    ):
+        gpu.to_numpy(y)
+    assert spy.call_args.args[1] is stream
 
 
 def test_no_stage_runs_after_one_that_has_failed(gpu):

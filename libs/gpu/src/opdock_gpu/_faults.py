@@ -18,10 +18,10 @@ class _LateIndexError(KernelError, IndexError):
 
 
 class _Pending(threading.local):
-    """A word for each program and card. A thread never sees the faults of another."""
+    """By program, card and stream: a word and that stream. No thread sees another's faults."""
 
     def __init__(self) -> None:
-        self.words: dict[tuple[Program, int], Any] = {}
+        self.words: dict[tuple[Program, int, int], tuple[Any, Any]] = {}
 
 
 _pending = _Pending()
@@ -29,20 +29,23 @@ _pending = _Pending()
 
 def fault_word(program: "Program", card: int) -> Any:
     """Return the array in which a program numbers its fault. The card must be current."""
-    if (word := _pending.words.get((program, card))) is None:
-        word = _pending.words[program, card] = cupy.zeros((), np.uint32)
-    return word
+    stream = cupy.cuda.get_current_stream()
+    if (key := (program, card, stream.ptr)) not in _pending.words:
+        _pending.words[key] = cupy.zeros((), np.uint32), stream
+    return _pending.words[key][0]
 
 
 def raise_faults() -> None:
     """Raise for a fault in what this thread has queued since the last call, and forget the rest."""
     words, _pending.words = _pending.words, {}
+    # Each is read behind its own launches, which could else write to it after it is freed.
+    faults = [(key[0], int(word.get(stream))) for key, (word, stream) in words.items()]
     try:
         opdock_array.raise_deferred_errors()
     except IndexError as error:
         raise _LateIndexError(str(error)) from None
-    for (program, _), word in words.items():
-        if fault := int(word.get()):
+    for program, fault in faults:
+        if fault:
             # Every program loads this module, but only some the language.
             from opdock_kernel.emitting import fault_error
 
