@@ -13,7 +13,8 @@ from opdock_cpu._jit import pool
 from opdock_cpu._jit.codegen import jumps
 from opdock_cpu._jit.codegen.operands import Code
 from opdock_cpu._jit.machine import Machine
-from opdock_cpu._jit.steps import Argument, Step, make_steps
+from opdock_cpu._jit.steps import make_steps
+from opdock_cpu._jit.steps.step import Argument, Step
 from opdock_graph.compiling import Dim, minimum
 from opdock_graph.fuser import Address, Branch, Loop, Repeat
 

@@ -17,7 +17,7 @@ from opdock_cpu._jit.codegen.operands import OWN, Code
 from opdock_cpu._jit.control_flow import Layout, base_and_offset
 from opdock_cpu._jit.elf import Function
 from opdock_cpu._jit.machine import Machine
-from opdock_cpu._jit.steps import Argument, Inner, Scratch
+from opdock_cpu._jit.steps.step import Argument, Inner, Scratch
 from opdock_graph import CompileOptions, Graph
 from opdock_graph.compiling import Dim, maximum
 from opdock_graph.fuser import Address, FusedRegion, Lookup, check_stop
