@@ -1,27 +1,29 @@
-"""Draw the models' speed-ups, with the share of peak arithmetic beside each."""
+"""Draw the models' speed-ups as bars, with a colour for each kind."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 
-def draw(rows: Sequence[Mapping[str, str]], path: str) -> None:
+def draw(rows: Sequence[tuple[str, str, float]], path: str) -> None:
+    """Each row is a kind, a model and its speed-up."""
     import matplotlib
     from matplotlib.figure import Figure
 
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "opdock", "font.size": 9})
-    figure = Figure(figsize=(8, 0.9 + 0.26 * len(rows)), layout="constrained")
+    figure = Figure(figsize=(8, 0.9 + 0.22 * len(rows)), layout="constrained")
     axes = figure.subplots()
-    ratios = [float(row["Speed-up"].rstrip("x")) for row in rows]
-    colours = ["#3b6ea5" if ratio >= 1 else "#c8553d" for ratio in ratios]
-    bars = axes.barh(range(len(rows)), ratios, 0.7, color=colours)
-    notes = [
-        f"{row['Speed-up']}" + f", {row['Of peak']} of peak" * bool(row["Of peak"]) for row in rows
-    ]
-    axes.bar_label(bars, notes, padding=4)
-    names = [f"{row['Model']}, {row['Input']}, {row['Threads']}" for row in rows]
-    axes.set_yticks(range(len(rows)), names)
+    for kind in dict.fromkeys(row[0] for row in rows):
+        ratios = {place: row[2] for place, row in enumerate(rows) if row[0] == kind}
+        # From 1 on a logarithmic axis, a loss is as long as the same win.
+        bars = axes.barh([*ratios], [x - 1 for x in ratios.values()], 0.7, left=1, label=kind)
+        axes.bar_label(bars, [f"{x:.2f}x" for x in ratios.values()], padding=4)
+    axes.set_yticks(range(len(rows)), [row[1] for row in rows])
     axes.set_ylim(len(rows) - 0.4, -0.6)
-    axes.set_xlim(0, max(ratios) * 1.4)
+    axes.set_xscale("log")
+    axes.set_xticks([0.5, 1, 2, 4, 8], ["0.5", "1", "2", "4", "8"])
+    axes.minorticks_off()
+    axes.set_xlim(min(row[2] for row in rows) / 1.3, max(row[2] for row in rows) * 1.3)
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set_xlabel("ONNX Runtime's time over opdock's")
+    axes.set_xlabel("ONNX Runtime's time over opdock's, on one thread")
     axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, loc="upper right")
     figure.savefig(path, metadata={"Date": None})
