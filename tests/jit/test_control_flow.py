@@ -36,6 +36,9 @@ FUSED = {
         d = Less(i, one) g = Neg(h) }>(k, yes, x)""",
     "arithmetic on shapes": """y, z = Loop<body = b (i, c, h) => (c, g, s) {
         s = Shape(h) f = Reshape(h, rest) e = Softmax(f) g = Reshape(e, s) }>(k, yes, x)""",
+    "a window that moves": """y, z = Loop<body = b (i, c, h) => (c, g, float[?, 2] v) {
+        j = Mod(i, two) s = Unsqueeze(j, first) e = Add(s, one) r = Slice(w, s, e) g = Add(h, r)
+        m = Mul(two, s) n = Mul(e, two) v = Slice(h, m, n, rest) }>(k, yes, x)""",
     "a branch": """y = Loop<body = b (i, c, h) => (c, g) {
         j = Mod(i, two) odd = Equal(j, one)
         g = If<then_branch = t () => (u) { u = MatMul(h, w) }, else_branch = e () => (x) {}>(odd)
@@ -58,6 +61,12 @@ STEPWISE = {
     "a slice that the iteration decides": """y = Loop<body = b (i, c, h) => (c, g) {
         e = Unsqueeze(i, first) s = Slice(w, first, e) t = ReduceSum(s)
         g = Add(h, t) }>(k, yes, x)""",
+    "a window that runs off its axis": """y = Loop<body = b (i, c, h) => (c, g) {
+        m = Mul(i, two) n = Add(m, one) s = Unsqueeze(n, first) e = Add(s, two) r = Slice(w, s, e)
+        t = ReduceSum(r) g = Add(h, t) }>(k, yes, x)""",
+    "a window that counts from the end": """y = Loop<body = b (i, c, h) => (c, g) {
+        s = Add(i, rest) e = Add(s, one) r = Slice(w, s, e)
+        t = ReduceSum(r) g = Add(h, t) }>(k, yes, x)""",
     "a fault in a branch that is not taken": """y = Loop<body = b (i, c, h) => (c, g) {
         never = Less(i, zero) v = Slice(x, first, rest, first)
         g = If<then_branch = t () => (u) { u = MatMul(v, h) }, else_branch = e () => (h) {}>(never)
@@ -116,6 +125,29 @@ def test_any_other_loop_runs_step_by_step(name):
     for given in (feeds(3), feeds(2, rows=6)):
         assert_close(session.run(None, given), plain.run(None, given))
         assert loop_engines(session) == ["GRAPH"]
+
+
+@pytest.mark.parametrize(
+    ("position", "condition", "engine"),
+    [("", "Identity(c)", "JIT"), ("", "Less(i, two)", "JIT"), (", zero", "Identity(c)", "GRAPH")],
+)
+def test_sequences_that_only_gain_an_item_are_filled_by_one_region(position, condition, engine):
+    proto = model(f"""e = SequenceEmpty<dtype=7>() f = SequenceConstruct(w)
+        y, z, s, t = Loop<body = b (i, c, p, h, q) => (d, u, g, v, h) {{
+            d = {condition} u = SequenceInsert(p, i) g = MatMul(h, w)
+            v = SequenceInsert(q, g{position}) }}>(k, yes, e, x, f)""")
+    session, plain = (opdock.Session(proto, engine=x) for x in (None, "NUMPY"))
+    for count in (5, 1, 0):
+        (y, z, s, t), wanted = (each.run(None, feeds(count)) for each in (session, plain))
+        assert_close([*y, z, *s, t], [*wanted[0], wanted[1], *wanted[2], wanted[3]])
+        assert loop_engines(session) == [engine]
+
+
+def test_an_item_of_another_dtype_is_still_refused():
+    nodes = """f = SequenceConstruct(w)
+        y = Loop<body = b (i, c, p) => (c, u) { j = Neg(i) u = SequenceInsert(p, j) }>(k, yes, f)"""
+    with pytest.raises(opdock.KernelError, match="holds float32"):
+        opdock.Session(model(nodes)).run(None, feeds(2))
 
 
 def test_the_shapes_of_each_run_decide_whether_it_is_fused():

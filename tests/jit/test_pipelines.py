@@ -98,7 +98,8 @@ SUMS = """axes = Constant<value_ints = [-1]>() d = Sub(row, s) e = Abs(d)
 )
 def test_a_scan_of_independent_distances_is_no_loop(model, is_loop):
     feeds = ({"x": X[:n], "known": X[1 : 1 + m]} for n, m in ((4, 2), (1, 3)))
-    assert ("GRAPH" in engines(assert_agrees(model, *feeds))) == is_loop
+    steps = assert_agrees(model, *feeds).placement()
+    assert any("Scan" in step.ops for step in steps) == is_loop
 
 
 @pytest.mark.parametrize("rows", [2, 2000])

@@ -27,7 +27,8 @@ def _forward(xp: Namespace, signal: Array, length: int, axis: int, onesided: int
 
 
 def _pairs(xp: Namespace, z: Array, dtype: np.dtype) -> Array:
-    return xp.stack([z.real, z.imag], axis=-1).astype(dtype, copy=False)
+    pairs = xp.ascontiguousarray(z).view(z.real.dtype).reshape(*z.shape, 2)
+    return pairs.astype(dtype, copy=False)
 
 
 @kernel("DFT")
@@ -59,6 +60,16 @@ def dft(
     return _pairs(xp, xp.fft.ifft(signal, n=length, axis=along), x.dtype)
 
 
+def _frames(xp: Namespace, signal: Array, length: int, step: int) -> Array:
+    """Return [batch, frame, sample]. On the host, that is a view in which frames overlap."""
+    batch, size = signal.shape
+    if xp is not np or not batch:
+        return signal[:, xp.arange(0, size - length + 1, step)[:, None] + xp.arange(length)]
+    shape, item = (batch, (size - length) // step + 1, length), signal.itemsize
+    strides = size * item, min(step, size) * item, item
+    return np.ndarray(shape, signal.dtype, np.ascontiguousarray(signal), 0, strides)
+
+
 @kernel("STFT")
 def stft(
     xp: Namespace,
@@ -84,9 +95,9 @@ def stft(
             "both must be positive, and the signal padded to at least one frame"
         )
     check_allocation(xp, [len(signal), (size - length) // step + 1, length], 4 * signal.itemsize)
-    frames = signal[:, xp.arange(0, size - length + 1, step)[:, None] + xp.arange(length)]
+    frames = _frames(xp, signal, length, step)
     if window is not None:
-        frames *= widen(window)
+        frames = frames * widen(window)
     return _pairs(xp, _forward(xp, frames, length, -1, onesided), x.dtype)
 
 

@@ -7,6 +7,8 @@ those after its own inputs, and has every output. Besides ONNX's attributes:
 - A Loop has a trip count. Its condition is true throughout if it `is_steady`, and ends the loop
   only if it `stops`. If it `counts_iterations`, that number is one more output, and its scan
   outputs have room for the whole trip count. `counter_shapes` are of the body's first two inputs.
+- Window takes `length` elements along `axis`, from the index in its second input. It is an
+  IndexError if they are not all there, or if that index is negative.
 - Sizes gives `facts`, in whose elements each of `symbols` is one of the `axes` of an input.
 """
 
@@ -111,4 +113,13 @@ def _sizes(r: Reasoner, node: Node, inputs: Sequence[Any], infer: InferBody) -> 
     return results
 
 
-CONTROL_RULES = {"If": _if, "Loop": _loop, "Scan": _scan, "Sizes": _sizes}
+def _window(r: Reasoner, node: Node, inputs: Sequence[Any], infer: InferBody) -> list[Fact]:
+    shape = list(inputs[0].dims)
+    axis, length = axis_of(node.attributes["axis"], len(shape)), node.attributes["length"]
+    if not r.at_least(shape[axis], length):
+        raise UnsteadyShapesError
+    shape[axis] = length
+    return [Fact(inputs[0].dtype, tuple(shape))]
+
+
+CONTROL_RULES = {"If": _if, "Loop": _loop, "Scan": _scan, "Sizes": _sizes, "Window": _window}

@@ -16,7 +16,7 @@ from opdock_graph._passes.dead_code import remove_dead_code
 from opdock_graph._passes.gradients import expand_gradients
 from opdock_graph._planning import subgraphs
 from opdock_graph._planning.cse import eliminate_common_subexpressions
-from opdock_graph._planning.fused_loops import body_of
+from opdock_graph._planning.loop_bodies import body_of
 from opdock_graph._planning.narrow_weights import fold_strays
 from opdock_graph._planning.partition import compile_regions
 from opdock_graph._planning.placement import Placer, Policy

@@ -11,7 +11,8 @@ from opdock_core import Call, DeviceOption, NoKernelError, OpdockError
 from opdock_core.planning import Target, decide, kernel_error, spec_of
 from opdock_graph._ir.graph import Graph, Node
 from opdock_graph._passes.dead_code import remove_dead_code
-from opdock_graph._planning.fused_loops import fuse, whole_of
+from opdock_graph._planning.fused_loops import fuse
+from opdock_graph._planning.loop_bodies import whole_of
 from opdock_graph._planning.parallel_scan import add_at_once
 from opdock_graph._planning.placement import HOST, Placer, Policy
 from opdock_graph._runtime.plan import Plan, picker

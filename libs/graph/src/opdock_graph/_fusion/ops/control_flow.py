@@ -1,4 +1,4 @@
-"""Loop, Scan and If, in the forms that `control_rules.py` describes, and sizes as values."""
+"""Loop, Scan and If, as `control_rules.py` describes them, and the nodes that only they hold."""
 
 import functools
 from collections.abc import Mapping, Sequence
@@ -8,8 +8,9 @@ import attrs
 
 from opdock_graph._fusion.blocks import branch, repeat
 from opdock_graph._fusion.control_rules import scan_layout, trip_count
-from opdock_graph._fusion.expressions import constant
+from opdock_graph._fusion.expressions import Expr, constant
 from opdock_graph._fusion.lazy_tensor import Tensor
+from opdock_graph._fusion.loop_ir import Lookup
 from opdock_graph._fusion.ops.table import LoweringContext, dtype_of, lowers
 from opdock_graph._fusion.schedule import Schedule
 from opdock_graph._ir.graph import Graph
@@ -130,3 +131,15 @@ def _sizes(ctx: LoweringContext, *measured: Tensor) -> list[Tensor]:
             ctx.schedule.store(_size(size, [1]), flat.sliced(0, index, 1))
         results.append(ctx.schedule.reshape(flat, fact.dims))
     return results
+
+
+@_lowers("Window")
+def _window(ctx: LoweringContext, x: Tensor, start: Tensor) -> Tensor:
+    schedule, length = ctx.schedule, ctx.attributes["length"]
+    x, axis = schedule.materialize(x), ctx.attributes["axis"] % len(x.shape)
+    start = schedule.repeatable(start).permuted([])
+    stride = x.view.strides[axis] * x.view.buffer.itemsize
+    lookup = Lookup(x.shape[axis] - length + 1, stride, ctx.node.label, "Slice")
+    schedule.lookups.append((lookup, start))
+    first, index = x.sliced(axis, 0, length), start.with_rank(len(x.shape))
+    return Tensor(Expr("gather", x.dtype, (index.expr,), (first.view,), lookup), first.shape)

@@ -1,7 +1,7 @@
 """Convolutions: matmuls whose rows are read in place from an input with its channels innermost."""
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -25,6 +25,8 @@ from opdock_graph._shapes.rules.nn import Window, windows_of
 from opdock_graph._sizes import Dim
 
 _MIN_SUMMED = 8
+#: The taps, stride, dilation and padding of a window that leaves its axis as it is.
+_IDLE = (1, 1, 1, 0, 0)
 #: A depthwise kernel adds all of a window's products in one float32 chain.
 _MAX_DEPTHWISE_TAPS = 4096
 
@@ -91,13 +93,37 @@ def _by_winograd(
     schedule, choices = ctx.schedule, ctx.schedule.weights.choices
     if not is_fixed(w):
         return None
+    idle = [
+        a for a, each in enumerate(windows, 2) if attrs.astuple(each, recurse=False)[:5] == _IDLE
+    ]
+    if is_line := len(windows) == 2 and len(idle) == 1:
+        along = 5 - idle[0]
+        w, windows = w.permuted([0, 1, along]), [windows[along - 2]]
     if (tile := choices.get(ctx.node) or winograd.tile_size(schedule, w, windows)) is None:
         return None
-    result = winograd.convolve(schedule, x, w, windows, tile)
+    if is_line:
+        result = _by_lines(
+            schedule, x, along, lambda x: winograd.convolve(schedule, x, w, windows, tile)
+        )
+    else:
+        result = winograd.convolve(schedule, x, w, windows, tile)
     if ctx.owns(1) and winograd.is_settled(windows):
         choices[ctx.node] = tile
         schedule.weights.let_go(w)
     return result
+
+
+def _by_lines(
+    schedule: Schedule, x: Tensor, along: int, convolve: Callable[[Tensor], Tensor]
+) -> Tensor:
+    """Apply a convolution of one axis to an image, whose other axis joins the batch."""
+    lines = x.permuted([0, 5 - along, 1, along])
+    shape = [lines.shape[0] * lines.shape[1], *lines.shape[2:]]
+    result = convolve(
+        lines.reshaped(shape) or schedule.reshape(schedule.copied(lines, [0, 1, 3, 2]), shape)
+    )
+    result = schedule.reshape(result, [*lines.shape[:2], *result.shape[1:]])
+    return result.permuted([0, 2, 3, 1] if along == 2 else [0, 2, 1, 3])
 
 
 def _depthwise(schedule: Schedule, padded: Tensor, w: Tensor, windows: Sequence[Window]) -> Tensor:
