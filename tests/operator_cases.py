@@ -14,6 +14,7 @@ from standins.strict_namespace import DTYPES
 MATRIX = f32([[1, -2], [3, 4]])
 PARTS = [MATRIX, -MATRIX]
 GATES = np.arange(-8, 8, dtype=np.int8).reshape(1, 2, 8)
+LABELS = {"classlabels_ints": [0, 1], "num_outputs": 2}
 STUMP = {
     "n_targets": 1,
     "nodes_treeids": [0, 0, 0],
@@ -49,8 +50,33 @@ OUR_CASES = {
     "TanhGradient": (PARTS, {}),
     "ai.onnx.ml.FeatureVectorizer": (PARTS, {"inputdimensions": [1, 3]}),
     "ai.onnx.ml.Imputer": ([MATRIX], {"imputed_value_floats": [0.0], "replaced_value_float": 3.0}),
+    "ai.onnx.ml.LabelEncoder": ([i64([3, 4, 1])], {"keys_int64s": [1, 3], "values_int64s": [7, 8]}),
+    "ai.onnx.ml.LinearClassifier": ([MATRIX], {"coefficients": [1.0, 2.0, -1.0, 0.5], **LABELS}),
+    "ai.onnx.ml.OneHotEncoder": ([i64([1, 7])], {"cats_int64s": [7, 1]}),
     "ai.onnx.ml.LinearRegressor": ([MATRIX], {"coefficients": [1.0, 2.0], "intercepts": [3.0]}),
     "ai.onnx.ml.Normalizer": ([MATRIX], {"norm": "L2"}),
+    "ai.onnx.ml.SVMClassifier": (
+        [MATRIX],
+        {
+            **LABELS,
+            "coefficients": [2.0, -1.0],
+            "rho": [1.0],
+            "support_vectors": [1.0, 2.0, -1.0, 0.5],
+            "vectors_per_class": [1, 1],
+        },
+    ),
+    "ai.onnx.ml.TreeEnsembleClassifier": (
+        [MATRIX],
+        {
+            **{
+                key.replace("target_", "class_"): x
+                for key, x in STUMP.items()
+                if key != "n_targets"
+            },
+            "classlabels_int64s": [0, 1],
+            "num_outputs": 2,
+        },
+    ),
     "ai.onnx.ml.SVMRegressor": (
         [MATRIX],
         {

@@ -113,6 +113,7 @@ def _parts(
             for (device_type, op), each in sorted(state.kernels.items())
             for kernel in each
             if (device_type, kernel.plugin) == (name, plugin) and (ops is None or op in ops)
+            if not hasattr(kernel.function, "is_bid")
         ]
         if kernels and bench.portable and not entry.available:
             kernels = [kernel for kernel in kernels if code_of(kernel) not in bench.portable]

@@ -11,7 +11,6 @@ from opdock.testing._guessing import (
     dtypes_to_try,
     first_dtype,
     guesses,
-    is_standard,
     retyped,
     variants,
 )
@@ -26,7 +25,7 @@ from opdock.testing._judging import (
 from opdock.testing._plain_python import Launches
 from opdock.testing._references import references_of, with_kernels
 from opdock.testing._report import FAILED, PASSED, UNCOMPARED, UNEXERCISED, Fault, Result
-from opdock.testing._samples import standard_trials
+from opdock.testing._samples import known_trials
 from opdock.testing._shrinking import shrink
 from opdock.testing._trial import Trial
 from opdock_core import DeviceOption, Kernel, Schema
@@ -145,12 +144,11 @@ def _trials(bench: Bench, subject: Subject, schema: Schema, record: _Record) -> 
         if len(record.worked) > mark:
             break
     bases += hardest(mark)
-    if is_standard(schema):
-        mark = len(record.worked)
-        for trial in standard_trials(schema, bench.host):
-            fits = not dtypes or first_dtype(trial) in (None, *dtypes)
-            yield trial if fits else retyped(trial, dtypes[0]) or trial
-        bases += hardest(mark)[-1:]
+    mark = len(record.worked)
+    for trial in known_trials(schema, bench.host):
+        fits = not dtypes or first_dtype(trial) in (None, *dtypes)
+        yield trial if fits else retyped(trial, dtypes[0]) or trial
+    bases += hardest(mark)[-1:]
     for index, base in enumerate(bases):
         done = {first_dtype(trial) for trial in record.worked[start:]} if index else set()
         yield from variants(base, [dtype for dtype in dtypes if dtype not in done])

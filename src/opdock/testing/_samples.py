@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from opdock.testing._guessing import is_standard
 from opdock.testing._trial import Trial
 from opdock_core import ArgumentError, Schema
 from opdock_core.planning import Target, as_array
@@ -31,8 +32,13 @@ _LEAVES = {"treeids": [0, 0], "nodeids": [1, 2], "ids": [0, 0], "weights": [0.25
 _LEAVES_OF_CLASSES = {f"class_{key}": value for key, value in _LEAVES.items()}
 _LABELS = {"classlabels_ints": [0, 1], "num_outputs": 2}
 _SVM = {"coefficients": [2.0, -1.0], "rho": [1.0]}
-#: For the standard operators, and old forms, that ONNX has no case of a single node for.
+_RBF = {**_SVM, "kernel_type": "RBF", "kernel_params": [0.5, 0.0, 1.0]}
+_RBF["support_vectors"] = [1.0, 2.0, -1.0, 0.5]
+_GATES = np.arange(-8, 8, dtype=np.int8).reshape(1, 2, 8)
+_CODING = np.array([0.1], np.float32), np.zeros(1, np.int8)
+#: For the operators, and old forms, that ONNX has no case of a single node for.
 _OURS: dict[str, tuple[list[Any], dict[str, Any]]] = {
+    "Cast": ([_MATRIX], {"to": "INT32"}),
     "ConcatFromSequence": ([_PARTS], {"axis": 0}),
     "Constant": ([], {"value": _MATRIX}),
     "MaxRoiPool": ([_MATRIX[None, None], _REGION], {"pooled_shape": [1, 2]}),
@@ -62,6 +68,19 @@ _OURS: dict[str, tuple[list[Any], dict[str, Any]]] = {
         {**_STUMP, **{f"target_{key}": value for key, value in _LEAVES.items()}, "n_targets": 1},
     ),
     _ML + "ZipMap": ([_MATRIX], {"classlabels_int64s": [3, 5]}),
+    "com.microsoft.DynamicQuantizeLSTM": (
+        [_MATRIX[None], _GATES, _GATES, *[None] * 5, *_CODING, *_CODING],
+        {"hidden_size": 2},
+    ),
+    "com.microsoft.Tokenizer": (
+        [np.array(["a bc", "d"], object)],
+        {"mark": 0, "mincharnum": 1, "pad_value": "#", "separators": [" "]},
+    ),
+}
+#: A machine with support vectors has little code in common with a linear one.
+_WITH_VECTORS = {
+    _ML + "SVMClassifier": {**_RBF, **_LABELS, "vectors_per_class": [1, 1]},
+    _ML + "SVMRegressor": {**_RBF, "n_supports": 2},
 }
 
 
@@ -100,11 +119,13 @@ def _trial(schema: Schema, inputs: list[Any], keywords: Mapping[str, Any], promi
     return Trial(schema, tuple(inputs), attributes, count, promised=promised)
 
 
-def standard_trials(schema: Schema, host: Target) -> Iterator[Trial]:
-    """Yield the known calls of a standard operator, whichever version each was written for."""
+def known_trials(schema: Schema, host: Target) -> Iterator[Trial]:
+    """Yield the known calls of an operator, whichever version each was written for."""
     if schema.name in _OURS:
         yield _trial(schema, *_OURS[schema.name], promised=False)
-    for case in node_cases():
+    if schema.name in _WITH_VECTORS:
+        yield _trial(schema, [_MATRIX], _WITH_VECTORS[schema.name], promised=False)
+    for case in node_cases() if is_standard(schema) else ():
         if case.ops == (schema.name,) and case.graph.nodes:
             (node,), values = case.graph.nodes, {**case.graph.constants, **case.feeds}
             with contextlib.suppress(ArgumentError):

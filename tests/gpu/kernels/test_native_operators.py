@@ -16,7 +16,7 @@ def _params():
             yield pytest.param(card, case, id=f"{case[0]}-{at}-{card}", marks=pytest.mark.gpu)
 
 
-@pytest.mark.parametrize(("gpu", "case"), _params(), indirect=["gpu"])
+@pytest.mark.parametrize(("gpu", "case"), [*_params()], indirect=["gpu"])
 def test_a_call_agrees_with_numpy(gpu, case):
     assert_agrees(*case, gpu.functional, gpu.to_numpy, device_option=gpu.option)
 

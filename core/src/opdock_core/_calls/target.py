@@ -125,16 +125,16 @@ class Target:
 
         `others` are the arrays, or lists of them, that a result might be a view of.
         """
-        arrays, owners, neighbours = list(arrays_in(others)), set(), []
-        for x in arrays:
-            if type(x) is np.ndarray:
-                owners.add(id(_owner(x)))
-            else:
-                neighbours.append(x)
+        arrays = list(arrays_in(others))
+        owners = {id(_owner(x)) for x in arrays if type(x) is np.ndarray}
+        neighbours = [x for x in arrays if type(x) is not np.ndarray]
 
         def own(value: Any, among: int = 1) -> Any:
             if value is None or isinstance(value, dict):
                 return None if value is None else dict(value)
+            if isinstance(value, list):
+                is_maps = value and type(value[0]) is dict
+                return [*map(dict, value)] if is_maps else [own(x, len(value)) for x in value]
             arrays.append(value)  # An id is unique only while its object lives.
             if type(value) is np.ndarray:
                 owner = _owner(value)
@@ -148,7 +148,7 @@ class Target:
             neighbours.append(value)
             return value
 
-        return [[own(y, len(x)) for y in x] if isinstance(x, list) else own(x) for x in results]
+        return [*map(own, results)]
 
     def may_overlap(self, value: Any, others: Iterable[Any]) -> bool:
         """Whether an array on this device may share memory with any of the others."""

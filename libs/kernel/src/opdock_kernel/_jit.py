@@ -15,8 +15,8 @@ from opdock_core import ArgumentError
 if TYPE_CHECKING:
     from opdock_kernel._variants import Variants
 
-#: By the id of their code, which is far quicker to hash than the code is.
-_KERNELS: "weakref.WeakValueDictionary[int, types.CodeType]" = weakref.WeakValueDictionary()
+#: The ids of their code, which are far quicker to hash than the code is.
+_KERNELS: set[int] = set()
 Observer: TypeAlias = Callable[[Any, tuple[Any, ...], dict[str, Any], Callable[[], Any]], Any]
 
 
@@ -38,7 +38,9 @@ class JitFunction:
         #: The function as plain Python.
         self.py_func = function
         code = function.__code__
-        _KERNELS[id(code)] = code
+        if id(code) not in _KERNELS:
+            _KERNELS.add(id(code))
+            weakref.finalize(code, _KERNELS.discard, id(code))
         # Read now: the file may be edited before the first call, and a doctest's lines do not last.
         linecache.checkcache(code.co_filename)
         self.lines = linecache.getlines(code.co_filename, function.__globals__)

@@ -49,9 +49,12 @@ class Variants:
 
     def _refresh(self) -> None:
         """Forget all code if a name that it was compiled from has been bound to something else."""
-        for read, seen in self._watched:
-            if read() is not seen:
-                return self._forget()
+        try:
+            for read, seen in self._watched:
+                if read() is not seen:
+                    return self._forget()
+        except ValueError:  # An enclosing function has deleted the name.
+            self._forget()
         return None
 
     def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:

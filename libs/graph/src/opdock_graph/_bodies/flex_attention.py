@@ -26,10 +26,6 @@ def flex_attention(
     if (q.ndim, k.ndim, v.ndim) != (4, 4, 4):
         raise ArgumentError(f"FlexAttention takes rank 4, not {q.spec}, {k.spec} and {v.spec}.")
     (batch, heads, queries, size), (groups, keys) = q.shape, k.shape[1:3]
-    if isinstance(groups, int) and (groups == 0 or (isinstance(heads, int) and heads % groups)):
-        raise ArgumentError(
-            f"The heads of Q, {q.spec}, must be a multiple of those of K, {k.spec}."
-        )
     precision = softmax_precision or dtype_code(q.dtype if q.dtype == "float64" else "float32")
 
     def by_group(x: Any, other: Any, width: Any) -> Any:

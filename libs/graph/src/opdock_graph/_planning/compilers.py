@@ -197,6 +197,9 @@ class OneNodeKernel:
 class Decomposer(OneNodeKernel):
     """A compiler's bid for an operator's body. The planner tries it, so it is never called."""
 
+    #: `opdock check` has nothing to run: the operators in the body have kernels of their own.
+    is_bid = True
+
 
 def _typed(region: Graph, target: Target) -> Graph:
     """Infer a region's outputs from its inputs."""

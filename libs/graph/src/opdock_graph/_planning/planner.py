@@ -8,7 +8,7 @@ from typing import Any, cast
 import attrs
 import numpy as np
 
-from opdock_core import CPU, Call, NoKernelError, Schema
+from opdock_core import CPU, ArgumentError, Call, KernelError, NoKernelError, Schema
 from opdock_core.planning import Body, BodyPlan, Target, kernel_error, run_stepwise
 from opdock_graph._ir.graph import Graph
 from opdock_graph._ir.limits import explain_exhaustion
@@ -75,6 +75,10 @@ def plan_body(target: Target, body: Body, call: Call, expanding: Set[Schema]) ->
     )
 
 
+class _ShapeError(ArgumentError, KernelError):
+    """A call's shapes do not fit its body. That is a bad argument, which a kernel would report."""
+
+
 def _plan_body(
     target: Target, body: Body, call: Call, expanding: Set[Schema], constants: Mapping[int, Any]
 ) -> BodyPlan | None:
@@ -91,7 +95,7 @@ def _plan_body(
         try:
             placer.infer(call, present)
         except ValueError as error:
-            raise kernel_error(str(call), error) from None
+            raise _ShapeError(str(kernel_error(str(call), error))) from None
     results = placer.try_body(body, call, present)
     if results is None:
         return None

@@ -58,18 +58,15 @@ class Source:
         owner: object = function.__globals__
         if name in (free := function.__code__.co_freevars):
             owner = (function.__closure__ or ())[free.index(name)]
-            read = functools.partial(_contents, owner)
+            read = functools.partial(getattr, owner, "cell_contents")
+            try:
+                read()
+            except ValueError:  # The cell is empty.
+                return MISSING
         elif read() is MISSING:
             return getattr(builtins, name, MISSING)
         dependencies[id(owner), name] = read, read()
         return read()
-
-
-def _contents(cell: Any) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return MISSING
 
 
 def _lines_now(function: types.FunctionType) -> Sequence[str]:

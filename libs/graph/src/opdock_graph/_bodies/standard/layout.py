@@ -46,6 +46,8 @@ def size_of(x: Value) -> Value:
 def dropout(
     x: Value, ratio: Value = None, training: Value = None, *, seed: int | None, ctx: Any
 ) -> Value:
+    if any(given is not None and math.prod(given.shape) != 1 for given in (ratio, training)):
+        uncovered("a ratio or a mode that is no scalar")
     if any(host_values(training)) and host_values(ratio) != [0]:
         uncovered("training")
     return (x, Functional.Expand(True, list(x.shape))) if any(ctx.wanted[1:]) else x

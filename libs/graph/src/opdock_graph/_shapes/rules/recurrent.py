@@ -46,7 +46,7 @@ def _attended(r: Reasoner, q: Shape, k: Shape, v: Shape) -> Shape:
     r.same(q[3], k[3], "the head sizes of Q and K")
     r.same(k[1], v[1], "the numbers of heads of K and V")
     r.same(k[2], v[2], "the lengths of K and V")
-    r.require(k[1], 1, "K needs at least one head.")
+    r.require(k[1], 1, "K needs at least one head, for the heads of Q to share.")
     r.same(q[1] % k[1], 0, "the remainder of the heads of Q by those of K, and 0")
     return [*q[:3], v[3]]
 
