@@ -69,6 +69,9 @@ def test_a_notebook_may_define_a_callee_or_a_constant_again(monkeypatch):
     assert answer() == 15
     run_cell("@opdock.jit\ndef step(x):\n    return x - N\n")
     assert answer() == 2
+    run_cell("del step\n")
+    with pytest.raises(opdock.OpdockError, match="step"):
+        answer()
 
 
 def test_new_sizes_and_numbers_compile_nothing(monkeypatch):

@@ -12,7 +12,7 @@ from opdock_core import CPU, ArgumentError, DeviceOption, NoKernelError, as_dtyp
 from opdock_core.planning import TARGET, Target
 from opdock_kernel._arguments import ArgumentType, ArrayType, accept, check_written
 from opdock_kernel._frontend import Translation, translate
-from opdock_kernel._frontend.source import Dependency
+from opdock_kernel._frontend.source import Dependency, watcher
 from opdock_kernel._launch import Executable
 
 _MAX_SHORTCUTS = 8
@@ -45,17 +45,15 @@ class Variants:
         self._shortcuts: dict[Hashable, Callable[[tuple[Any, ...]], bool]] = {}
         self._recent: tuple[Callable[[tuple[Any, ...]], bool], ...] = ()
         self._dependencies: dict[Hashable, Dependency] = {}
-        self._watched: tuple[Dependency, ...] = ()
+        self._is_fresh = watcher([])
 
     def _refresh(self) -> None:
         """Forget all code if a name that it was compiled from has been bound to something else."""
         try:
-            for read, seen in self._watched:
-                if read() is not seen:
-                    return self._forget()
-        except ValueError:  # An enclosing function has deleted the name.
+            if not self._is_fresh():
+                self._forget()
+        except (AttributeError, KeyError, ValueError):  # The name has been deleted.
             self._forget()
-        return None
 
     def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         self._refresh()
@@ -134,7 +132,7 @@ class Variants:
         with target.activated():
             executable = emit(translation.program)
         self._dependencies |= translation.dependencies
-        self._watched = tuple(self._dependencies.values())
+        self._is_fresh = watcher(self._dependencies.values())
         return translation, executable
 
     def _add_shortcut(self, executable: Executable, given: tuple[Any, ...]) -> None:

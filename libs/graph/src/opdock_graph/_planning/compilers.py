@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import operator
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
@@ -23,6 +24,7 @@ from opdock_core import (
 from opdock_core.planning import Target, attributes_key, kernel_error, run_quietly
 from opdock_graph._ir.graph import Graph, Node, Value, nodes_in
 from opdock_graph._runtime.node_runners import mismatch, quiet
+from opdock_graph._runtime.plan import picker
 from opdock_graph._shapes.facts import Fact
 from opdock_graph._tracing.builder import Builder
 
@@ -30,6 +32,7 @@ Compiled: TypeAlias = Callable[..., Any]
 _Compile = TypeVar("_Compile", bound=Callable[..., Any])
 _MAX_VARIANTS = 64
 _contiguous = functools.partial(np.asarray, order="C")
+_described = operator.attrgetter("__class__", "dtype", "shape")
 
 
 @attrs.frozen(eq=False)
@@ -122,6 +125,16 @@ def with_control_flow(compile: _Compile) -> _Compile:
 
 class UnfusibleError(OpdockError):
     """A region of control flow cannot run on such inputs, and must be run step by step."""
+
+
+@attrs.frozen
+class Aliases:
+    """A compiled region whose outputs are its inputs at these positions. A plan only moves them."""
+
+    positions: Sequence[int]
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        return [inputs[position] for position in self.positions]
 
 
 def _among_others(call: Call) -> str | None:
@@ -241,6 +254,8 @@ def region_runner(
             raise kernel_error(culprit, error) from error
 
     compiled = guarded(compiler.build, region, target)
+    if isinstance(compiled, Aliases):
+        return picker(compiled.positions)
 
     def invoke(inputs: Sequence[Any]) -> Any:
         return compiled(
@@ -261,11 +276,14 @@ def region_runner(
         except Exception as error:
             raise kernel_error(culprit, error) from error
         listed: list[Any] = results if type(results) is list else _listed(results)
-        found = [(x.dtype, x.shape) if type(x) is np.ndarray else None for x in listed]
+        try:
+            found = [*map(_described, listed)]
+        except AttributeError:
+            return check(listed)
         if found == checked:
             return listed
         listed = check(listed)
-        checked = found if None not in found else None
+        checked = found if all(kind is np.ndarray for kind, *_ in found) else None
         return listed
 
     def check(results: list[Any]) -> list[Any]:

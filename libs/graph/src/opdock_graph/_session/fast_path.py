@@ -45,8 +45,8 @@ def shortcut(variant: Variant, names: Sequence[str]) -> Shortcut:
             owners.add(id(x))
         results = [*choose(plan(inputs))]
         for y in results:
-            is_new = type(y) is ndarray and y.flags.owndata and id(y) not in owners
-            if not (is_new and y.flags.carray):
+            flags = type(y) is ndarray and y.flags
+            if not (flags and flags.owndata and flags.carray) or id(y) in owners:
                 return target.detach(target.place(results), [*inputs, *variant.weights])
             owners.add(id(y))
         return results

@@ -16,7 +16,7 @@ from opdock_kernel._frontend.builder import Builder
 from opdock_kernel._frontend.conversions import index_of, truth
 from opdock_kernel._frontend.functions import implementation
 from opdock_kernel._frontend.joins import choose, select
-from opdock_kernel._frontend.source import MISSING, Source, Unsupported
+from opdock_kernel._frontend.source import MISSING, Dependency, Source, Unsupported
 from opdock_kernel._frontend.values import (
     WEAK,
     Number,
@@ -129,14 +129,13 @@ class Evaluator:
             if name != "dtype" or owner.kind in WEAK:
                 raise Unsupported(f"A number has no .{name} in a kernel. Use a function or a cast.")
             return as_dtype(dtype_of(owner.kind))
-        read = functools.partial(getattr, owner, name, MISSING)
-        if (value := read()) is MISSING:
+        if (value := getattr(owner, name, MISSING)) is MISSING:
             raise Unsupported(f"{getattr(owner, '__name__', described(owner))} has no .{name}.")
         is_fixed = isinstance(owner, types.ModuleType) and owner.__name__ in _FIXED_MODULES
         if not is_fixed and not isinstance(
             owner, np.dtype | np.generic | np.ufunc | np.finfo | np.iinfo | tuple
         ):
-            self._builder.dependencies[id(owner), name] = read, value
+            self._builder.dependencies[id(owner), name] = Dependency(owner, name, value)
         return _from_outside(name, value)
 
     def _subscript(self, owner: Any, node: ast.expr) -> Any:

@@ -8,13 +8,35 @@ import inspect
 import linecache
 import tokenize
 import types
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from opdock_core import OpdockError
 
-#: A way to read a name again, and what it held when the kernel was compiled.
-Dependency: TypeAlias = tuple[Callable[[], Any], Any]
+
+class Dependency(NamedTuple):
+    """An attribute or a key that a kernel was compiled from, and the value that it had."""
+
+    owner: Any
+    name: str
+    value: Any
+    is_key: bool = False
+
+
+def watcher(dependencies: Iterable[Dependency]) -> Callable[[], bool]:
+    """Return a test that each is still bound to its value. It may raise for one that is gone.
+
+    Every call makes it. As one expression it takes half the time that a loop does.
+    """
+    scope: dict[str, Any] = {}
+    tests = ["True"]
+    for n, (owner, name, value, is_key) in enumerate(dependencies):
+        scope |= {f"owner{n}": owner, f"value{n}": value}
+        tests.append(f"owner{n}{f'[{name!r}]' if is_key else f'.{name}'} is value{n}")
+    test: Callable[[], bool] = eval(f"lambda: {' and '.join(tests)}", scope)
+    return test
+
+
 MISSING: Any = object()
 _MEANINGFUL = {*dis.hasconst, *dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare}
 
@@ -54,19 +76,18 @@ class Source:
     def outer(self, name: str, dependencies: dict[Hashable, Dependency]) -> Any:
         """Return what a name means in the enclosing scopes, or MISSING."""
         function = self.function
-        read: Callable[[], Any] = functools.partial(function.__globals__.get, name, MISSING)
-        owner: object = function.__globals__
         if name in (free := function.__code__.co_freevars):
-            owner = (function.__closure__ or ())[free.index(name)]
-            read = functools.partial(getattr, owner, "cell_contents")
+            cell = (function.__closure__ or ())[free.index(name)]
             try:
-                read()
+                found = Dependency(cell, "cell_contents", cell.cell_contents)
             except ValueError:  # The cell is empty.
                 return MISSING
-        elif read() is MISSING:
+        elif name in function.__globals__:
+            found = Dependency(function.__globals__, name, function.__globals__[name], is_key=True)
+        else:
             return getattr(builtins, name, MISSING)
-        dependencies[id(owner), name] = read, read()
-        return read()
+        dependencies[id(found.owner), name] = found
+        return found.value
 
 
 def _lines_now(function: types.FunctionType) -> Sequence[str]:

@@ -1,7 +1,6 @@
 """Read a function's statements. A call of another function is read in its place."""
 
 import ast
-import functools
 import inspect
 import operator
 import types
@@ -18,7 +17,7 @@ from opdock_kernel._frontend.expressions import Evaluator
 from opdock_kernel._frontend.functions import Parallel, Range
 from opdock_kernel._frontend.liveness import assigned_in, live_at_joins
 from opdock_kernel._frontend.ranges import counted, nested_loops
-from opdock_kernel._frontend.source import MISSING, LanguageError, Source, Unsupported
+from opdock_kernel._frontend.source import MISSING, Dependency, LanguageError, Source, Unsupported
 from opdock_kernel._frontend.values import Number, View, described, is_float
 from opdock_kernel._ir import Block, Const, For, Forever, If, Leave, Statement
 from opdock_kernel._jit import JitFunction
@@ -68,8 +67,8 @@ class Reader:
         self._loops: list[_Loop] = []
         self._returns: list[_Exit] = []
         self._label = builder.name("return")
-        read = functools.partial(getattr, function, "__code__")
-        builder.dependencies[id(function), "__code__"] = read, read()
+        code = Dependency(function, "__code__", function.__code__)
+        builder.dependencies[id(function), "__code__"] = code
 
     def run(self, arguments: Mapping[str, Any]) -> Any:
         """Write the function's statements, and return its result."""

@@ -11,8 +11,8 @@ import numpy as np
 from opdock_array import NATIVE_OPERATORS
 from opdock_core import CPU, Call, DeviceUnavailableError, Registry
 from opdock_core.planning import signal_error
+from opdock_cpu._jit.aliases import as_aliases
 from opdock_cpu._jit.capabilities import capabilities
-from opdock_cpu._jit.copies import as_copies
 from opdock_cpu._jit.machine import Machine
 from opdock_graph import CompileOptions, Graph, add_compiler, fuser
 
@@ -89,4 +89,4 @@ def _obstacle() -> str | None:
 def _compile(region: Graph, options: CompileOptions) -> Callable[..., Any]:
     from opdock_cpu._jit.program import compile_region
 
-    return as_copies(region, options) or compile_region(region, options)
+    return as_aliases(region) or compile_region(region, options)

@@ -1,16 +1,11 @@
 """Regions that compute nothing, such as those that converters put behind a classifier."""
 
-from collections.abc import Callable
-from typing import Any
-
 from opdock_core import dtype_code
-from opdock_graph import CompileOptions, Graph
-
-#: A larger copy takes its memory from the allocator.
-_MAX_BYTES = 1 << 12
+from opdock_graph import Graph
+from opdock_graph.fuser import Aliases
 
 
-def as_copies(region: Graph, options: CompileOptions) -> Callable[..., Any] | None:
+def as_aliases(region: Graph) -> Aliases | None:
     """Return the function of a region whose every value equals one of its inputs, or None."""
     origins = {value.name: position for position, value in enumerate(region.inputs)}
     for node in region.nodes:
@@ -28,12 +23,4 @@ def as_copies(region: Graph, options: CompileOptions) -> Callable[..., Any] | No
             return None
         origins[node.outputs[0]] = origins[node.inputs[0]]
     positions = [origins[value.name] for value in region.outputs]
-
-    def large(x: Any) -> Any:
-        y = options.empty(x.shape, x.dtype)
-        y[...] = x
-        return y
-
-    return lambda *inputs: [
-        x.copy() if (x := inputs[at]).nbytes <= _MAX_BYTES else large(x) for at in positions
-    ]
+    return Aliases(positions)
