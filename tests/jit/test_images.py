@@ -83,6 +83,42 @@ def test_a_depthwise_window_may_be_large(lanes, channels, size):
     check(model, [(2, 33, 38, channels)], lanes, [None, None, None, channels])
 
 
+@each_width
+@pytest.mark.parametrize(("groups", "inputs", "outputs"), [(19, 1, 2), (8, 4, 4), (35, 3, 1)])
+def test_small_groups_are_convolved_side_by_side(lanes, groups, inputs, outputs):
+    def model(x):
+        w = noise(groups * outputs, inputs, 3, 2) / 3
+        return F.Conv(x, w, noise(len(w)), group=groups, pads=[1, 0, 2, 1], strides=[1, 2])
+
+    channels = groups * inputs
+    check(model, [(2, channels, 9, 30), (1, channels, 2, 3)], lanes, [None, channels, None, None])
+
+
+def test_an_infinity_stays_in_its_own_group():
+    x = np.ones((1, 32, 3, 3), np.float32)
+    x[0, 5] = np.inf
+    y = F.Conv(x, np.ones((32, 2, 3, 3), np.float32), group=16, engine="JIT")
+    assert y.ravel().tolist() == [18] * 4 + [np.inf] * 2 + [18] * 26
+
+
+@pytest.mark.parametrize("engine", ["JIT", "NUMPY"])
+def test_interpolated_bytes_round_their_ties_to_even(engine):
+    """The weights are tenths, which no float holds."""
+    given = {"mode": "linear", "coordinate_transformation_mode": "align_corners", "engine": engine}
+    y = F.Resize(np.uint8([200, 205]), None, None, [11], **given)
+    assert y.tolist() == [200, 200, 201, 202, 202, 202, 203, 204, 204, 204, 205]
+
+
+@pytest.mark.parametrize(("dtype", "mode"), [(np.uint8, "linear"), (np.int8, "cubic")])
+def test_interpolated_bytes_are_the_references_exactly(dtype, mode):
+    x = np.random.default_rng(0).integers(0, 256, (1, 19, 9, 14)).astype(dtype)
+    found, wanted = (
+        F.Resize(x, None, None, [1, 19, 15, 35], mode=mode, engine=each)
+        for each in ("JIT", "NUMPY")
+    )
+    np.testing.assert_array_equal(found, wanted, strict=True)
+
+
 def decoder(x):
     """Most of what image models put between their convolutions."""
     fine = F.Conv(F.Pad(x, [0, 0, 1, 1] * 2, mode="reflect"), noise(24, 3, 3, 3) / 5)

@@ -112,3 +112,13 @@ def test_a_region_that_changes_nothing_still_returns_new_memory(rows, factor):
     (y,) = opdock.Session(opdock.trace(same, x=("float32", ["n"]))).run(None, {"x": x})
     assert_same(y, x * np.float32(factor))
     assert not np.shares_memory(x, y)
+
+
+def test_maps_are_new_in_each_run_and_for_each_time_that_they_are_named():
+    session = opdock.Session(
+        onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 17, "ai.onnx.ml": 1]>
+        m (float[n, 2] x) => (y) { y = ai.onnx.ml.ZipMap<classlabels_int64s = [4, 7]>(x) }""")
+    )
+    runs = [session.run(["y", "y"], {"x": np.float32([[1, 2]])}) for _ in range(3)]
+    assert runs == [[[{4: 1, 7: 2}]] * 2] * 3
+    assert len({id(rows[0]) for run in runs for rows in run}) == 6

@@ -14,7 +14,8 @@ from opdock_array._ops.detection import aligned_regions
 from opdock_array._table import Array, Namespace
 from opdock_kernel import jit, parallel
 
-_CHANNELS = 16
+#: The channels of one program: a few vectors on the CPU, and some registers on a GPU.
+_ON_CPU, _ON_GPU = 64, 16
 
 
 @jit
@@ -29,16 +30,16 @@ def _taps(region: Array, axis: int, step: int, sample: int, count: int, size: in
 
 
 @functools.cache
-def _kernel(averages: bool) -> Any:
+def _kernel(averages: bool, block: int) -> Any:
     @jit
     def pool(x: Array, regions: Array, numbers: Array, zero: Any, y: Array) -> None:
-        """`regions` has each one's corner and pitch, and `numbers` its image and samples."""
-        channels, height, width = x.shape[1:]
-        parts = (channels + _CHANNELS - 1) // _CHANNELS
+        """x is NHWC. `regions` has corners and pitches, and `numbers` images and samples."""
+        height, width, channels = x.shape[1:]
+        parts = (channels + block - 1) // block
         for r, part, i, j in parallel(len(y), parts, y.shape[2], y.shape[3]):
             image, down, across = x[numbers[r, 0]], numbers[r, 1], numbers[r, 2]
-            first, count = part * _CHANNELS, min(_CHANNELS, channels - part * _CHANNELS)
-            totals = np.full(_CHANNELS, zero if averages else -math.inf, zero.dtype)
+            first, count = part * block, min(block, channels - part * block)
+            totals = np.full(block, zero if averages else -math.inf, zero.dtype)
             for row in range(down):
                 is_level, top, bottom, v = _taps(regions[r], 0, i, row, down, height)
                 for column in range(across):
@@ -46,11 +47,11 @@ def _kernel(averages: bool) -> Any:
                     for k in range(count):
                         a = b = c = d = zero
                         if is_level and is_inside:
-                            plane = image[first + k]
-                            a = zero.dtype.type(plane[top, left]) * ((1 - v) * (1 - u))
-                            b = zero.dtype.type(plane[top, right]) * ((1 - v) * u)
-                            c = zero.dtype.type(plane[bottom, left]) * (v * (1 - u))
-                            d = zero.dtype.type(plane[bottom, right]) * (v * u)
+                            at = first + k
+                            a = zero.dtype.type(image[top, left, at]) * ((1 - v) * (1 - u))
+                            b = zero.dtype.type(image[top, right, at]) * ((1 - v) * u)
+                            c = zero.dtype.type(image[bottom, left, at]) * (v * (1 - u))
+                            d = zero.dtype.type(image[bottom, right, at]) * (v * u)
                         if averages:
                             totals[k] += a + b + c + d
                         else:
@@ -76,7 +77,12 @@ def roi_align(xp: Namespace, empty: Empty, **given: Any) -> Callable[[Array, Arr
         regions = xp.asarray(np.concatenate([starts, pitches], axis=1))
         numbers = xp.asarray(np.column_stack([images.astype(np.int64), counts]))
         y = empty((len(rois), x.shape[1], *bins), x.dtype)
-        _kernel(given["mode"] == "avg")(x, regions, numbers, compute_dtype(x.dtype).type(0), y)
+        pixels = x.transpose(0, 2, 3, 1)
+        if xp is np and 8 * y.size > x.size:
+            # With so many samples, it pays to have a pixel's channels side by side.
+            (pixels := empty(pixels.shape, x.dtype))[...] = x.transpose(0, 2, 3, 1)
+        kernel = _kernel(given["mode"] == "avg", _ON_CPU if xp is np else _ON_GPU)
+        kernel(pixels, regions, numbers, compute_dtype(x.dtype).type(0), y)
         return y
 
     return run

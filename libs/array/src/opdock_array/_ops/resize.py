@@ -191,7 +191,7 @@ def resize(
     if 0 in shape:
         return xp.empty(shape, dtype=x.dtype)
 
-    y, outside = x, []
+    y, outside, is_bytes = x, [], x.dtype.kind in "iu" and x.itemsize == 1
     # Inner axes are the dearest to gather along, so they go when the array is at its smallest:
     # last of those that shrink, and first of those that grow.
     for a in sorted(plan, key=lambda a: (1, -a.axis) if a.length > a.size else (0, a.axis)):
@@ -208,8 +208,11 @@ def resize(
             y = xp.take(y, xp.asarray(index), axis=a.axis)
         else:
             taps = _filter(source, a, mode, antialias, cubic_coeff_a, exclude_outside)
-            y = _blend(xp, y.astype(blending_dtype(x.dtype), copy=False), a.axis, *taps)
+            wide = np.float64 if is_bytes else blending_dtype(x.dtype)
+            y = _blend(xp, y.astype(wide, copy=False), a.axis, *taps)
     if y.dtype != x.dtype:
+        if is_bytes:  # Ties are common, and must not be broken by the rounding of a weight.
+            y = xp.rint(y * 2.0**20) * 2.0**-20
         y = saturate(xp, xp.rint(y) if x.dtype.kind in "iub" else y, x.dtype)
     if outside:
         fill = saturate(np, np.array([extrapolation_value]), x.dtype)

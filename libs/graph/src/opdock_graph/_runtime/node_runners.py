@@ -113,9 +113,10 @@ def _repeater(
     """Return the least that runs a kernel again, on inputs like those that gave these results."""
     kernel = getattr(runner, "kernel", None)
     is_plain = kernel and not (kernel.takes_context or kernel.contiguous) and runner.arity == count
-    if not is_plain or any(type(x) is not np.ndarray for x in results):
+    gives_maps = is_plain and runner.call.op == "ai.onnx.ml.ZipMap" and _is_portable(runner)
+    if not (gives_maps or (is_plain and all(type(x) is np.ndarray for x in results))):
         return lambda inputs: runner(inputs, None)
-    function, dtypes = runner.function, [(x.dtype,) for x in results]
+    function, dtypes = runner.function, [(getattr(x, "dtype", None),) for x in results]
     context = runner.context.copy
 
     def repeat(inputs: Sequence[Any]) -> Sequence[Any]:
@@ -123,7 +124,7 @@ def _repeater(
             y = context().run(function, *inputs)
         except Exception as error:
             raise kernel_error(runner.culprit(), error) from error
-        if type(y) is np.ndarray and [(y.dtype,)] == dtypes:
+        if gives_maps or (type(y) is np.ndarray and [(y.dtype,)] == dtypes):
             return [y]
         if type(y) is tuple and [type(x) is np.ndarray and (x.dtype,) for x in y] == dtypes:
             return y

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from opdock_graph._ir.graph import Value
-from opdock_graph._runtime.plan import picker
+from opdock_graph._runtime.plan import Plan, picker
 from opdock_graph._session.plan_variants import Variant
 
 #: From the feeds to the results, or to None if the feeds need the full checks.
@@ -19,10 +19,19 @@ def is_plain(value: Value) -> bool:
     return is_typed and value.shape is not None and value.container is None
 
 
+def _new_maps(plan: Plan) -> set[str]:
+    """Return the lists of maps that each run makes anew, and that no node reads."""
+    tasks = [x for x in plan.tasks if x.step and x.step.plugin == "opdock-cpu"]
+    made = {x.node.outputs[0] for x in tasks if x.node.op == "ai.onnx.ml.ZipMap"}
+    return made.difference(*(x.node.inputs for x in plan.tasks))
+
+
 def shortcut(variant: Variant, names: Sequence[str]) -> Shortcut:
     """Return a function that gives the named values. Every input must be plain."""
     plan, count, ndarray = variant.plan, len(variant.inputs), np.ndarray
     target, choose = plan.target, picker([variant.positions[name] for name in names])
+    maps = _new_maps(plan)
+    shared = picker([i for i, name in enumerate(names) if name not in maps or name in names[:i]])
     checks = []
     for value in variant.inputs:
         declared = value.shape or ()
@@ -44,7 +53,7 @@ def shortcut(variant: Variant, names: Sequence[str]) -> Shortcut:
                 x = base
             owners.add(id(x))
         results = [*choose(plan(inputs))]
-        for y in results:
+        for y in shared(results):
             flags = type(y) is ndarray and y.flags
             if not (flags and flags.owndata and flags.carray) or id(y) in owners:
                 return target.detach(target.place(results), [*inputs, *variant.weights])

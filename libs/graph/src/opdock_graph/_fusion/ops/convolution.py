@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import attrs
 import numpy as np
@@ -25,6 +25,8 @@ from opdock_graph._shapes.rules.nn import Window, windows_of
 from opdock_graph._sizes import Dim
 
 _MIN_SUMMED = 8
+#: With so many groups, of so few outputs each, vectors run across the groups.
+_MIN_GROUPS, _MAX_GROUP_OUTPUTS = 8, 4
 #: The taps, stride, dilation and padding of a window that leaves its axis as it is.
 _IDLE = (1, 1, 1, 0, 0)
 #: A depthwise kernel adds all of a window's products in one float32 chain.
@@ -62,8 +64,10 @@ def _conv(ctx: LoweringContext, x: Tensor, w: Tensor, bias: Tensor | None) -> Te
     windows = windows_of(r, x.shape[2:], w.shape[2:], dict(ctx.attributes))
     if groups == 1 and (result := _by_winograd(ctx, x, w, windows)):
         return _biased(schedule, result, bias)
-    padded, w = with_border(schedule, x, windows, 0.0), schedule.materialize(w)
     taps, has = len(positions(schedule, windows)), schedule.capabilities.has
+    if has(Depthwise) and _has_small_groups(w, groups, taps) and x.dtype == w.dtype == FLOAT:
+        return _biased(schedule, _across_groups(ctx, x, w, windows), bias)
+    padded, w = with_border(schedule, x, windows, 0.0), schedule.materialize(w)
     if taps <= (_MAX_DEPTHWISE_TAPS if has(Depthwise) else MAX_TAPS):
         if groups > 1 and r.equal(w.shape[0], groups) and r.equal(w.shape[1], 1):
             return _biased(schedule, _depthwise(schedule, padded, w, windows), bias)
@@ -85,6 +89,37 @@ def _conv(ctx: LoweringContext, x: Tensor, w: Tensor, bias: Tensor | None) -> Te
         return _biased(schedule, result.permuted([0, *range(2, rank + 1)]), bias)
     stored = schedule.materialize(result, [0, *range(3, rank + 1), 1, 2])
     return _biased(schedule, schedule.reshape(stored, ctx.shape), bias)
+
+
+def _has_small_groups(w: Tensor, groups: int, taps: int) -> bool:
+    outputs, depth = w.shape[:2]
+    if groups < _MIN_GROUPS or not isinstance(outputs, int) or not isinstance(depth, int):
+        return False
+    fits = 0 < outputs <= groups * _MAX_GROUP_OUTPUTS and 0 < depth * taps <= _MAX_DEPTHWISE_TAPS
+    return fits and (outputs, depth) != (groups, 1)
+
+
+def _across_groups(ctx: LoweringContext, x: Tensor, w: Tensor, windows: Sequence[Window]) -> Tensor:
+    """Convolve with a group in each lane, where one group's outputs would not fill a vector.
+
+    This is a depthwise convolution for each output of a group, whose inputs are further taps.
+    """
+    schedule, groups, rank = ctx.schedule, ctx.attributes["group"], len(x.shape)
+    (outputs, depth), spatial = cast(tuple[int, int], w.shape[:2]), range(3, rank + 1)
+    if depth > 1:
+        split = schedule.reshape(x, [x.shape[0], groups, depth, *x.shape[2:]])
+        dealt = schedule.copied(split.permuted([0, 2, 1, *spatial]), [0, *spatial, 1, 2])
+        x = schedule.reshape(dealt, x.shape)
+    padded = with_border(schedule, x, windows, 0.0)
+    corner = under_tap(padded, windows, [0] * len(windows)).view
+    batch, _, *steps = corner.strides
+    a = View(corner.buffer, corner.offset, (batch, 1, 0, *steps))
+    taps = [i * groups + tap for i in range(depth) for tap in offsets_of(schedule, padded, windows)]
+    by_group = schedule.reshape(schedule.materialize(w), [groups, outputs // groups, *w.shape[1:]])
+    b = by_group.permuted([None, None, 1, *[None] * (rank - 2), 2, *spatial, 0])
+    shape = (ctx.shape[0], groups, outputs // groups, *ctx.shape[2:])
+    sums = schedule.materialize(by_channel(schedule, shape, 1, a, taps, b), [0, *spatial, 2, 1])
+    return schedule.reshape(schedule.copied(sums, [0, *spatial, 1, 2]), ctx.shape)
 
 
 def _by_winograd(

@@ -58,6 +58,8 @@ _ROUNDINGS: dict[str, Callable[[Expr], Expr]] = {
 }
 #: The pixels that each mode reads, counted from the last that is not past the position.
 _TAPS = {"nearest": range(1), "linear": range(2), "cubic": range(-1, 3)}
+#: The range of each dtype of codes, which quantised models interpolate.
+_BYTES = {"int8": (-128, 127), "uint8": (0, 255)}
 
 
 def _is_plain(node: Call) -> str | None:
@@ -72,8 +74,8 @@ def _is_plain(node: Call) -> str | None:
     for name, values in known.items():
         if given[name] not in values:
             return f"does not take {name}={given[name]!r}"
-    if given["mode"] != "nearest" and (x is None or x.type_name not in SINGLES):
-        return "interpolates only float16, bfloat16 or float32"
+    if given["mode"] != "nearest" and (x is None or x.type_name not in {*SINGLES, *_BYTES}):
+        return "interpolates only float16, bfloat16, float32 or 8-bit integers"
     return None
 
 
@@ -87,13 +89,23 @@ def _resize(ctx: LoweringContext, x: Tensor, *host_inputs: Tensor | None) -> Ten
         for axis, scale in zip(axes, scales, strict=True)
         if scale != 1 and (scale or not r.equal(x.shape[axis], ctx.shape[axis]))
     ]
+    dtype = x.dtype
     # Inner axes are the dearest to gather along, so they go when the array is at its smallest.
     growing = [each for each in changed if estimate(ctx.shape[each[0]] - x.shape[each[0]]) > 0]
     for axis, scale in sorted({*changed} - {*growing}) + sorted(growing, reverse=True):
         if r.equal(x.shape[axis], 0) and not r.equal(ctx.shape[axis], 0):
             raise ValueError(f"Resize in node {ctx.node.label!r} cannot lengthen an empty axis.")
         x = _along(ctx, ctx.schedule.materialize(x), axis, scale)
-    return x
+    if dtype not in _BYTES or x.dtype == dtype:
+        return x
+    return ctx.schedule.elementwise(functools.partial(_rounded, dtype), x)
+
+
+def _rounded(dtype: str, x: Expr) -> Expr:
+    """Round as the reference kernel does: what misses a tie only by rounding is one."""
+    nearest = call("roundeven", call("roundeven", x * 2.0**20) * 2.0**-20)
+    least, most = _BYTES[dtype]
+    return call("at_most", call("at_least", nearest, least), most).cast("int32").cast(dtype)
 
 
 def _along(ctx: LoweringContext, x: Tensor, axis: int, scale: float | None) -> Tensor:
@@ -101,6 +113,7 @@ def _along(ctx: LoweringContext, x: Tensor, axis: int, scale: float | None) -> T
     is_nearest, size, length = given["mode"] == "nearest", x.shape[axis], ctx.shape[axis]
     # Rounding to a pixel magnifies the error of a float32 scale, unless done at its precision.
     precision = FLOAT if is_nearest and scale and not scale.is_integer() else "float64"
+    blending = FLOAT if x.dtype in SINGLES else "float64"
     sizes = [_number(size), _number(length)]
     ratio = [schedule.weights.table([scale]), _number(1)] if scale else sizes[::-1]
 
@@ -129,13 +142,13 @@ def _along(ctx: LoweringContext, x: Tensor, axis: int, scale: float | None) -> T
             return call("where", inside, share, 0) if given["exclude_outside"] else share
 
         total = functools.reduce(operator.add, map(of, taps))
-        return (of(tap) / call("where", call("==", total, 0), 1, total)).cast(FLOAT)
+        return (of(tap) / call("where", call("==", total, 0), 1, total)).cast(blending)
 
     pixels = [indexed(ctx, x, axis, indices) for indices in table(index)]
     if is_nearest:
         return pixels[0]
     weights = [each.permuted([0, *[None] * len(x.shape[axis + 1 :])]) for each in table(weight)]
-    return schedule.elementwise(dot, *pixels, *weights)
+    return schedule.elementwise(dot, *(each.cast(blending) for each in pixels), *weights)
 
 
 def _number(size: Dim) -> Tensor:
