@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import attrs
 import numpy as np
@@ -160,11 +160,15 @@ class _Run:
 
     def _depthwise(self, matmul: Matmul, inner: Contraction) -> Any:
         panels, lanes = np.divmod(np.arange(self.shape[-1]), matmul.b.width)
-        total = np.zeros(self.shape)
-        for row, tap in enumerate(inner.taps):
-            packed = 4 * ((panels * len(inner.taps) + row) * matmul.b.width + lanes)
-            b = self._read(matmul.b.access, self._offsets(matmul.b.access) + packed, "float32")
-            total += b * self._read(matmul.a, self._offsets(matmul.a) + self.sizes[tap], "float32")
+        b, total = cast(Depthwise, matmul.b), np.zeros(self.shape)
+        count, dtype = 4 // as_dtype(b.dtype).itemsize, self.loop.formula.accesses[matmul.a].dtype
+        for index, tap in enumerate(inner.taps):
+            row = panels * (len(inner.taps) // count) + index // count
+            packed = 4 * (row * b.width + lanes) + 2 * (index % count)
+            weights = self._read(b.access, self._offsets(b.access) + packed, b.dtype).astype(float)
+            total += weights * self._read(
+                matmul.a, self._offsets(matmul.a) + self.sizes[tap], dtype
+            )
         return total
 
     def _matmul(self, matmul: Matmul, inner: Contraction) -> Any:

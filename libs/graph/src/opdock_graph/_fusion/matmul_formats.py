@@ -86,13 +86,15 @@ class BlockQuantized:
 
 @attrs.frozen
 class Depthwise:
-    """float32 in panels, with a row for each tap. Each column has an element of A to itself.
+    """Panels with a row for each tap. Each column has an element of A to itself.
 
     So A moves by one element along the row, and the depth is 1.
+    With int16, a row holds two taps, and A is uint8 that can be read to the end of the last panel.
     """
 
     access: int
     width: int
+    dtype: str = "float32"
 
 
 @attrs.frozen

@@ -5,13 +5,18 @@ from collections.abc import Iterator
 from opdock_graph._fusion.capabilities import Capabilities
 from opdock_graph._fusion.control_ir import Step, steps_in
 from opdock_graph._fusion.loop_ir import ACCESSING, INDEXING, Formula, Loop, Term
-from opdock_graph._fusion.matmul_formats import BytePairs, Panels, Winograd
+from opdock_graph._fusion.matmul_formats import BytePairs, Depthwise, Panels, Winograd
 from opdock_kernel.scalar_ops import FLOATS, INTEGERS, NUMBERS, SCALAR_OPS, result_dtype
 
 _ARITIES = {"gather": 1, "scatter": 2, "sum": 1, "max": 1, "min": 1}
 _OPTIONAL = {*SCALAR_OPS, *INDEXING, "index"}
 #: The dtypes of A, of the elements of B and of the sums.
-_ARITHMETIC = {("float32",) * 3, ("int16", "int16", "int32"), ("uint8", "int8", "int32")}
+_ARITHMETIC = {
+    ("float32",) * 3,
+    ("int16", "int16", "int32"),
+    ("uint8", "int8", "int32"),
+    ("uint8", "int16", "int32"),
+}
 
 
 def verify(step: Step, capabilities: Capabilities) -> None:
@@ -58,7 +63,7 @@ def _is_well_typed(formula: Formula, term: Term, operands: list[str]) -> bool:
         )
     if term.op == "matmul":
         b = term.detail.b
-        elements = b.dtype if isinstance(b, (Panels, Winograd)) else "float32"
+        elements = b.dtype if isinstance(b, (Depthwise, Panels, Winograd)) else "float32"
         elements = "int16" if isinstance(b, BytePairs) else elements
         return (formula.accesses[term.detail.a].dtype, elements, term.dtype) in _ARITHMETIC
     if term.op == "constant":

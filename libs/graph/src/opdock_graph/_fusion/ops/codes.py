@@ -70,7 +70,7 @@ def encoded(schedule: Schedule, steps: Tensor, zero: Tensor, dtype: str) -> Tens
 
 
 def centred(schedule: Schedule, codes: Tensor, zero: Tensor, dtype: str) -> Tensor:
-    """Return codes less their zero point, as float32 or int16."""
+    """Return codes less their zero point, in a dtype that has room for that."""
     codes = schedule.latest(codes)
     source = codes.expr if codes.dtype == "uint8" else _unshifted(codes.expr)
     if source is None:

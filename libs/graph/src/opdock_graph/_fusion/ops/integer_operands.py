@@ -4,6 +4,7 @@ B has the axes of a batch, those of any taps, the inner axis and the columns.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, Literal, TypeAlias
 
 import attrs
@@ -45,25 +46,54 @@ def factors(
     ctx: LoweringContext, a: Tensor, a_zero: Tensor, b: Tensor, b_zero: Tensor, batch: int
 ) -> Factors:
     """Choose the arithmetic for a B whose first `batch` axes are not summed over."""
-    schedule, weights = ctx.schedule, ctx.schedule.weights
-    sources = [b] if b_zero is ZERO else [b, b_zero]
+    schedule, sources = ctx.schedule, [b] if b_zero is ZERO else [b, b_zero]
     if not all(map(is_fixed, sources)):
         words = _made_at_run_time(schedule, b, b_zero)
         return Factors(centred(schedule, a, a_zero, "int16"), ZERO, words)
-    key = ctx.node, *((x.view, x.shape) for x in sources)
-    if key not in weights.choices:
-        weights.choices[key] = _best_form(schedule, sources)
-    words = _words(schedule, sources, batch, weights.choices[key])
-    if weights.choices[key] != "quads":
+    form = settled(ctx, sources, lambda: _best_form(schedule, sources), "form")
+    words = _words(schedule, sources, batch, form)
+    if form != "quads":
         return Factors(centred(schedule, a, a_zero, "int16"), ZERO, words)
-    # Bytes of A stay unsigned, so its zero point is taken off in the epilogue.
-    padding = unsigned_zero(schedule, a_zero, a.dtype, "uint8")
+    return _with_bytes(schedule, a, a_zero, words, _column_sums(schedule, sources, batch))
+
+
+def depthwise_factors(
+    ctx: LoweringContext, a: Tensor, a_zero: Tensor, b: Tensor, b_zero: Tensor
+) -> Factors:
+    """Return bytes of A, and pairs of int16 of a matrix B."""
+    schedule, sources = ctx.schedule, [b] if b_zero is ZERO else [b, b_zero]
+    if all(map(is_fixed, sources)):
+        words = _words(schedule, sources, 0, settled(ctx, sources, lambda: "pairs", "form"))
+        return _with_bytes(schedule, a, a_zero, words, _column_sums(schedule, sources, 0))
+    sums = schedule.reduce("sum", centred(schedule, b, b_zero, "int32"), 0)
+    words = _made_at_run_time(schedule, b, b_zero)
+    return _with_bytes(schedule, a, a_zero, words, schedule.materialize(sums))
+
+
+def _with_bytes(schedule: Schedule, a: Tensor, zero: Tensor, b: Tensor, sums: Tensor) -> Factors:
+    """Bytes of A stay unsigned, so their zero point is taken off in the epilogue."""
+    padding = unsigned_zero(schedule, zero, a.dtype, "uint8")
     a = a if a.dtype == "uint8" else schedule.elementwise(unsigned, a)
-    summed, shape = tuple(range(batch, len(b.shape) - 1)), [*b.shape[:batch], 1, b.shape[-1]]
-    sums = weights.computed(
+    return Factors(a, padding, b, None if padding is ZERO else sums)
+
+
+def _column_sums(schedule: Schedule, sources: list[Tensor], batch: int) -> Tensor:
+    sizes = sources[0].shape
+    summed, shape = tuple(range(batch, len(sizes) - 1)), [*sizes[:batch], 1, sizes[-1]]
+    return schedule.weights.computed(
         sources, "sums", shape, "int32", lambda *x: less_zero(*x).sum(summed, np.int32)
     )
-    return Factors(a, padding, words, None if padding is ZERO else sums)
+
+
+def settled(
+    ctx: LoweringContext, sources: list[Tensor], choose: Callable[[], Any], what: str
+) -> Any:
+    """Choose once for all programs, since a later one may no longer have the weights to look at."""
+    choices = ctx.schedule.weights.choices.setdefault(ctx.node, {})
+    key = what, *((x.view, x.shape) for x in sources)
+    if key not in choices:
+        choices[key] = choose()
+    return choices[key]
 
 
 def corrected(
@@ -86,7 +116,7 @@ def corrected(
 def let_go(ctx: LoweringContext, b: Tensor, position: int, zero_position: int) -> None:
     """Drop weights that the node reads as they are, and so are the same in every program."""
     weights, zero = ctx.schedule.weights, ctx.node.inputs[zero_position]
-    is_plain = is_fixed(b) and 0 not in b.shape
+    is_plain = is_fixed(b) and 0 not in b.shape and ctx.node in weights.choices
     if is_plain and ctx.owns(position) and (not zero or weights.tensor(zero) is not None):
         weights.let_go(b)
 

@@ -84,7 +84,7 @@ def _is_narrow(schedule: Schedule, b: Tensor, taps: int, depth: Dim) -> bool:
     return fits and columns * (math.ceil(depth / 8) * taps + 8) < depth * taps
 
 
-def panel_width(schedule: Schedule, columns: Dim, dtype: str | None = None) -> int:
+def panel_width(schedule: Schedule, columns: "Dim | None", dtype: str | None = None) -> int:
     if (support := schedule.capabilities.matmul) is None:
         raise ValueError("A region with a matmul needs a back end that states a panel_width.")
     choose = (dtype == FLOAT and support.float_panel_width) or support.panel_width

@@ -4,7 +4,7 @@ All of B stays in cache. So a tile of rows goes through all its panels before th
 the output are passed over once, in order.
 """
 
-from opdock_cpu._jit.codegen.depthwise import depthwise_tile
+from opdock_cpu._jit.codegen.depthwise import depthwise_tile, depthwise_tile_of_bytes
 from opdock_cpu._jit.codegen.gemm import Tasks, Tile, add_products, epilogue_rows, offset_tables
 from opdock_cpu._jit.codegen.ir import Value, Variable, joined, vector
 from opdock_cpu._jit.codegen.operands import Arguments, Array, Nest, at_row
@@ -38,6 +38,11 @@ def shallow_kernel(formula: Formula, tile: Tile, still: tuple[int, ...]) -> str:
 
     def multiply(offsets: list[Value], column: Value, columns: Value | None) -> list[Value]:
         panel = weights + column * column_bytes
+        if isinstance(matmul.b, Depthwise) and matmul.b.dtype == "int16":
+            panel = weights + column * tap_count * 2
+            return depthwise_tile_of_bytes(
+                a.pointer + column, offsets, taps, tap_count, panel, tile
+            )
         if isinstance(matmul.b, Depthwise):
             corner = a.moved(column * 4)
             return depthwise_tile(corner, offsets, taps, tap_count, panel, columns, tile)

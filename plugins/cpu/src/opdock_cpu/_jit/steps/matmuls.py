@@ -176,6 +176,10 @@ def _tile(loop: Loop, machine: Machine) -> Tile:
     if isinstance(matmul.b, Columns):
         return narrow_tile(matmul.b)
     tile = machine.tile(matmul.b.width, loop.formula.accesses[matmul.a].dtype)
+    if isinstance(matmul.b, Depthwise) and matmul.b.dtype == "int16":
+        # Pairing two taps takes the registers of one row.
+        tile = machine.tile(matmul.b.width, "int16")
+        return attrs.evolve(tile, rows=tile.rows - 1)
     halves = matmul.b.dtype if isinstance(matmul.b, HalfPanels) else None
     return attrs.evolve(
         tile, halves=halves, packed=READERS.get(type(matmul.b), PanelReader).is_packed
