@@ -29,6 +29,12 @@ define venv_over_dev
 		> "$$($(1)/bin/python -c 'import site; print(site.getsitepackages()[0])')/development.pth"
 endef
 
+define from_conda_forge
+	@command -v $(CONDA) > /dev/null || { echo "$(2) comes from conda-forge, and $(CONDA) is missing." \
+		"Install micromamba, or name another client, as in: make $(MAKECMDGOALS) CONDA=conda"; exit 1; }
+	$(CONDA) create --quiet --yes --prefix $(abspath $(TOOLCHAINS)/$(1)) -c conda-forge $(2)
+endef
+
 # qemu, and a Python for aarch64 that sees this checkout.
 ARM ?= .arm
 
@@ -51,8 +57,8 @@ test: dev ## Run the tests; ARGS="-k conv" passes options to pytest
 test-slow: dev ## Run the tests that are too slow for `make test`
 	$(PYTEST) $(PARALLEL) -m "slow and not (installs or downloads or toolchains or gpu)" $(ARGS)
 
-test-installs: dev ## Install into new venvs, in each way that the docs give
-	$(PYTEST) -m installs $(ARGS)
+test-installs: dev $(TOOLCHAINS)/.opencl ## Install into new venvs, in each way that the docs give
+	OCL_ICD_VENDORS=$(abspath $(TOOLCHAINS)/pocl)/etc/OpenCL/vendors $(PYTEST) -m installs $(ARGS)
 
 test-downloads: dev ## Run real models from the Hugging Face hub
 	$(PYTEST) -m "downloads and not installs" $(ARGS)
@@ -124,7 +130,10 @@ $(TOOLCHAINS)/.nvidia: requirements-gpu-toolchains.txt | $(VENV)/.dev
 	@touch $@
 
 $(TOOLCHAINS)/.amd:
-	@command -v $(CONDA) > /dev/null || { echo "AMD's compiler comes from conda-forge, and $(CONDA) is missing." \
-		"Install micromamba, or name another client, as in: make test-gpu-toolchains CONDA=conda"; exit 1; }
-	$(CONDA) create --quiet --yes --prefix $(abspath $(TOOLCHAINS)/rocm) -c conda-forge hip-runtime-amd=6.3.3
+	$(call from_conda_forge,rocm,hip-runtime-amd=6.3.3)
+	@touch $@
+
+# The PoCL that pip installs cannot compile for processors newer than its LLVM 14.
+$(TOOLCHAINS)/.opencl:
+	$(call from_conda_forge,pocl,pocl-cpu=7.1)
 	@touch $@

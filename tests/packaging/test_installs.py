@@ -30,13 +30,12 @@ ROUTES = {
     "wheels": ("pip install dist/*.whl", "pip install dist/*.whl"),
 }
 FROM_FROZEN = "pip install -r frozen.txt"
-PLUGIN = "pip install ./examples/plugin"
-INSTALLED_HERE = {FROM_FROZEN, PLUGIN, "pip install ./core"}.union(*ROUTES.values())
+INSTALLED_HERE = {FROM_FROZEN, "pip install ./core"}.union(*ROUTES.values())
 INSTALLED_HERE |= {f"pip install ./plugins/{name}" for name in GPU_PLUGINS}
 NEW_PLUGIN = "pip install ./acme"
 INSTALLED_HERE |= {NEW_PLUGIN}
 # The tests of the example plugins run these.
-INSTALLED_HERE |= {f"pip install ./examples/{name}" for name in ("opencl", "ssm")}
+INSTALLED_HERE |= {f"pip install ./examples/{name}" for name in ("opencl", "plugin", "ssm")}
 INSTALLED_HERE |= {f"pip install {x}" for x in ("torch==2.13.0", "onnxscript")}
 
 
@@ -120,15 +119,6 @@ def uv(tmp_path_factory):
     holder = Venv(tmp_path_factory.mktemp("uv"))
     holder.run("pip", "install", "uv")
     return shlex.quote(str(holder.bin / "uv"))
-
-
-def test_a_checkout_installs_and_then_takes_a_plugin(venv, checkout):
-    venv.install("pip install .", checkout)
-    venv.install(PLUGIN, checkout)
-    shutil.rmtree(checkout)
-    assert venv.classifies_digits()
-    swish = json.loads(venv.run("opdock", "ops", "acme.Swish", "--json"))
-    assert (swish["plugin"], swish["devices"]) == ("acme-swish", {"cpu": ["ACME"]})
 
 
 LIST_ALL = """
@@ -217,7 +207,9 @@ def test_an_install_takes_a_back_end_and_a_plugin_and_freezes(installer, route, 
     shutil.rmtree(source)
     plugin = Path(shutil.copytree(ROOT / "examples/plugin", tmp_path / "acme"), "pyproject.toml")
     plugin.write_text(plugin.read_text().replace("[project]", '[project]\ndependencies=["opdock"]'))
-    first.install(NEW_PLUGIN, tmp_path)
+    # uv asks an index about every requirement, even one that is installed.
+    first.install(NEW_PLUGIN, tmp_path, "--no-deps" if uv else "")
+    first.shell("pip check", tmp_path)
     assert first.classifies_digits()
     listed = json.loads(first.run("python", "-c", LIST_ALL))
     assert {"acme.Swish", "cpu", "hip", "opdock-rocm"} <= set(listed)
