@@ -40,6 +40,8 @@ ARM ?= .arm
 
 export HF_HUB_DISABLE_TELEMETRY := 1
 export ORT_DISABLE_TELEMETRY := 1
+# Hundreds of tests start Python, and each would compile opdock again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help demo dev test test-slow test-installs test-downloads test-libraries test-gpu-toolchains test-arm mutate lint format generate docs clean
 

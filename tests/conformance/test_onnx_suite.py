@@ -9,6 +9,8 @@ from onnx.backend.test import BackendTest
 
 import opdock.backend
 
+pytestmark = pytest.mark.slow
+
 KNOWN_FAILURES = {
     r"bernoulli(_double|_seed)?(_expanded)?": (
         "The expected values are one draw from NumPy's generator, which the operator does not fix."

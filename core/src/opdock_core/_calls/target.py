@@ -132,9 +132,6 @@ class Target:
         def own(value: Any, among: int = 1) -> Any:
             if value is None or isinstance(value, dict):
                 return None if value is None else dict(value)
-            if isinstance(value, list):
-                is_maps = value and type(value[0]) is dict
-                return [*map(dict, value)] if is_maps else [own(x, len(value)) for x in value]
             arrays.append(value)  # An id is unique only while its object lives.
             if type(value) is np.ndarray:
                 owner = _owner(value)
@@ -148,7 +145,10 @@ class Target:
             neighbours.append(value)
             return value
 
-        return [*map(own, results)]
+        def own_all(x: list[Any]) -> list[Any]:
+            return [*map(dict, x)] if x and type(x[0]) is dict else [own(y, len(x)) for y in x]
+
+        return [own_all(x) if isinstance(x, list) else own(x) for x in results]
 
     def may_overlap(self, value: Any, others: Iterable[Any]) -> bool:
         """Whether an array on this device may share memory with any of the others."""
