@@ -124,7 +124,9 @@ def all_versions():
 def _written_cases():
     found = collections.defaultdict(list)
     for op, (inputs, attributes) in OUR_CASES.items():
-        found[op].append(Case(op, opdock.registry.schema(op), inputs, attributes))
+        given = dict(attributes)
+        count = given.pop("num_outputs", 1)
+        found[op].append(Case(op, opdock.registry.schema(op), inputs, given, count))
     for op, calls in MORE_CASES.items():
         for version, inputs, attributes, expected in calls:
             schema = opdock.registry.schema(op, version)

@@ -37,6 +37,10 @@ class NativeOperator:
     #: Whether it has enough independent programs to fill a GPU.
     is_wide: Callable[[Call], bool] = lambda call: True
 
+    def has_alternative(self, xp: Namespace) -> bool:
+        """Whether its reference runs there too. That of a classifier needs the host."""
+        return xp is np or not self.where.endswith(".classifier")
+
     def declines(self, call: Call, xp: Namespace) -> str | None:
         """Say why it does not take a call on the device of this namespace, as `accepts` does."""
         dtypes = [spec.type_name for spec in call.inputs if spec]

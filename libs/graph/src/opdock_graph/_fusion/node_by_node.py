@@ -20,6 +20,8 @@ _MAX_SHAPES = 64
 
 
 class Operator(Protocol):
+    def has_alternative(self, xp: Any) -> bool: ...
+
     def declines(self, call: Call, xp: Any) -> str | None: ...
 
     def prepare(self, xp: Any, empty: Any, attributes: Mapping[str, Any]) -> Any: ...
@@ -41,7 +43,9 @@ def add_node_compiler(
     """
 
     def accepts(call: Call) -> str | None:
-        return operators[call.op].declines(call, namespace) or _too_small(call) or obstacle()
+        operator = operators[call.op]
+        can_leave = operator.has_alternative(namespace)
+        return operator.declines(call, namespace) or (can_leave and _too_small(call)) or obstacle()
 
     def compile(region: Graph, options: CompileOptions) -> Callable[..., Any]:
         return _compile(region, options._target, namespace, operators)
