@@ -122,11 +122,6 @@ def _scorer(xp: Namespace, empty: Empty, model: ml_trees.Ensemble) -> Callable[[
         for_few = for_many = kernel(1, 1)
 
     @functools.cache
-    def tables_for(dtype: np.dtype[Any], features: int) -> tuple[tuple[Array, ...], Any]:
-        forest.check_width(features)
-        return tables_of(dtype)
-
-    @functools.cache
     def tables_of(dtype: np.dtype[Any]) -> tuple[tuple[Array, ...], Any]:
         renumbered = np.arange(width + 1) if pair is None else np.ones(3, np.int64)
         total = np.result_type(dtype, forest.weights.dtype)
@@ -134,18 +129,24 @@ def _scorer(xp: Namespace, empty: Empty, model: ml_trees.Ensemble) -> Callable[[
         tables = *attrs.astuple(tabulate(forest, dtype, renumbered), recurse=False), base
         return (*[x if x is None else xp.asarray(x) for x in tables], classes), total
 
+    @functools.cache
+    def plan_for(given: np.dtype[Any], features: int) -> tuple[Any, ...]:
+        """Return the tables, the dtype of the sums, and what is left to do to those."""
+        forest.check_width(features)
+        tables, total = tables_of(as_rows(widen(np.empty(0, given))).dtype)
+        dtype = given if model.keeps_dtype else _FLOAT32
+        rest = "NONE" if inside == model.post_transform else model.post_transform
+        return tables, total, (rest, dtype) if rest != "NONE" or total != dtype else None
+
     def run(given: Array) -> Any:
-        is_ready = given.dtype == _FLOAT32 and given.ndim == 2
-        x = given if is_ready else as_rows(widen(given))
+        x = given if given.dtype is _FLOAT32 and given.ndim == 2 else as_rows(widen(given))
         count, features = x.shape
-        tables, total = tables_for(x.dtype, features)
+        tables, total, rest = plan_for(given.dtype, features)
         scores = empty((count, width), total)
         labels = None if classes is None else empty((count,), _INT64)
         (for_few if count < _IN_FLIGHT else for_many)(x, *tables, labels, scores)
-        dtype = given.dtype if model.keeps_dtype else _FLOAT32
-        if inside != model.post_transform or total != dtype:
-            rest = "NONE" if inside == model.post_transform else model.post_transform
-            scores = transform(xp, scores, rest, dtype)
+        if rest:
+            scores = transform(xp, scores, *rest)
         if names is None:
             return scores
         return names[labels] if is_text else labels, scores

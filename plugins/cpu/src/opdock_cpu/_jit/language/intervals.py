@@ -29,6 +29,8 @@ from opdock_kernel.emitting import (
 )
 
 _EXACT = 2.0**52
+#: A wider mask takes a field from a word, and says nothing of the size of a table.
+_MAX_MASK = 0xFFF
 
 
 @attrs.frozen(eq=False)
@@ -98,7 +100,7 @@ class Intervals:
     def _of_operator(self, x: Apply) -> Interval | None:
         op, operands = x.op, x.operands
         match op, operands:
-            case "and", [_, Const(value=mask)] if mask >= 0:
+            case "and", [_, Const(value=mask)] if 0 <= mask <= _MAX_MASK:
                 return Interval(real(0), real(mask))
             case "neg", [value]:
                 op, operands = "-", (integer(0), value)
