@@ -1,5 +1,7 @@
 """A run that repeats an earlier one takes short cuts, and must keep every check."""
 
+import pickle
+
 import numpy as np
 import pytest
 import threadpoolctl
@@ -120,3 +122,19 @@ def test_threads_governs_blas_only_while_a_kernel_runs(registry, monkeypatch):
             warmed(text, feeds, engine="MINE,NUMPY", threads=threads)
             assert seen == wanted * 3
             assert ours[0].get_num_threads() == 3
+
+
+def test_a_long_plan_and_a_short_one_repeat_alike():
+    for count in (1, 40):
+        nodes = "\n".join(f"x{i + 1} = Neg(x{i})" for i in range(count))
+        text = f"m (float[n,2] x0) => (x{count}, x0) {{ {nodes} }}"
+        last, first = warmed(text, {"x0": X}, engine="NUMPY").run(None, {"x0": X})
+        np.testing.assert_array_equal(last, X * (-1) ** count)
+        assert np.array_equal(first, X) and not np.shares_memory(first, X)
+
+
+def test_a_body_s_error_about_shapes_keeps_its_classes_in_a_pickle():
+    with pytest.raises(opdock.ArgumentError) as caught:
+        opdock.Functional.Gemm(X, np.ones((3, 3), np.float32), engine="NONE")
+    copy = pickle.loads(pickle.dumps(caught.value))
+    assert isinstance(copy, opdock.KernelError) and isinstance(copy, ValueError)

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from opdock_core import Call, Registry
-from opdock_core.planning import TARGET, Target, kernel_error
+from opdock_core.planning import Target, kernel_error
 from opdock_graph._fusion.run_memory import array_maker
 from opdock_graph._ir.graph import Graph, Node
 from opdock_graph._planning.compilers import CompileOptions, add_compiler
@@ -102,7 +102,7 @@ def _compile(
     outputs = picker([slots[value.name] for value in region.outputs])
 
     def run(*inputs: Any) -> list[Any]:
-        values, token = [*inputs, *fixed], TARGET.set(target)
+        values = [*inputs, *fixed]
         try:
             for prepared, arguments, node in steps:
                 results = prepared()(*arguments(values))
@@ -111,10 +111,9 @@ def _compile(
             if not node.name:  # It is a lone call, which core names.
                 raise
             raise kernel_error(f"{node.op} in node {node.label!r}", error) from error
-        finally:
-            TARGET.reset(token)
         return [*outputs(values)]
 
+    vars(run)["_keeps_contract"] = True
     return run
 
 

@@ -123,6 +123,9 @@ class FusedRegion:
     `generate` returned.
     """
 
+    #: It makes its own outputs, so a plan checks them only once.
+    _keeps_contract = True
+
     def __init__(
         self, region: Graph, options: CompileOptions, generate: Generate, capabilities: Capabilities
     ) -> None:

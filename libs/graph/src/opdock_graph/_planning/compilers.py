@@ -21,7 +21,7 @@ from opdock_core import (
     Spec,
     as_dtype,
 )
-from opdock_core.planning import Target, attributes_key, kernel_error, run_quietly
+from opdock_core.planning import TARGET, Target, attributes_key, kernel_error
 from opdock_graph._ir.graph import Graph, Node, Value, nodes_in
 from opdock_graph._runtime.node_runners import mismatch, quiet
 from opdock_graph._runtime.plan import picker
@@ -244,10 +244,14 @@ def region_runner(
         for v in region.outputs
     ]
 
+    own = quiet()
+    own.run(TARGET.set, target)
+    context = own.copy
+
     def guarded(function: Callable[..., Any], *arguments: Any) -> Any:
         try:
             with target.activated():
-                return run_quietly(function, *arguments)
+                return context().run(function, *arguments)
         except OpdockError:
             raise
         except Exception as error:
@@ -265,17 +269,19 @@ def region_runner(
     def run_on_device(inputs: Sequence[Any]) -> Sequence[Any]:
         return check(_listed(guarded(invoke, inputs)))
 
-    checked = None
+    checked, is_trusted = None, hasattr(compiled, "_keeps_contract")
 
     def run_on_host(inputs: Sequence[Any]) -> Sequence[Any]:
         nonlocal checked
         try:
-            results = quiet().run(compiled, *map(_contiguous, inputs))
+            results = context().run(compiled, *map(_contiguous, inputs))
         except OpdockError:
             raise
         except Exception as error:
             raise kernel_error(culprit, error) from error
         listed: list[Any] = results if type(results) is list else _listed(results)
+        if is_trusted and checked:
+            return listed
         try:
             found = [*map(_described, listed)]
         except AttributeError:

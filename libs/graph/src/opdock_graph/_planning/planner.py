@@ -75,7 +75,7 @@ def plan_body(target: Target, body: Body, call: Call, expanding: Set[Schema]) ->
     )
 
 
-class _ShapeError(ArgumentError, KernelError):
+class _ShapeError(KernelError, ArgumentError):
     """A call's shapes do not fit its body. That is a bad argument, which a kernel would report."""
 
 

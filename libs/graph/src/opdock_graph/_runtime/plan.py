@@ -18,6 +18,7 @@ from opdock_graph._shapes.facts import Fact
 
 #: While a run is profiled or may be stopped, this gives instructions in place of a plan's own.
 WATCHER: ContextVar[Callable[["Plan"], Iterable[Any]] | None] = ContextVar("watcher", default=None)
+_MAX_UNROLLED = 32
 
 
 @attrs.frozen
@@ -172,6 +173,31 @@ class Plan:
                 slots[index] = None
         # On the CPU every copy is as good as the first, and hashing a device takes a call.
         return [*map(slots.__getitem__, self._outputs[None if self._on_host else place])]
+
+    def unrolled(self, names: dict[str, Any]) -> tuple[list[str], list[str]] | None:
+        """Return a run on the host as Python statements, and the variables that hold its outputs.
+
+        The inputs are NumPy arrays in `v1`, `v2` and so on. What else the statements refer to is
+        added to `names`. A long plan gives None: it would gain less than compiling it costs.
+        """
+        if len(self._instructions) > _MAX_UNROLLED:
+            return None
+        variables = [f"v{index}" for index in range(len(self._initial))]
+        names.update(zip(variables, self._initial, strict=True))
+        arrays, lines = range(1, 1 + len(self.input_shapes)), []
+        local = set()
+        for index, each in enumerate(self._instructions):
+            if each.task is None and each.inputs[0] in arrays:
+                variables[each.outputs[0]] = variables[each.inputs[0]]
+                continue
+            names[f"step{index}"] = each.run
+            read, written = (
+                "".join(f"{variables[i]}, " for i in side) for side in (each.inputs, each.outputs)
+            )
+            lines.append(f"[{written}] = step{index}(({read}))")
+            local.update(each.outputs)
+            lines += [f"del {variables[i]}" for i in each.release if i in local]
+        return lines, [variables[i] for i in self._outputs[None]]
 
     def weights(self) -> list[Any]:
         """Return the constants that a result might be a view of, where that cannot be seen.
