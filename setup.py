@@ -12,4 +12,15 @@ located = runpy.run_path(str(SCRIPT))["located"] if IN_CHECKOUT else list
 
 # All of them, even those not imported here: pip must learn of each URL before it meets a range.
 SIBLINGS = [f"opdock-{name}>=0.1,<0.2" for name in ("array", "core", "cpu", "graph", "kernel")]
-setup(install_requires=[*located(SIBLINGS), "attrs>=23.2", "numpy>=2.0"])
+SIMULATOR = [f"opdock-{name}>=0.1,<0.2" for name in ("cuda", "gpu", "rocm", "simulator")]
+setup(
+    install_requires=[*located(SIBLINGS), "attrs>=23.2", "numpy>=2.0"],
+    extras_require={
+        "compare": ["onnxruntime>=1.20"],
+        "dask": ["dask>=2025.1", "distributed>=2025.1"],
+        "images": ["pillow>=10"],
+        "simulator": located(SIMULATOR),
+        # torch's exporter needs the second.
+        "torch": ["torch>=2.13", "onnxscript>=0.5"],
+    },
+)

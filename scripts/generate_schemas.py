@@ -17,6 +17,9 @@ PACKAGE = Path(__file__).parent.parent / "core/src/opdock_core"
 TABLE = PACKAGE / "_schemas/standard.jsonl"
 STUB = PACKAGE / "_eager/operators.pyi"
 FUNCTIONAL_OPSET = 29
+SUMMARIES = Path(__file__).with_name("operator_summaries.txt")
+#: opdock's own operators that share ONNX's namespace.
+GRADIENTS = ["EluGradient", "ReluGradient", "SigmoidGradient", "TanhGradient"]
 
 REDUCTIONS = ["L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"]
 # Inputs that configure a kernel, rather than feed its arithmetic, and so stay on the host.
@@ -137,8 +140,25 @@ def describe(schema: Any) -> dict[str, Any]:
     }
 
 
+def gradient(name: str) -> dict[str, Any]:
+    return {
+        "version": 1,
+        "inputs": [["Y", "T"], ["dY", "T"]],
+        "outputs": [["dX", "T"]],
+        "attributes": [["alpha", "float", False, 1.0]] if name == "EluGradient" else [],
+        "types": {"T": "bfloat16 float16 float32 float64"},
+    }
+
+
+def doc_of(name: str) -> str:
+    summary = dict(line.split(": ", 1) for line in SUMMARIES.read_text().splitlines())[name]
+    domain, _, bare = name.rpartition(".")
+    page = f"https://onnx.ai/onnx/operators/onnx_{domain.replace('.', '')}_{bare}.html"
+    return summary if name in GRADIENTS else f"{summary}\n\nONNX's {bare}: {page}"
+
+
 def collect() -> dict[str, list[dict[str, Any]]]:
-    table = defaultdict(list)
+    table = defaultdict(list, {name: [gradient(name)] for name in GRADIENTS})
     for schema in sorted(defs.get_all_schemas_with_history(), key=lambda s: s.since_version):
         table[f"{schema.domain}.{schema.name}".lstrip(".")].append(describe(schema))
     return dict(sorted(table.items()))
@@ -148,20 +168,25 @@ def table_text() -> str:
     """One line an operator, so that core parses only those that a program uses."""
     opsets = {domain: newest for domain, (_, newest) in sorted(defs.C.schema_version_map().items())}
     lines = [json.dumps(opsets)]
-    lines += [json.dumps([name, forms], separators=(",", ":")) for name, forms in collect().items()]
+    rows = ([name, doc_of(name), forms] for name, forms in collect().items())
+    lines += [json.dumps(row, separators=(",", ":")) for row in rows]
     return "\n".join(lines) + "\n"
 
 
-def method(name: str, form: dict[str, Any]) -> str:
+def parameters_of(form: dict[str, Any], first: str) -> str:
+    """`first` is the annotation of the first input that is data."""
     parameters, star, loose = ["self"], "*", False
     taken = {attribute[0] for attribute in form["attributes"]}
-    for formal, _, *flags in form["inputs"]:
+    data = next((row for row in form["inputs"] if "host" not in row[2:]), None)
+    for row in form["inputs"]:
+        formal, _, *flags = row
         formal += "_" * (keyword.iskeyword(formal) or formal in taken)
+        annotation = first if row is data else "Any"
         loose |= "optional" in flags
         if "variadic" in flags:
-            star = f"*{formal}: Any"
+            star = f"*{formal}: {annotation}"
         else:
-            parameters.append(f"{formal}: Any{' = None' * loose}")
+            parameters.append(f"{formal}: {annotation}{' = ...' * loose}")
     if star != "*" or taken:
         parameters.append(star)
     for attribute, kind, required, default in form["attributes"]:
@@ -169,8 +194,33 @@ def method(name: str, form: dict[str, Any]) -> str:
         if not required:
             annotation += " | None = None" if default is None else f" = {json.dumps(default)}"
         parameters.append(f"{attribute}: {annotation}")
-    options = "_BareOptions" if "num_outputs" in taken else "_Options"
-    return f"    def {name}({', '.join(parameters)}, **options: _Unpack[{options}]) -> Any: ..."
+    return ", ".join(parameters)
+
+
+def result_of(name: str, form: dict[str, Any]) -> str | None:
+    """Return the type that a call gives for NumPy's arrays, where it is one array or a tuple."""
+    rows = [*form["inputs"], *form["outputs"]]
+    if any({"sequence", "map"} & {*form["types"][row[1]].split()} for row in rows):
+        return "_Array" if name == "Identity" else None
+    required = [row for row in form["outputs"] if "optional" not in row[2:]]
+    if all("host" in row[2:] for row in form["inputs"]):
+        return None
+    if "variadic" in form["outputs"][0][2:]:
+        return "tuple[_Array, ...]"
+    return "_Array" if len(required) <= 1 else None
+
+
+def methods(name: str, form: dict[str, Any]) -> list[str]:
+    has_count = any(attribute[0] == "num_outputs" for attribute in form["attributes"])
+    options, doc = "_BareOptions" if has_count else "_Options", json.dumps(doc_of(name))
+    general = (
+        f"    def {name}({parameters_of(form, 'Any')}, **options: _Unpack[{options}]) -> Any: {doc}"
+    )
+    if (result := result_of(name, form)) is None:
+        return [general]
+    parameters = f"{parameters_of(form, '_Array')}, **options: _Unpack[_OnHost]"
+    typed = f"    def {name}({parameters}) -> {result}: {doc}"
+    return ["    @overload", typed, "    @overload", general]
 
 
 def stub_text() -> str:
@@ -179,15 +229,21 @@ def stub_text() -> str:
         "# fmt: off",
         "# ruff: noqa: E501",
         "from collections.abc import Sequence",
-        "from typing import Any, TypedDict",
+        "from typing import Any, TypeAlias, TypedDict, overload",
         "from typing import Unpack as _Unpack",
+        "",
+        "import numpy as np",
         "",
         "from opdock_core._device import DeviceOption",
         "",
-        "class _BareOptions(TypedDict, total=False):",
-        "    device_option: DeviceOption | str | None",
+        "_Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]",
+        "",
+        "class _OnHost(TypedDict, total=False):",
         "    engine: str | None",
         "    out: Any",
+        "",
+        "class _BareOptions(_OnHost, total=False):",
+        "    device_option: DeviceOption | str | None",
         "",
         "class _Options(_BareOptions, total=False):",
         "    num_outputs: int | None",
@@ -197,7 +253,7 @@ def stub_text() -> str:
     for name, forms in collect().items():
         forms = [form for form in forms if form["version"] <= FUNCTIONAL_OPSET]
         if "." not in name and forms:
-            lines.append(method(name, forms[-1]))
+            lines += methods(name, forms[-1])
     return "\n".join(lines) + "\n"
 
 

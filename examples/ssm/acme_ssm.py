@@ -25,16 +25,6 @@ def scan(u, step, a, b, c, y):
             y[n, t, d] = total
 
 
-def one_step(state, a, u, step, b, c):
-    """The recurrence, from a state [batch, channels, states] and the inputs of one time."""
-    u, step = Functional.Unsqueeze(u, [2]), Functional.Unsqueeze(step, [2])
-    kept = Functional.Mul(Functional.Exp(Functional.Mul(step, a)), state)
-    added = Functional.Mul(Functional.Mul(step, u), Functional.Unsqueeze(b, [1]))
-    state = Functional.Add(kept, added)
-    read = Functional.Mul(state, Functional.Unsqueeze(c, [1]))
-    return state, Functional.Identity(a), Functional.ReduceSum(read, [2], keepdims=0)
-
-
 def shape_rule(u, step, a, b, c):
     if [x.ndim for x in (u, step, a, b, c)] != [3, 3, 2, 3, 3]:
         raise ValueError("a must have 2 axes, and the other inputs 3")
@@ -57,13 +47,15 @@ def opdock_register_ops(registry):
         u, step and y are [batch, time, channels], a is [channels, states], and b and c are
         [batch, time, states]. The state starts at zero.
         """
-        state, row = (u.dtype, ["batch", "channels", "states"]), (u.dtype, ["batch", "states"])
-        column, rates = (u.dtype, ["batch", "channels"]), (u.dtype, ["channels", "states"])
-        body = opdock.trace(one_step, state=state, a=rates, u=column, step=column, b=row, c=row)
-        shape = Functional.Concat(Functional.Shape(u, end=1), Functional.Shape(a), axis=0)
-        start = Functional.ConstantOfShape(shape, value=np.zeros(1, u.dtype))
+
+        def one_time(state, u, step, b, c):
+            u, step = u[..., None], step[..., None]
+            state = Functional.Exp(step * a) * state + step * u * b[:, None]
+            return state, Functional.ReduceSum(state * c[:, None], [2], keepdims=0)
+
+        start = Functional.ConstantOfShape([u.shape[0], *a.shape], value=np.zeros(1, u.dtype))
         over_time = {"num_scan_inputs": 4, "scan_input_axes": [1] * 4, "scan_output_axes": [1]}
-        return Functional.Scan(start, a, u, step, b, c, body=body, num_outputs=3, **over_time)[2]
+        return Functional.Scan(start, u, step, b, c, body=one_time, **over_time)[1]
 
 
 def has_our_state(call):

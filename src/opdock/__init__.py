@@ -57,12 +57,13 @@ from opdock_kernel import jit, parallel
 
 if _typing.TYPE_CHECKING:
     from opdock import ort
+    from opdock import torch as torch
 else:
 
     def __getattr__(name):
-        # Few programs need it, and it would add a tenth to the time of `import opdock`.
-        if name == "ort":
-            return _importlib.import_module("opdock.ort")
+        # Few programs need these, and each would add to the time of `import opdock`.
+        if name in ("ort", "torch"):
+            return _importlib.import_module(f"opdock.{name}")
         raise AttributeError(f"module 'opdock' has no attribute {name!r}")
 
 

@@ -72,15 +72,15 @@ class KernelError(OpdockError, RuntimeError):
     Where the kernel raised a built-in such as `IndexError`, this is an instance of that too.
     """
 
-    returned, wrong_dtype = "", False  #: What a kernel that broke its contract gave.
+    returned, fault = "", "error"  #: What a kernel that broke its contract gave, and in a word.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuild, (type(self).__bases__[-1], str(self))
 
 
-def bad_result(culprit: str, returned: str, wrong_dtype: bool = False) -> KernelError:
+def bad_result(culprit: str, returned: str, fault: str = "error") -> KernelError:
     error = KernelError(f"{culprit} returned {returned}.")
-    error.returned, error.wrong_dtype = returned, wrong_dtype
+    error.returned, error.fault = returned, fault
     return error
 
 
@@ -136,11 +136,13 @@ class suppress(contextlib.suppress):
         return super().__exit__(*details) and signal_error() is None
 
 
-def did_you_mean(name: str, known: Iterable[str]) -> str:
+def did_you_mean(name: str, known: Iterable[str], likeness: float = 0.6) -> str:
     """Return a sentence, with a space before it, that offers the nearest names; or nothing."""
     by_lower = {candidate.lower(): candidate for candidate in known}
     near = [full for lower, full in by_lower.items() if lower.rpartition(".")[2] == name.lower()]
-    near = near or [by_lower[m] for m in difflib.get_close_matches(name.lower(), by_lower, n=3)]
+    near = near or [
+        by_lower[m] for m in difflib.get_close_matches(name.lower(), by_lower, 3, likeness)
+    ]
     return f" Did you mean {either(map(repr, near))}?" if near else ""
 
 

@@ -1,27 +1,25 @@
 """The registry: where operators, kernels, devices and allocators are added and looked up."""
 
-from collections.abc import Callable, Collection, Sequence
+import contextlib
+import warnings
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import attrs
 
-from opdock_core._calls.listing import (
-    Explanation,
-    explain_decision,
-    ops_with_kernels,
-    with_runnable_bodies,
-)
+from opdock_core._calls import listing
 from opdock_core._calls.operation import BodyRunner
 from opdock_core._calls.target import DEFAULT, Target, engine_names
-from opdock_core._device import Device, DeviceOption, DeviceType, device_type_name
+from opdock_core._device import CPU, CUDA, HIP, Device, DeviceOption, DeviceType, device_type_name
 from opdock_core._device.allocator import Allocator, AllocatorEntry, Wrapper
 from opdock_core._eager import prepare_call
 from opdock_core._eager.functional import Operators
-from opdock_core._errors import RegistrationError
+from opdock_core._errors import RegistrationError, did_you_mean
 from opdock_core._schemas.from_signature import Types, dtype_names, schema_from_function
 from opdock_core._schemas.schema import Schema
 from opdock_core._schemas.standard import is_experimental, standard_names
 from opdock_core._state.kernel import Body, Call, Kernel
+from opdock_core._state.origin import note_origin, replaces
 from opdock_core._state.plugins import Store
 from opdock_core._state.snapshot import PluginInfo, Setting, Snapshot
 
@@ -50,15 +48,18 @@ class Registry:
         infer: Callable[..., Any] | None = None,
         side_effects: bool = False,
         default: bool = False,
+        match: bool = False,
     ) -> Callable[[_Function], _Function]:
         """Declare an operator as `declare` does, with the function as its body.
 
         A body is made of `Functional` calls, and runs wherever no kernel accepts the call. Its
         arguments have `.dtype`, `.ndim` and `.shape`, but no data. It returns one value, or a
         tuple. If it takes the keyword `ctx`, `ctx.wanted` has a flag for each output asked for.
+        With `match`, the body is also a `pattern`.
         """
         details = {"outputs": outputs, "types": types, "infer": infer, "side_effects": side_effects}
-        return self._declaration(name, version, details | {"default": default}, has_body=True)
+        add = self._declaration(name, version, details | {"default": default}, has_body=True)
+        return (lambda function: self.pattern(name)(add(function))) if match else add
 
     def declare(
         self,
@@ -92,6 +93,7 @@ class Registry:
             plugin = self._owner(function)
             schema = schema_from_function(name, function, version=version, plugin=plugin, **details)
             body = Body(name, plugin, function) if has_body else None
+            self._noted(schema, function)
             self._store.change(lambda state: _with_schema(state, schema, body))
             return function
 
@@ -110,10 +112,38 @@ class Registry:
             key = op, self._knowing(op).schema(op).version
             called = None if uses is None else frozenset(uses)
             body = Body(op, self._owner(function), function, called, default)
-            self._insert("bodies", key, body, f"a body for {op}")
+            self._insert("bodies", key, self._noted(body, function), f"a body for {op}")
             return function
 
         return add
+
+    def pattern(self, op: str) -> Callable[[_Function], _Function]:
+        """Add a spelling of an operator, written as a body is, that its kernels take in models."""
+        return self._rule("pattern", op)
+
+    def gradient(self, op: str) -> Callable[[_Function], _Function]:
+        """Give an operator a gradient, written as a body is, in place of that through its body.
+
+        It takes the inputs, the outputs and their gradients, and returns the inputs' gradients.
+        """
+        return self._rule("gradient", op)
+
+    def _rule(self, kind: str, op: str) -> Callable[[_Function], _Function]:
+        def add(function: _Function) -> _Function:
+            rule = Body(self._knowing(op).schema(op).name, self._owner(function), function)
+            self._append("rules", (kind, op), self._noted(rule, function))
+            return function
+
+        return add
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        """Undo, at the end of a `with` block, all that any thread has registered or set in it."""
+        before = self._everything()
+        try:
+            yield
+        finally:
+            self._store.change(lambda state: before)
 
     def kernel(
         self,
@@ -127,6 +157,7 @@ class Registry:
         accepts: Callable[[Call], str | None] | None = None,
         contiguous: bool = True,
         reads_shapes: bool = True,
+        prepare: Mapping[str, Callable[[Any], Any]] | None = None,
     ) -> Callable[[_Function], _Function]:
         """Register a function that computes an operator on one type of device, or several.
 
@@ -134,6 +165,7 @@ class Registry:
         returns None, or the reason to decline. Without `opsets`, the kernel gets the operator's
         newest form. With `contiguous=False` it gets strided inputs as they are. With
         `reads_shapes=False`, `accepts` can be asked while a model is planned, with no shapes.
+        `prepare` maps a parameter to a function for its input, which a weight goes through once.
         Of several types, `opdock_register_kernels` adds just the one that it was called for.
         """
         several = isinstance(device_type, Collection) and not isinstance(device_type, str)
@@ -142,22 +174,35 @@ class Registry:
         types = None if dtypes is None else dtype_names(dtypes)
         versions = None if opsets is None else frozenset(opsets)
         details = _engine_name(engine), int(priority), types, versions, accepts, contiguous
+        rest = reads_shapes, dict(prepare or {})
+        if self._store.thread.plugin is None:
+            self._warn_if_mistyped(op, names.keys() - {CPU, CUDA, HIP})
 
         def add(function: _Function) -> _Function:
             for name in names:
-                kernel = Kernel(op, self._owner(function), function, name, *details, reads_shapes)
+                kernel = Kernel(op, self._owner(function), function, name, *details, *rest)
                 kernel.check_signature(self._knowing(op).served_by(kernel))
                 if not several or self._store.thread.device_type in (None, name):
-                    self._append("kernels", (name, op), kernel)
+                    self._append("kernels", (name, op), self._noted(kernel, function))
             return function
 
         return add
+
+    def _warn_if_mistyped(self, op: str, device_types: Collection[str]) -> None:
+        checks = [("operator", op, self._knowing(op).op_names(), 0.85)]
+        for name in device_types:
+            checks.append(("device type", name, frozenset(self._store.loaded().devices), 0.6))
+        for kind, name, known, likeness in checks:
+            if name not in known and (hint := did_you_mean(name, known, likeness)):
+                text = f"There is no {kind} {name!r}, so this kernel lies dormant.{hint}"
+                warnings.warn(text, stacklevel=3)
 
     def add_device(self, device: Device) -> None:
         """Register a type of device. It also needs an allocator."""
         if not isinstance(device, Device) or not hasattr(device, "name"):
             raise RegistrationError(f"{device!r} is not an instance of opdock.Device with a name.")
         entry = DeviceType(device_type_name(device.name), self._owner(type(device)), device)
+        self._noted(entry, type(device))
         self._insert("devices", entry.name, entry, f"the device type {entry.name!r}")
 
     def set_allocator(self, device_type: str, allocator: Allocator, *, priority: int = 100) -> None:
@@ -170,7 +215,8 @@ class Registry:
 
     def wrap_allocator(self, device_type: str, wrap: Callable[[Allocator], Allocator]) -> None:
         """Use `wrap(winner)` in place of whichever allocator wins. It is called on first use."""
-        self._append("wrappers", device_type_name(device_type), Wrapper(wrap, self._owner(wrap)))
+        wrapper = self._noted(Wrapper(wrap, self._owner(wrap)), wrap)
+        self._append("wrappers", device_type_name(device_type), wrapper)
 
     def get_allocator(self, device_type: str) -> Allocator:
         """Return the allocator that serves new memory."""
@@ -207,9 +253,11 @@ class Registry:
             snapshot = self._everything() if engine else self._store.loaded()
             device_types = set(snapshot.devices)
         if engine is not None and engine.upper() != DEFAULT:
-            names = ops_with_kernels(snapshot, device_types, _engine_name(engine))
+            names = listing.ops_with_kernels(snapshot, device_types, _engine_name(engine))
         elif device is not None:
-            names = with_runnable_bodies(snapshot, ops_with_kernels(snapshot, device_types, None))
+            names = listing.with_runnable_bodies(
+                snapshot, listing.ops_with_kernels(snapshot, device_types, None)
+            )
         else:
             names = set(snapshot.op_names())
         wanted = "" if domain == "ai.onnx" else domain
@@ -234,10 +282,10 @@ class Registry:
         found = [k for name in snapshot.devices for k in snapshot.kernels.get((name, op), ())]
         return sorted(found, key=lambda k: (k.device_type, -k.priority, k.engine))
 
-    def explain(self, op: str, /, *inputs: Any, **keywords: Any) -> Explanation:
+    def explain(self, op: str, /, *inputs: Any, **keywords: Any) -> listing.Explanation:
         """Say what would run this `Functional` call, without running it or probing a device."""
         request, operation, _ = prepare_call(self._store, self.schema(op), inputs, keywords)
-        return explain_decision(operation.decide(request.inputs))
+        return listing.explain_decision(operation.decide(request.inputs))
 
     def target(self, device: DeviceOption | str, *also: str, **choices: Any) -> Target:
         """Fix what is registered now for a device, and for the device types `also`."""
@@ -257,6 +305,11 @@ class Registry:
         code = getattr(code, "func", code)
         return self._store.thread.plugin or getattr(code, "__module__", None) or "__main__"
 
+    def _noted(self, item: Any, function: Any) -> Any:
+        if self._store.thread.plugin is None:
+            note_origin(item, function)
+        return item
+
     def _edit(self, table: str, key: Any, update: Callable[[Any], Any]) -> None:
         def edit(state: Snapshot) -> Snapshot:
             entries = getattr(state, table)
@@ -266,11 +319,15 @@ class Registry:
         self._store.change(edit)
 
     def _append(self, table: str, key: Any, item: Any, first: bool = False) -> None:
-        self._edit(table, key, lambda old: (item, *(old or ())) if first else (*(old or ()), item))
+        def update(old: Any) -> Any:
+            kept = [x for x in old or () if first or not replaces(item, x, _clash(item, x))]
+            return (item, *kept) if first else (*kept, item)
+
+        self._edit(table, key, update)
 
     def _insert(self, table: str, key: Any, item: Any, what: str) -> None:
         def update(old: Any) -> Any:
-            if old is None or (isinstance(old, Body) and old.default):
+            if old is None or (isinstance(old, Body) and old.default) or replaces(item, old):
                 return item
             if isinstance(item, Body) and item.default:
                 return old
@@ -289,16 +346,26 @@ def _engine_name(engine: str) -> str:
     return names[0]
 
 
+def _clash(new: Any, old: Any) -> bool:
+    def claim(k: Kernel) -> Any:
+        test = [getattr(k.accepts, f"__{x}__", k.accepts) for x in ("code", "closure", "defaults")]
+        return k.engine, k.priority, k.dtypes, k.opsets, test
+
+    return isinstance(new, Kernel) and bool(claim(new) == claim(old))
+
+
 def _with_schema(state: Snapshot, schema: Schema, body: Body | None) -> Snapshot:
     name, key = schema.name, (schema.name, schema.version)
     is_closed = name in standard_names() and not is_experimental(schema)
     for other in state.versions(name):
-        if is_closed or (other.version == schema.version and not other.default):
+        gives_way = other.version != schema.version or other.default or replaces(schema, other)
+        if is_closed or not gives_way:
             if schema.default and not is_closed:
                 return state
             raise RegistrationError(
                 f"{schema.plugin} cannot declare {name}: {other.plugin} already has. "
-                "Use a domain of your own or a new version=, or add a kernel with registry.kernel."
+                "Whichever does not own the domain must use its own, or a new version=, or only "
+                "add a kernel with registry.kernel."
             )
     kept = [other for other in state.declared.get(name, ()) if other.version != schema.version]
     versions = tuple(sorted([*kept, schema], key=lambda other: other.version))

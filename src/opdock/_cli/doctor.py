@@ -1,6 +1,7 @@
 """Show the plugins, devices and engines, and say why one does not work."""
 
 import argparse
+import itertools
 import platform
 import sys
 import warnings
@@ -16,10 +17,18 @@ from opdock._terminal import counted
 
 #: Operators to try an engine on, with the number of their inputs.
 _TRIALS = {"Relu": 1, "Add": 2}
+_ALLOCATOR = "the allocator"
+_TIE_REMEDIES = (
+    "Such calls fail until you choose with engine=, registry.prefer_engine or "
+    "OPDOCK_DISABLE_ENGINES.",
+    "Uninstall one, or set an allocator with a higher priority.",
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "The exit status is 1 if a plugin failed to load, or no device is available."
+    parser.epilog = (
+        "The exit status is 1 if a plugin failed to load, two tie, or no device is available."
+    )
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -34,10 +43,13 @@ def _examine() -> dict[str, Any]:
         registry.list_devices(),
         engines_by_device(),
     )
-    problems = [
-        f"{plugin.name} failed to load. Upgrade it, or remove it: pip uninstall {plugin.name}"
-        for plugin in plugins
-        if plugin.error
+    ties = _ties()
+    problems = [_failure(plugin.name, plugin.error) for plugin in plugins if plugin.error]
+    problems += [
+        f"{' and '.join(tie['plugins'])} tie for {tie['what']} on {tie['device']}, at priority "
+        f"{tie['priority']}. {_TIE_REMEDIES[tie['what'] == _ALLOCATOR]}"
+        for tie in ties
+        if tie["certain"]
     ]
     if not any(device.available for device in devices):
         problems.append(
@@ -69,8 +81,42 @@ def _examine() -> dict[str, Any]:
             }
             for device in devices
         ],
+        "ties": ties,
         "problems": problems,
     }
+
+
+def _failure(plugin: str, error: str) -> str:
+    if error.startswith(opdock.RegistrationError.__name__) and "already has" in error:
+        # Which of the two fails depends on their names, and not on which is in the right.
+        return f"{plugin} clashes with another plugin, and failed to load. See its line above."
+    return f"{plugin} failed to load. Upgrade it, or remove it: pip uninstall {plugin}"
+
+
+def _ties() -> list[dict[str, Any]]:
+    """Return the pairs of plugins that are both first. `accepts` may still tell two apart."""
+    snapshot, found = registry.target(opdock.CPU).snapshot, []
+    claims: list[tuple[str, str, Any]] = [(d, op, x) for (d, op), x in snapshot.kernels.items()]
+    claims += [(device, _ALLOCATOR, each) for device, each in snapshot.allocators.items()]
+    for device, what, rivals in sorted(claims, key=lambda claim: claim[:2]):
+        for pair in itertools.combinations(rivals, 2):
+            if pair[0].priority != pair[1].priority or pair[0].plugin == pair[1].plugin:
+                continue
+            if what == _ALLOCATOR or _overlap(snapshot, *pair):
+                higher = [x for x in rivals if x.priority > pair[0].priority]
+                chosen = any(snapshot.setting("prefer", device, op) for op in (what, None))
+                is_open = any(getattr(x, "accepts", None) for x in pair)
+                tie = {"device": device, "what": what, "plugins": sorted(x.plugin for x in pair)}
+                is_certain = not (higher or is_open or (chosen and what != _ALLOCATOR))
+                found.append({**tie, "priority": pair[0].priority, "certain": is_certain})
+    return found
+
+
+def _overlap(snapshot: Any, a: opdock.Kernel, b: opdock.Kernel) -> bool:
+    shares_dtype = a.dtypes is None or b.dtypes is None or bool(a.dtypes & b.dtypes)
+    engines = {name for k in (a, b) for name in (k.engine, f"{k.device_type.upper()}:{k.engine}")}
+    shares_form = bool({*snapshot.served_by(a)} & {*snapshot.served_by(b)})
+    return shares_dtype and shares_form and engines.isdisjoint(snapshot.disabled)
 
 
 def _trouble(device: str, engine: Engine) -> str | None:
@@ -106,6 +152,14 @@ def _print_report(report: dict[str, Any]) -> None:
     for title, rows in (("Plugins", plugins), ("Devices", devices), ("Engines", engines)):
         print(f"\n{title}")
         print_table(rows or [["none"]], "  ")
+    possible = [
+        [tie["device"], tie["what"], " and ".join(tie["plugins"]), f"at priority {tie['priority']}"]
+        for tie in report["ties"]
+        if not tie["certain"]
+    ]
+    if possible:
+        print("\nTies, for any call that both accept and nothing else takes")
+        print_table(possible, "  ")
     print("", *(report["problems"] or ["opdock is ready."]), sep="\n")
 
 

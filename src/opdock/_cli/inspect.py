@@ -2,6 +2,7 @@
 
 import argparse
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import opdock
@@ -44,6 +45,8 @@ def execute(arguments: argparse.Namespace) -> int:
         "weight_bytes": sum(array.nbytes for array in graph.constants.values()),
         "operators": _operators(found),
         "steps": _steps(found),
+        "matches": [_finding(x) for x in found.findings if x.kernel],
+        "near_misses": [_finding(x) for x in found.findings if not x.kernel],
         "missing": _missing(found),
         "failed_plugins": {p.name: p.error for p in opdock.registry.list_plugins() if p.error},
         "saved": arguments.svg,
@@ -56,12 +59,19 @@ def _value(value: opdock.Value) -> dict[str, Any]:
     return {"name": value.name, "type": describe(value), "shape": value.shape}
 
 
+def _finding(finding: Any) -> dict[str, Any]:
+    kernel, place = finding.kernel, {"op": finding.op, "nodes": [x.label for x in finding.nodes]}
+    if kernel is None:
+        return {**place, "reason": finding.reason}
+    return {**place, "engine": kernel.engine, "plugin": kernel.plugin}
+
+
 def _operators(found: Survey) -> list[dict[str, Any]]:
     own = {part.node for each in found.steps for part in each.parts if part.op == part.node.op}
     runners: dict[opdock.Node, dict[_Runner, None]] = defaultdict(dict)
-    lacking = set()
+    lacking, matched = set(), {n: x.op for x in found.findings if x.kernel for n in x.nodes}
     for each in found.steps:
-        for node in (part.node for part in each.parts):
+        for node in (part.node for part in each.parts if part.node not in matched):
             if (step := each.step) is None:
                 lacking.add(node)
             else:
@@ -78,7 +88,8 @@ def _operators(found: Survey) -> list[dict[str, Any]]:
             "nodes": len(nodes),
             "runs_on": [dict(zip(keys, (*r, n), strict=True)) for r, n in taken.most_common()],
             "missing": sum(node in lacking for node in nodes),
-            "no_step": sum(node not in runners and node not in lacking for node in nodes),
+            "matched": dict(Counter(matched[node] for node in nodes if node in matched)),
+            "no_step": sum(not (x in runners or x in lacking or x in matched) for x in nodes),
         }
 
     return [row(op, by_op[op]) for op in sorted(by_op, key=lambda op: (-len(by_op[op]), op))]
@@ -123,6 +134,8 @@ def _print_report(report: dict[str, Any], arguments: argparse.Namespace) -> None
         "Outputs": [[v["name"], printable(v["type"])] for v in report["outputs"]] or [["none"]],
         "Metadata": [[key, _brief(text)] for key, text in report["metadata"].items()],
         "Operators": [[o["op"], str(o["nodes"]), _fates(o)] for o in report["operators"]],
+        "Patterns": _finding_rows(report["matches"], lambda x: f"{x['engine']} ({x['plugin']})"),
+        "Near misses": _finding_rows(report["near_misses"], lambda x: printable(x["reason"])),
         "Fused": _fused_rows(steps),
         "Missing": list(map(_missing_row, report["missing"])),
         "Plugins that failed to load": list(map(list, report["failed_plugins"].items())),
@@ -158,8 +171,25 @@ def _runner(place: dict[str, Any]) -> str:
 
 def _fates(operator: dict[str, Any]) -> str:
     fates = [(_runner(r) + " by its body" * r["body"], r["nodes"]) for r in operator["runs_on"]]
+    fates += [(f"within {printable(op)}", count) for op, count in operator["matched"].items()]
     fates += [("MISSING", operator["missing"]), ("no step", operator["no_step"])]
     return ", ".join(fate if n == operator["nodes"] else f"{n} {fate}" for fate, n in fates if n)
+
+
+def _finding_rows(findings: list[dict[str, Any]], say: Callable[[Any], str]) -> list[list[str]]:
+    places = defaultdict(list)
+    for finding in findings:
+        places[finding["op"], say(finding)].append(finding["nodes"][-1])
+    rows = [
+        [
+            op,
+            counted(len(ends), "place"),
+            f"{text}\n{'such as ' * (len(ends) > 1)}up to {ends[0]!r}",
+        ]
+        for (op, text), ends in places.items()
+    ]
+    more = [["", "", f"and {len(rows) - _MAX_FUSED} more; --json lists all"]]
+    return rows[:_MAX_FUSED] + more * (len(rows) > _MAX_FUSED)
 
 
 def _fused_rows(steps: list[dict[str, Any]]) -> list[list[str]]:

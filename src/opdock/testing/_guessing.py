@@ -1,6 +1,7 @@
 """Make calls from a schema alone, and vary the calls that work."""
 
 import itertools
+import math
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -23,6 +24,7 @@ _UNALIKE: tuple[tuple[_Shape, _Shape], ...] = (
     *(((2, 3, 4), (4,)), ((3, 1), (1, 4)), ((3, 4), ()), ((), (3,)), ((2, 3, 4), (2, 1, 4))),
     *(((3, 4), (4, 5)), ((2, 3, 4), (4, 5)), ((35, 67), (67, 19))),
 )
+_GROWN, _MAX_GROWN_ELEMENTS = (67, 259), 1 << 17
 _ATTRIBUTE_VALUES: dict[str, list[Any]] = {
     "float": [0.75, 2.0],
     "int": [1, 2, 0, -1],
@@ -146,3 +148,27 @@ def variants(trial: Trial, dtypes: list[str]) -> Iterator[Trial]:
         for count in range(trial.outputs + 1, len(schema.outputs) + 1):
             yield attrs.evolve(trial, outputs=count)
     yield from filter(None, map(retyped, itertools.repeat(trial), dtypes))
+
+
+def grown(trial: Trial) -> Iterator[Trial]:
+    """Yield a working call again, with each of its sizes in turn grown past 64 and past 256.
+
+    Axes of one size are taken to be tied, so they grow together. Where one array has that size
+    twice, each of its axes is also tried alone. Elements are drawn from those that it had.
+    """
+    data = {at: x for at, x in enumerate(trial.inputs) if trial.is_data(at) and x.size}
+    groups: dict[tuple[int, ...], list[tuple[int, int]]] = {}
+    for at, x in data.items():
+        for axis, size in enumerate(x.shape):
+            for key in [(size,), (size, axis)][: 1 + (x.shape.count(size) > 1)]:
+                groups.setdefault(key, []).append((at, axis))
+    random = np.random.default_rng(0)
+    for ((size, *_), axes), larger in itertools.product(groups.items(), _GROWN):
+        shapes = {at: list(x.shape) for at, x in data.items()}
+        for at, axis in axes:
+            shapes[at][axis] = larger
+        if size < larger and sum(map(math.prod, shapes.values())) <= _MAX_GROWN_ELEMENTS:
+            inputs, picks = list(trial.inputs), random.integers(size, size=larger)
+            for at, axis in axes:
+                inputs[at] = inputs[at].take(picks, axis)
+            yield attrs.evolve(trial, inputs=tuple(inputs), promised=False)

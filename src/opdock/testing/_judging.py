@@ -73,7 +73,7 @@ def judge(subject: Subject, trial: Trial) -> str | None:
         # There is no cause where a kernel returned, but broke its contract.
         if type(error) is KernelError and error.__cause__ is None:
             detail = f"returned {error.returned}." if error.returned else str(error)
-            raise Fault("dtype" if error.wrong_dtype else "error", detail) from None
+            raise Fault(error.fault, detail) from None
         if not (trial.promised or (answer is not None and answer.proves_valid)):
             raise Raised(_brief(error)) from None
         raise Fault("error", f"raised {_brief(error)}") from None

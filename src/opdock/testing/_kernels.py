@@ -4,12 +4,14 @@ import itertools
 from collections.abc import Iterator
 
 import attrs
+import numpy as np
 
 from opdock._terminal import counted
 from opdock.testing._comparing import arrays_in
 from opdock.testing._guessing import (
     dtypes_to_try,
     first_dtype,
+    grown,
     guesses,
     retyped,
     variants,
@@ -29,7 +31,7 @@ from opdock.testing._samples import known_trials
 from opdock.testing._shrinking import shrink
 from opdock.testing._trial import Trial
 from opdock_core import DeviceOption, Kernel, Schema
-from opdock_core.planning import Target
+from opdock_core.planning import Target, did_you_mean
 
 
 @attrs.frozen
@@ -58,7 +60,9 @@ def check_kernel(bench: Bench, kernel: Kernel) -> Result:
     snapshot = bench.host.snapshot
     title = f"{kernel.op} on {kernel.device_type} ({kernel.engine})"
     if not (schemas := snapshot.served_by(kernel)):
-        return Result("kernel", title, UNEXERCISED, "no installed plugin declares its operator")
+        hint = did_you_mean(kernel.op, snapshot.op_names())
+        detail = f"no installed plugin declares its operator{'.' * bool(hint)}{hint}"
+        return Result("kernel", title, UNEXERCISED, detail)
     target = Target(snapshot, DeviceOption(kernel.device_type), kernel.engine)
     references = references_of(kernel, bench.plain)
     subject = Subject(with_kernels(target, kernel.op, (kernel,)), kernel, references)
@@ -152,6 +156,18 @@ def _trials(bench: Bench, subject: Subject, schema: Schema, record: _Record) -> 
     for index, base in enumerate(bases):
         done = {first_dtype(trial) for trial in record.worked[start:]} if index else set()
         yield from variants(base, [dtype for dtype in dtypes if dtype not in done])
+    # A call of one shape cannot show what goes wrong past the end of a block or a chunk.
+    for base in {tuple(map(np.ndim, arrays_in(x.inputs))): x for x in bases[::-1]}.values():
+        yield from grown(base)
+
+
+def _sizes_covered(trials: list[Trial]) -> str:
+    """Give the largest size of each axis of the first input, at the rank of its first call."""
+    shapes = [t.inputs[0].shape for t in trials if t.inputs and t.is_data(0) and t.inputs[0].ndim]
+    alike = [shape for shape in shapes if len(shape) == len(shapes[0])]
+    if not alike:
+        return ""
+    return f"; {trials[0].schema.input(0).name} up to {np.max(alike, axis=0).tolist()}"
 
 
 def _summary(subject: Subject, record: _Record, kind: str, title: str) -> Result:
@@ -164,6 +180,7 @@ def _summary(subject: Subject, record: _Record, kind: str, title: str) -> Result
     declared = (subject.kernel and subject.kernel.dtypes) or frozenset()
     untried = declared - {first_dtype(trial) for trial in record.worked}
     gap = f"; no call in {', '.join(sorted(untried))}" if untried else ""
+    gap += _sizes_covered(record.worked)
     if record.raised:
         gap += f"; it raised on {record.raised} that may not be valid"
     if kind == "body":

@@ -1,5 +1,8 @@
 """Take in the arrays of other libraries, such as torch, and NumPy's many kinds of text."""
 
+import functools
+import sys
+import warnings
 from typing import Any
 
 import numpy as np
@@ -7,6 +10,8 @@ import numpy as np
 from opdock_core._calls.target import Target
 from opdock_core._errors import ArgumentError, OpdockError
 from opdock_core._schemas.dtypes import as_dtype
+
+_warn_once = functools.cache(warnings.warn)
 
 
 def from_library(value: Any, target: Target) -> Any:
@@ -28,6 +33,8 @@ def from_library(value: Any, target: Target) -> Any:
 def _settled(value: Any) -> Any:
     """DLPack refuses a torch tensor that tracks gradients, and drops a sign that one defers."""
     if hasattr(value, "resolve_neg"):
+        if value.requires_grad and sys.modules["torch"].is_grad_enabled():
+            _warn_once("opdock detaches a tensor that needs a gradient. opdock.torch.op keeps it.")
         return value.detach().resolve_conj().resolve_neg()
     return value
 

@@ -30,10 +30,9 @@ def explain_decision(decision: Decision) -> Explanation:
     elif decision.body is not None:
         engine, plugin = None, decision.body.plugin
         outcome = "is rewritten for the newest opset" if decision.adapts else "runs as its body"
-        snapshot, device_type = decision.target.snapshot, decision.call.device.device_type
-        runnable = with_runnable_bodies(snapshot, ops_with_kernels(snapshot, {device_type}, None))
-        if lacking := (decision.body.mentions & snapshot.op_names()) - runnable:
-            outcome += f" only if that can do without {', '.join(sorted(lacking))}"
+        survey = decision.target.snapshot.setting("body runner")
+        if error := getattr(survey, "obstacle", lambda *_: None)(decision):
+            return Explanation(None, None, str(error if decision.adapts else decision.error(error)))
     else:
         return Explanation(None, None, str(decision.error()))
     title = f"{decision.call} on {decision.call.device} {outcome}, from {plugin}"

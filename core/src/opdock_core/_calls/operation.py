@@ -51,10 +51,14 @@ class Operation:
         *,
         node: str | None = None,
         expanding: Set[Schema] = frozenset(),
+        constants: Set[int] = frozenset(),
     ) -> None:
-        """`attributes` come from `schema.bind_attributes`. `node` names it, if it is in a graph."""
+        """`attributes` come from `schema.bind_attributes`. `node` names it, if it is in a graph.
+
+        `constants` are the positions of the inputs that are the same in every call.
+        """
         self.target, self.schema, self.attributes, self.wanted = target, schema, attributes, wanted
-        self._node, self._expanding = node, expanding
+        self._node, self._expanding, self._constants = node, expanding, constants
         self._runs: dict[Hashable, _Run] = {}
         self._functions: dict[Kernel, Callable[..., Any]] = {}
 
@@ -79,17 +83,22 @@ class Operation:
         return decide(self.target, call, self._expanding)
 
     def _prepare(self, decision: Decision) -> _Run:
+        call, body = decision.call, decision.body
+        try:
+            stated = call.schema.inferred(call.inputs, call.attributes)
+        except Exception as error:
+            raise kernel_error(f"{call}: infer= from {call.schema.plugin}", error) from error
         if (kernel := decision.kernel) is not None:
-            function = self._functions.setdefault(kernel, kernel.bound(decision.call.attributes))
-            return KernelRun(self.target, kernel, function, decision.call, self._node)
-        if decision.body is None:
+            bound = self._functions.setdefault(
+                kernel, kernel.bound(call.attributes, self._constants)
+            )
+            return KernelRun(self.target, kernel, bound, call, self._node, stated)
+        if body is None:
             raise decision.error()
         # Planning an adapter pays only on a device, where it keeps shapes on the host.
         is_trivial = decision.adapts and self.target.device == HOST
         planner = None if is_trivial else self.target.snapshot.setting("body runner")
-        expanding = {*self._expanding, decision.call.schema}
-        call, body = decision.call, decision.body
-        padding = [None] * len(call.inputs)
+        expanding, padding = {*self._expanding, call.schema}, [None] * len(call.inputs)
 
         @functools.cache
         def plan() -> BodyPlan:
@@ -108,9 +117,15 @@ class KernelRun:
     """Calls one kernel for one set of dtypes and shapes, and holds it to its contract."""
 
     def __init__(
-        self, target: Target, kernel: Kernel, function: Any, call: Call, node: str | None
+        self,
+        target: Target,
+        kernel: Kernel,
+        function: Any,
+        call: Call,
+        node: Any,
+        stated: list[Spec],
     ) -> None:
-        self.kernel, self.function, self.call = kernel, function, call
+        self.kernel, self.function, self.call, self.stated = kernel, function, call, stated
         bound = call.schema.bind_types(call.inputs)
         self.types = [call.schema.output_types(i, bound) for i in range(len(call.wanted))]
         self._target, self._driver, self._node = target, target.driver, node
@@ -131,7 +146,7 @@ class KernelRun:
         except Exception as error:
             raise kernel_error(self.culprit(), error) from error
         if self._on_host and type(returned) is np.ndarray and len(self.types) == 1:
-            allowed = self.types[0]
+            allowed = () if self.stated else self.types[0]
             if allowed is None or dtype_name(returned.dtype) in allowed:
                 return [returned]
         return self.check(returned)
@@ -167,7 +182,10 @@ class KernelRun:
             found, allowed = (spec_of(value) or Spec()).type_name, self.types[position]
             if allowed is not None and found not in allowed:
                 given = f"{found} for {name!r}, which must be {' or '.join(sorted(allowed))}"
-                raise bad_result(self.culprit(), given, wrong_dtype=True)
+                raise bad_result(self.culprit(), given, "dtype")
+        for value, spec in zip(results, self.stated, strict=False):
+            if hasattr(value, "shape") and (fault := spec.differs_from(value)):
+                raise bad_result(self.culprit(), f"{spec_of(value)}, but infer= says {spec}", fault)
         return results
 
     def culprit(self) -> str:
@@ -175,42 +193,41 @@ class KernelRun:
         return f"{self.call}{where}: the {self.kernel.engine} kernel from {self.kernel.plugin}"
 
 
-class _Held(Placeholder):
+class Held(Placeholder):
     def __init__(self, value: Any) -> None:
         super().__init__(spec_of(value) or Spec())
         self._value = value
 
 
-def _hold(values: Sequence[Any]) -> list[Any]:
-    return [None if x is None else _Held(x) for x in values]
-
-
 def _release(value: Any) -> Any:
     if isinstance(value, list):
         return [_release(item) for item in value]
-    return value._value if isinstance(value, _Held) else value
+    return value._value if isinstance(value, Held) else value
 
 
-class _Stepwise(Interceptor):
+class Stepwise(Interceptor):
+    held = Held
+
     def __init__(self, target: Target, expanding: Set[Schema]) -> None:
         super().__init__(target)
         self._expanding = expanding
 
     def call(
-        self,
-        schema: Schema,
-        inputs: Sequence[Any],
-        attributes: Mapping[str, Any],
-        wanted: tuple[bool, ...],
-    ) -> Sequence[Any]:
+        self, schema: Schema, inputs: Sequence[Any], attributes: Any, wanted: Any
+    ) -> list[Any]:
         operation = Operation(self.target, schema, attributes, wanted, expanding=self._expanding)
-        return _hold(operation(place_inputs(self.target, schema, _release(list(inputs)))))
+        return self._hold(operation(place_inputs(self.target, schema, _release(list(inputs)))))
+
+    def _hold(self, values: Sequence[Any]) -> list[Any]:
+        return [None if x is None else self.held(x) for x in values]
+
+    def plan(self, body: Body, call: Call) -> BodyPlan:
+        return lambda xs: self.target.place(_release(self.run_body(body, call, self._hold(xs))))
 
 
 def run_stepwise(target: Target, body: Body, call: Call, expanding: Set[Schema]) -> BodyPlan:
     """Run a body call by call."""
-    interceptor = _Stepwise(target, expanding)
-    return lambda inputs: target.place(_release(interceptor.run_body(body, call, _hold(inputs))))
+    return Stepwise(target, expanding).plan(body, call)
 
 
 def place_inputs(target: Target, schema: Schema, inputs: Sequence[Any]) -> list[Any]:

@@ -112,5 +112,6 @@ class Buffer:
         except MemoryError as error:
             raise OutOfMemoryError(
                 f"{self.device} cannot supply {self.nbytes:,} bytes, with "
-                f"{stats_of(self.device).in_use:,} in use. Free some arrays, or use smaller inputs."
+                f"{stats_of(self.device).in_use:,} in use. {type(self.allocator).__name__} says: "
+                f"{str(error) or 'no memory'}\nFree some arrays, or use smaller inputs."
             ) from error

@@ -9,7 +9,6 @@ import numpy as np
 from opdock_core import _eager
 from opdock_core._calls.interception import INTERCEPTOR
 from opdock_core._device import DeviceOption
-from opdock_core._eager.fast_path import shortcut
 from opdock_core._errors import ArgumentError
 from opdock_core._schemas.from_signature import RESERVED
 from opdock_core._schemas.schema import Schema
@@ -23,6 +22,7 @@ else:
 
 _SIMPLE = {bool, int, float, str, DeviceOption}
 _MAX_OPSETS = 64
+_ARRAY_TYPES: set[type] = {np.ndarray}  #: Those of the devices that can repeat a call.
 
 
 class Operators(StandardOperators):
@@ -55,50 +55,46 @@ class Operators(StandardOperators):
         )
         return function
 
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        function = self[name]
-        if name in standard_names():
-            setattr(self, name, function)
-        return function
+    if not TYPE_CHECKING:  # So that a type checker notices a mistyped name.
+
+        def __getattr__(self, name: str) -> Callable[..., Any]:
+            if name.startswith("_"):
+                raise AttributeError(name)
+            return (
+                vars(self).setdefault(name, self[name]) if name in standard_names() else self[name]
+            )
 
     def __dir__(self) -> list[str]:
         return ["opset", *(name for name in self._store.loaded().op_names() if "." not in name)]
 
 
 def _function(store: Store, schema: Schema, opset: int | None) -> Callable[..., Any]:
-    name, intercepted, ndarray = schema.name, INTERCEPTOR.get, np.ndarray
-    #: The last call of two arrays. To compare with it costs half as much as a look-up.
-    latest: tuple[Any, ...] = (None,) * 6
+    name, intercepted, kinds = schema.name, INTERCEPTOR.get, _ARRAY_TYPES
 
     def call(*inputs: Any, **keywords: Any) -> Any:
-        nonlocal latest
         if (interceptor := intercepted()) is not None:
             current = interceptor.target.snapshot.schema(name, opset)
             return _eager.call_intercepted(interceptor, current, inputs, keywords)
-        key: tuple[Any, ...] | None = None
-        if len(inputs) == 2 and not keywords:
-            a, b = inputs
-            if type(a) is ndarray is type(b):
-                state, left, right, first, second, repeat = latest
-                if a.dtype is left and b.dtype is right and store.state is state:
-                    if a.shape == first and b.shape == second:
-                        return repeat(a, b)
-                state, key = store.state, (call, a.dtype, b.dtype, a.shape, b.shape)
-                if repeat := state.cache.get(key):
-                    latest = state, *key[1:], repeat
-                    return repeat(a, b)
-        if key is None and (key := _key(call, inputs, keywords)):
-            if repeat := store.state.cache.get(key):
-                return repeat(*inputs)
+        key: tuple[Any, ...] | None
+        if (
+            len(inputs) == 2
+            and not keywords
+            and type(a := inputs[0]) is type(b := inputs[1]) in kinds
+        ):
+            key = call, type(a), a.dtype, b.dtype, a.shape, b.shape
+        else:
+            key = _key(call, inputs, keywords)
+        if (repeat := store.state.cache.get(key)) and (result := repeat(*inputs)) is not None:
+            return result
         request, operation, outs = _eager.prepare_call(
             store, store.loaded().schema(name, opset), inputs, keywords
         )
         result = _eager.run_call(request, operation, outs)
-        snapshot = operation.target.snapshot
-        if key is not None and key not in snapshot.cache:
-            snapshot.remember(key, shortcut(request, operation, inputs, result))
+        snapshot, device = operation.target.snapshot, operation.target.driver
+        if hasattr(device, "repeat_call") and (key is None or key not in snapshot.cache):
+            kinds.add(device.array_type)  # type: ignore[attr-defined]
+            details = operation, request.inputs, inputs, result, request.package
+            snapshot.remember(key, key and device.repeat_call(*details))
         return result
 
     call.__name__ = call.__qualname__ = name
@@ -116,8 +112,8 @@ def _key(function: Any, inputs: Sequence[Any], keywords: dict[str, Any]) -> tupl
     # As text, since 1, 1.0 and True are equal but do not mean the same.
     key = [function, repr(keywords) if keywords else ""]
     for x in inputs:
-        if type(x) is np.ndarray:
-            key += x.dtype, x.shape
+        if type(x) in _ARRAY_TYPES:
+            key += type(x), x.dtype, x.shape
         elif len(inputs) == 2 and len(key) > 2 and _is_number(x):
             key.append(type(x))
         else:

@@ -2,228 +2,799 @@
 # fmt: off
 # ruff: noqa: E501
 from collections.abc import Sequence
-from typing import Any, TypedDict
+from typing import Any, TypeAlias, TypedDict, overload
 from typing import Unpack as _Unpack
+
+import numpy as np
 
 from opdock_core._device import DeviceOption
 
-class _BareOptions(TypedDict, total=False):
-    device_option: DeviceOption | str | None
+_Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+
+class _OnHost(TypedDict, total=False):
     engine: str | None
     out: Any
+
+class _BareOptions(_OnHost, total=False):
+    device_option: DeviceOption | str | None
 
 class _Options(_BareOptions, total=False):
     num_outputs: int | None
 
 class StandardOperators:
-    def Abs(self, X: Any, **options: _Unpack[_Options]) -> Any: ...
-    def Acos(self, input: Any, **options: _Unpack[_Options]) -> Any: ...
-    def Acosh(self, input: Any, **options: _Unpack[_Options]) -> Any: ...
-    def Add(self, A: Any, B: Any, **options: _Unpack[_Options]) -> Any: ...
-    def AffineGrid(self, theta: Any, size: Any, *, align_corners: int = 0, **options: _Unpack[_Options]) -> Any: ...
-    def And(self, A: Any, B: Any, **options: _Unpack[_Options]) -> Any: ...
-    def ArgMax(self, data: Any, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0, **options: _Unpack[_Options]) -> Any: ...
-    def ArgMin(self, data: Any, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0, **options: _Unpack[_Options]) -> Any: ...
-    def Asin(self, input: Any, **options: _Unpack[_Options]) -> Any: ...
-    def Asinh(self, input: Any, **options: _Unpack[_Options]) -> Any: ...
-    def Atan(self, input: Any, **options: _Unpack[_Options]) -> Any: ...
-    def Atanh(self, input: Any, **options: _Unpack[_Options]) -> Any: ...
-    def Attention(self, Q: Any, K: Any, V: Any, attn_mask: Any = None, past_key: Any = None, past_value: Any = None, nonpad_kv_seqlen: Any = None, *, is_causal: int = 0, kv_num_heads: int | None = None, left_window_size: int = -1, q_num_heads: int | None = None, qk_matmul_output_mode: int = 0, right_window_size: int = -1, scale: float | None = None, softcap: float = 0.0, softmax_precision: int | None = None, **options: _Unpack[_Options]) -> Any: ...
-    def AveragePool(self, X: Any, *, auto_pad: str = "NOTSET", ceil_mode: int = 0, count_include_pad: int = 0, dilations: Sequence[int] | None = None, kernel_shape: Sequence[int], pads: Sequence[int] | None = None, strides: Sequence[int] | None = None, **options: _Unpack[_Options]) -> Any: ...
-    def BatchNormalization(self, X: Any, scale: Any, B: Any, input_mean: Any, input_var: Any, *, epsilon: float = 1e-05, momentum: float = 0.9, training_mode: int = 0, **options: _Unpack[_Options]) -> Any: ...
-    def Bernoulli(self, input: Any, *, dtype: int | None = None, seed: float | None = None, **options: _Unpack[_Options]) -> Any: ...
-    def BitCast(self, input: Any, *, to: int, **options: _Unpack[_Options]) -> Any: ...
-    def BitShift(self, X: Any, Y: Any, *, direction: str, **options: _Unpack[_Options]) -> Any: ...
-    def BitwiseAnd(self, A: Any, B: Any, **options: _Unpack[_Options]) -> Any: ...
-    def BitwiseNot(self, X: Any, **options: _Unpack[_Options]) -> Any: ...
-    def BitwiseOr(self, A: Any, B: Any, **options: _Unpack[_Options]) -> Any: ...
-    def BitwiseXor(self, A: Any, B: Any, **options: _Unpack[_Options]) -> Any: ...
-    def BlackmanWindow(self, size: Any, *, output_datatype: int = 1, periodic: int = 1, **options: _Unpack[_Options]) -> Any: ...
-    def Cast(self, input: Any, *, round_mode: str = "up", saturate: int = 1, to: int, **options: _Unpack[_Options]) -> Any: ...
-    def CastLike(self, input: Any, target_type: Any, *, round_mode: str = "up", saturate: int = 1, **options: _Unpack[_Options]) -> Any: ...
-    def CausalConvWithState(self, input: Any, weight: Any, bias: Any = None, past_state: Any = None, *, activation: str = "none", dilation: int = 1, **options: _Unpack[_Options]) -> Any: ...
-    def Ceil(self, X: Any, **options: _Unpack[_Options]) -> Any: ...
-    def Celu(self, X: Any, *, alpha: float = 1.0, **options: _Unpack[_Options]) -> Any: ...
-    def CenterCropPad(self, input_data: Any, shape: Any, *, axes: Sequence[int] | None = None, **options: _Unpack[_Options]) -> Any: ...
-    def Clip(self, input: Any, min: Any = None, max: Any = None, **options: _Unpack[_Options]) -> Any: ...
-    def Col2Im(self, input: Any, image_shape: Any, block_shape: Any, *, dilations: Sequence[int] | None = None, pads: Sequence[int] | None = None, strides: Sequence[int] | None = None, **options: _Unpack[_Options]) -> Any: ...
-    def Compress(self, input: Any, condition: Any, *, axis: int | None = None, **options: _Unpack[_Options]) -> Any: ...
-    def Concat(self, *inputs: Any, axis: int, **options: _Unpack[_Options]) -> Any: ...
-    def ConcatFromSequence(self, input_sequence: Any, *, axis: int, new_axis: int = 0, **options: _Unpack[_Options]) -> Any: ...
-    def Constant(self, *, sparse_value: Any | None = None, value: Any | None = None, value_float: float | None = None, value_floats: Sequence[float] | None = None, value_int: int | None = None, value_ints: Sequence[int] | None = None, value_string: str | None = None, value_strings: Sequence[str] | None = None, **options: _Unpack[_Options]) -> Any: ...
-    def ConstantOfShape(self, input: Any, *, value: Any | None = None, **options: _Unpack[_Options]) -> Any: ...
-    def Conv(self, X: Any, W: Any, B: Any = None, *, auto_pad: str = "NOTSET", dilations: Sequence[int] | None = None, group: int = 1, kernel_shape: Sequence[int] | None = None, pads: Sequence[int] | None = None, strides: Sequence[int] | None = None, **options: _Unpack[_Options]) -> Any: ...
-    def ConvInteger(self, x: Any, w: Any, x_zero_point: Any = None, w_zero_point: Any = None, *, auto_pad: str = "NOTSET", dilations: Sequence[int] | None = None, group: int = 1, kernel_shape: Sequence[int] | None = None, pads: Sequence[int] | None = None, strides: Sequence[int] | None = None, **options: _Unpack[_Options]) -> Any: ...
-    def ConvTranspose(self, X: Any, W: Any, B: Any = None, *, auto_pad: str = "NOTSET", dilations: Sequence[int] | None = None, group: int = 1, kernel_shape: Sequence[int] | None = None, output_padding: Sequence[int] | None = None, output_shape: Sequence[int] | None = None, pads: Sequence[int] | None = None, strides: Sequence[int] | None = None, **options: _Unpack[_Options]) -> Any: ...
-    def Cos(self, input: Any, **options: _Unpack[_Options]) -> Any: ...
-    def Cosh(self, input: Any, **options: _Unpack[_Options]) -> Any: ...
-    def CumProd(self, x: Any, axis: Any, *, exclusive: int = 0, reverse: int = 0, **options: _Unpack[_Options]) -> Any: ...
-    def CumSum(self, x: Any, axis: Any, *, exclusive: int = 0, reverse: int = 0, **options: _Unpack[_Options]) -> Any: ...
-    def DFT(self, input: Any, dft_length: Any = None, axis: Any = None, *, inverse: int = 0, onesided: int = 0, **options: _Unpack[_Options]) -> Any: ...
-    def DeformConv(self, X: Any, W: Any, offset: Any, B: Any = None, mask: Any = None, *, dilations: Sequence[int] | None = None, group: int = 1, kernel_shape: Sequence[int] | None = None, offset_group: int = 1, pads: Sequence[int] | None = None, strides: Sequence[int] | None = None, **options: _Unpack[_Options]) -> Any: ...
-    def DepthToSpace(self, input: Any, *, blocksize: int, mode: str = "DCR", **options: _Unpack[_Options]) -> Any: ...
-    def DequantizeLinear(self, x: Any, x_scale: Any, x_zero_point: Any = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0, **options: _Unpack[_Options]) -> Any: ...
-    def DequantizePacked(self, x: Any, *, format: str, output_dtype: int = 1, shape: Sequence[int], **options: _Unpack[_Options]) -> Any: ...
-    def Det(self, X: Any, **options: _Unpack[_Options]) -> Any: ...
-    def Div(self, A: Any, B: Any, **options: _Unpack[_Options]) -> Any: ...
-    def Dropout(self, data: Any, ratio: Any = None, training_mode: Any = None, *, seed: int | None = None, **options: _Unpack[_Options]) -> Any: ...
-    def DynamicQuantizeLinear(self, x: Any, **options: _Unpack[_Options]) -> Any: ...
-    def Einsum(self, *Inputs: Any, equation: str, **options: _Unpack[_Options]) -> Any: ...
-    def Elu(self, X: Any, *, alpha: float = 1.0, **options: _Unpack[_Options]) -> Any: ...
-    def Equal(self, A: Any, B: Any, **options: _Unpack[_Options]) -> Any: ...
-    def Erf(self, input: Any, **options: _Unpack[_Options]) -> Any: ...
-    def Exp(self, input: Any, **options: _Unpack[_Options]) -> Any: ...
-    def Expand(self, input: Any, shape: Any, **options: _Unpack[_Options]) -> Any: ...
-    def Expm1(self, input: Any, **options: _Unpack[_Options]) -> Any: ...
-    def EyeLike(self, input: Any, *, dtype: int | None = None, k: int = 0, **options: _Unpack[_Options]) -> Any: ...
-    def Flatten(self, input: Any, *, axis: int = 1, **options: _Unpack[_Options]) -> Any: ...
-    def Floor(self, X: Any, **options: _Unpack[_Options]) -> Any: ...
-    def GRU(self, X: Any, W: Any, R: Any, B: Any = None, sequence_lens: Any = None, initial_h: Any = None, *, activation_alpha: Sequence[float] | None = None, activation_beta: Sequence[float] | None = None, activations: Sequence[str] | None = None, clip: float | None = None, direction: str = "forward", hidden_size: int | None = None, layout: int = 0, linear_before_reset: int = 0, **options: _Unpack[_Options]) -> Any: ...
-    def Gather(self, data: Any, indices: Any, *, axis: int = 0, **options: _Unpack[_Options]) -> Any: ...
-    def GatherElements(self, data: Any, indices: Any, *, axis: int = 0, **options: _Unpack[_Options]) -> Any: ...
-    def GatherND(self, data: Any, indices: Any, *, batch_dims: int = 0, **options: _Unpack[_Options]) -> Any: ...
-    def GeGLU(self, A: Any, B: Any, *, approximate: str = "none", **options: _Unpack[_Options]) -> Any: ...
-    def Gelu(self, X: Any, *, approximate: str = "none", **options: _Unpack[_Options]) -> Any: ...
-    def Gemm(self, A: Any, B: Any, C: Any = None, *, alpha: float = 1.0, beta: float = 1.0, transA: int = 0, transB: int = 0, **options: _Unpack[_Options]) -> Any: ...
-    def GlobalAveragePool(self, X: Any, **options: _Unpack[_Options]) -> Any: ...
-    def GlobalLpPool(self, X: Any, *, p: int = 2, **options: _Unpack[_Options]) -> Any: ...
-    def GlobalMaxPool(self, X: Any, **options: _Unpack[_Options]) -> Any: ...
-    def Greater(self, A: Any, B: Any, **options: _Unpack[_Options]) -> Any: ...
-    def GreaterOrEqual(self, A: Any, B: Any, **options: _Unpack[_Options]) -> Any: ...
-    def GridSample(self, X: Any, grid: Any, *, align_corners: int = 0, mode: str = "linear", padding_mode: str = "zeros", **options: _Unpack[_Options]) -> Any: ...
-    def GroupNormalization(self, X: Any, scale: Any, bias: Any, *, epsilon: float = 1e-05, num_groups: int, stash_type: int = 1, **options: _Unpack[_Options]) -> Any: ...
-    def GroupedMatMul(self, input: Any, weights: Any, group_indices: Any, bias: Any = None, *, transB: int = 0, **options: _Unpack[_Options]) -> Any: ...
-    def HammingWindow(self, size: Any, *, alpha: float = 0.54, beta: float = 0.46, output_datatype: int = 1, periodic: int = 1, **options: _Unpack[_Options]) -> Any: ...
-    def HannWindow(self, size: Any, *, output_datatype: int = 1, periodic: int = 1, **options: _Unpack[_Options]) -> Any: ...
-    def HardSigmoid(self, X: Any, *, alpha: float = 0.2, beta: float = 0.5, **options: _Unpack[_Options]) -> Any: ...
-    def HardSwish(self, X: Any, **options: _Unpack[_Options]) -> Any: ...
-    def Hardmax(self, input: Any, *, axis: int = -1, **options: _Unpack[_Options]) -> Any: ...
-    def Identity(self, input: Any, **options: _Unpack[_Options]) -> Any: ...
-    def If(self, cond: Any, *, else_branch: Any, then_branch: Any, **options: _Unpack[_Options]) -> Any: ...
-    def ImageDecoder(self, encoded_stream: Any, *, pixel_format: str = "RGB", **options: _Unpack[_Options]) -> Any: ...
-    def InstanceNormalization(self, input: Any, scale: Any, B: Any, *, epsilon: float = 1e-05, **options: _Unpack[_Options]) -> Any: ...
-    def IsInf(self, X: Any, *, detect_negative: int = 1, detect_positive: int = 1, **options: _Unpack[_Options]) -> Any: ...
-    def IsNaN(self, X: Any, **options: _Unpack[_Options]) -> Any: ...
-    def LRN(self, X: Any, *, alpha: float = 0.0001, beta: float = 0.75, bias: float = 1.0, size: int, **options: _Unpack[_Options]) -> Any: ...
-    def LSTM(self, X: Any, W: Any, R: Any, B: Any = None, sequence_lens: Any = None, initial_h: Any = None, initial_c: Any = None, P: Any = None, *, activation_alpha: Sequence[float] | None = None, activation_beta: Sequence[float] | None = None, activations: Sequence[str] | None = None, clip: float | None = None, direction: str = "forward", hidden_size: int | None = None, input_forget: int = 0, layout: int = 0, **options: _Unpack[_Options]) -> Any: ...
-    def LayerNormalization(self, X: Any, Scale: Any, B: Any = None, *, axis: int = -1, epsilon: float = 1e-05, stash_type: int = 1, **options: _Unpack[_Options]) -> Any: ...
-    def LeakyRelu(self, X: Any, *, alpha: float = 0.01, **options: _Unpack[_Options]) -> Any: ...
-    def Less(self, A: Any, B: Any, **options: _Unpack[_Options]) -> Any: ...
-    def LessOrEqual(self, A: Any, B: Any, **options: _Unpack[_Options]) -> Any: ...
-    def LinearAttention(self, query: Any, key: Any, value: Any, past_state: Any = None, decay: Any = None, beta: Any = None, *, chunk_size: int = 64, kv_num_heads: int, q_num_heads: int, scale: float = 0.0, update_rule: str = "gated_delta", v_num_heads: int = 0, **options: _Unpack[_Options]) -> Any: ...
-    def Log(self, input: Any, **options: _Unpack[_Options]) -> Any: ...
-    def Log1p(self, input: Any, **options: _Unpack[_Options]) -> Any: ...
-    def LogCumSumExp(self, X: Any, *, axis: int = 0, **options: _Unpack[_Options]) -> Any: ...
-    def LogSoftmax(self, input: Any, *, axis: int = -1, **options: _Unpack[_Options]) -> Any: ...
-    def Loop(self, M: Any = None, cond: Any = None, *v_initial: Any, body: Any, **options: _Unpack[_Options]) -> Any: ...
-    def LpNormalization(self, input: Any, *, axis: int = -1, p: int = 2, **options: _Unpack[_Options]) -> Any: ...
-    def LpPool(self, X: Any, *, auto_pad: str = "NOTSET", ceil_mode: int = 0, dilations: Sequence[int] | None = None, kernel_shape: Sequence[int], p: int = 2, pads: Sequence[int] | None = None, strides: Sequence[int] | None = None, **options: _Unpack[_Options]) -> Any: ...
-    def MatMul(self, A: Any, B: Any, **options: _Unpack[_Options]) -> Any: ...
-    def MatMulInteger(self, A: Any, B: Any, a_zero_point: Any = None, b_zero_point: Any = None, **options: _Unpack[_Options]) -> Any: ...
-    def Max(self, *data_0: Any, **options: _Unpack[_Options]) -> Any: ...
-    def MaxPool(self, X: Any, *, auto_pad: str = "NOTSET", ceil_mode: int = 0, dilations: Sequence[int] | None = None, kernel_shape: Sequence[int], pads: Sequence[int] | None = None, storage_order: int = 0, strides: Sequence[int] | None = None, **options: _Unpack[_Options]) -> Any: ...
-    def MaxRoiPool(self, X: Any, rois: Any, *, pooled_shape: Sequence[int], spatial_scale: float = 1.0, **options: _Unpack[_Options]) -> Any: ...
-    def MaxUnpool(self, X: Any, I: Any, output_shape: Any = None, *, kernel_shape: Sequence[int], pads: Sequence[int] | None = None, strides: Sequence[int] | None = None, **options: _Unpack[_Options]) -> Any: ...
-    def Mean(self, *data_0: Any, **options: _Unpack[_Options]) -> Any: ...
-    def MeanVarianceNormalization(self, X: Any, *, axes: Sequence[int] = [0, 2, 3], epsilon: float = 1e-09, **options: _Unpack[_Options]) -> Any: ...
-    def MelWeightMatrix(self, num_mel_bins: Any, dft_length: Any, sample_rate: Any, lower_edge_hertz: Any, upper_edge_hertz: Any, *, output_datatype: int = 1, **options: _Unpack[_Options]) -> Any: ...
-    def Min(self, *data_0: Any, **options: _Unpack[_Options]) -> Any: ...
-    def Mish(self, X: Any, **options: _Unpack[_Options]) -> Any: ...
-    def Mod(self, A: Any, B: Any, *, fmod: int = 0, **options: _Unpack[_Options]) -> Any: ...
-    def Mul(self, A: Any, B: Any, **options: _Unpack[_Options]) -> Any: ...
-    def Multinomial(self, input: Any, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None, **options: _Unpack[_Options]) -> Any: ...
-    def Neg(self, X: Any, **options: _Unpack[_Options]) -> Any: ...
-    def NegativeLogLikelihoodLoss(self, input: Any, target: Any, weight: Any = None, *, ignore_index: int | None = None, reduction: str = "mean", **options: _Unpack[_Options]) -> Any: ...
-    def NonMaxSuppression(self, boxes: Any, scores: Any, max_output_boxes_per_class: Any = None, iou_threshold: Any = None, score_threshold: Any = None, *, center_point_box: int = 0, **options: _Unpack[_Options]) -> Any: ...
-    def NonZero(self, X: Any, **options: _Unpack[_Options]) -> Any: ...
-    def Not(self, X: Any, **options: _Unpack[_Options]) -> Any: ...
-    def OneHot(self, indices: Any, depth: Any, values: Any, *, axis: int = -1, **options: _Unpack[_Options]) -> Any: ...
-    def Optional(self, input: Any = None, *, type: Any | None = None, **options: _Unpack[_Options]) -> Any: ...
-    def OptionalGetElement(self, input: Any, **options: _Unpack[_Options]) -> Any: ...
-    def OptionalHasElement(self, input: Any = None, **options: _Unpack[_Options]) -> Any: ...
-    def Or(self, A: Any, B: Any, **options: _Unpack[_Options]) -> Any: ...
-    def PRelu(self, X: Any, slope: Any, **options: _Unpack[_Options]) -> Any: ...
-    def Pack(self, X: Any, *, axis: int = -1, bits: int | None = None, group_size: int | None = None, output_type: int = 2, radix: int | None = None, **options: _Unpack[_Options]) -> Any: ...
-    def Pad(self, data: Any, pads: Any, constant_value: Any = None, axes: Any = None, *, mode: str = "constant", **options: _Unpack[_Options]) -> Any: ...
-    def Pow(self, X: Any, Y: Any, **options: _Unpack[_Options]) -> Any: ...
-    def QLinearConv(self, x: Any, x_scale: Any, x_zero_point: Any, w: Any, w_scale: Any, w_zero_point: Any, y_scale: Any, y_zero_point: Any, B: Any = None, *, auto_pad: str = "NOTSET", dilations: Sequence[int] | None = None, group: int = 1, kernel_shape: Sequence[int] | None = None, pads: Sequence[int] | None = None, strides: Sequence[int] | None = None, **options: _Unpack[_Options]) -> Any: ...
-    def QLinearMatMul(self, a: Any, a_scale: Any, a_zero_point: Any, b: Any, b_scale: Any, b_zero_point: Any, y_scale: Any, y_zero_point: Any, **options: _Unpack[_Options]) -> Any: ...
-    def QuantizeLinear(self, x: Any, y_scale: Any, y_zero_point: Any = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0, precision: int = 0, saturate: int = 1, **options: _Unpack[_Options]) -> Any: ...
-    def RMSNormalization(self, X: Any, scale: Any, *, axis: int = -1, epsilon: float = 1e-05, stash_type: int = 1, **options: _Unpack[_Options]) -> Any: ...
-    def RNN(self, X: Any, W: Any, R: Any, B: Any = None, sequence_lens: Any = None, initial_h: Any = None, *, activation_alpha: Sequence[float] | None = None, activation_beta: Sequence[float] | None = None, activations: Sequence[str] = ["Tanh", "Tanh"], clip: float | None = None, direction: str = "forward", hidden_size: int | None = None, layout: int = 0, **options: _Unpack[_Options]) -> Any: ...
-    def RandomNormal(self, *, dtype: int = 1, mean: float = 0.0, scale: float = 1.0, seed: float | None = None, shape: Sequence[int], **options: _Unpack[_Options]) -> Any: ...
-    def RandomNormalLike(self, input: Any, *, dtype: int | None = None, mean: float = 0.0, scale: float = 1.0, seed: float | None = None, **options: _Unpack[_Options]) -> Any: ...
-    def RandomUniform(self, *, dtype: int = 1, high: float = 1.0, low: float = 0.0, seed: float | None = None, shape: Sequence[int], **options: _Unpack[_Options]) -> Any: ...
-    def RandomUniformLike(self, input: Any, *, dtype: int | None = None, high: float = 1.0, low: float = 0.0, seed: float | None = None, **options: _Unpack[_Options]) -> Any: ...
-    def Range(self, start: Any, limit: Any, delta: Any, *, stash_type: int = 1, **options: _Unpack[_Options]) -> Any: ...
-    def Reciprocal(self, X: Any, **options: _Unpack[_Options]) -> Any: ...
-    def ReduceL1(self, data: Any, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0, **options: _Unpack[_Options]) -> Any: ...
-    def ReduceL2(self, data: Any, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0, **options: _Unpack[_Options]) -> Any: ...
-    def ReduceLogSum(self, data: Any, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0, **options: _Unpack[_Options]) -> Any: ...
-    def ReduceLogSumExp(self, data: Any, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0, **options: _Unpack[_Options]) -> Any: ...
-    def ReduceMax(self, data: Any, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0, **options: _Unpack[_Options]) -> Any: ...
-    def ReduceMean(self, data: Any, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0, **options: _Unpack[_Options]) -> Any: ...
-    def ReduceMin(self, data: Any, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0, **options: _Unpack[_Options]) -> Any: ...
-    def ReduceProd(self, data: Any, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0, **options: _Unpack[_Options]) -> Any: ...
-    def ReduceSum(self, data: Any, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0, **options: _Unpack[_Options]) -> Any: ...
-    def ReduceSumSquare(self, data: Any, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0, **options: _Unpack[_Options]) -> Any: ...
-    def RegexFullMatch(self, X: Any, *, pattern: str | None = None, **options: _Unpack[_Options]) -> Any: ...
-    def Relu(self, X: Any, **options: _Unpack[_Options]) -> Any: ...
-    def Reshape(self, data: Any, shape: Any, *, allowzero: int = 0, **options: _Unpack[_Options]) -> Any: ...
-    def Resize(self, X: Any, roi: Any = None, scales: Any = None, sizes: Any = None, *, antialias: int = 0, axes: Sequence[int] | None = None, coordinate_transformation_mode: str = "half_pixel", cubic_coeff_a: float = -0.75, exclude_outside: int = 0, extrapolation_value: float = 0.0, keep_aspect_ratio_policy: str = "stretch", mode: str = "nearest", nearest_mode: str = "round_prefer_floor", **options: _Unpack[_Options]) -> Any: ...
-    def ReverseSequence(self, input: Any, sequence_lens: Any, *, batch_axis: int = 1, time_axis: int = 0, **options: _Unpack[_Options]) -> Any: ...
-    def RoiAlign(self, X: Any, rois: Any, batch_indices: Any, *, coordinate_transformation_mode: str = "half_pixel", mode: str = "avg", output_height: int = 1, output_width: int = 1, sampling_ratio: int = 0, spatial_scale: float = 1.0, **options: _Unpack[_Options]) -> Any: ...
-    def RotaryEmbedding(self, X: Any, cos_cache: Any, sin_cache: Any, position_ids: Any = None, *, interleaved: int = 0, num_heads: int | None = None, rotary_embedding_dim: int = 0, **options: _Unpack[_Options]) -> Any: ...
-    def Round(self, X: Any, **options: _Unpack[_Options]) -> Any: ...
-    def STFT(self, signal: Any, frame_step: Any, window: Any = None, frame_length: Any = None, *, onesided: int = 1, **options: _Unpack[_Options]) -> Any: ...
-    def Scan(self, *initial_state_and_scan_inputs: Any, body: Any, num_scan_inputs: int, scan_input_axes: Sequence[int] | None = None, scan_input_directions: Sequence[int] | None = None, scan_output_axes: Sequence[int] | None = None, scan_output_directions: Sequence[int] | None = None, **options: _Unpack[_Options]) -> Any: ...
-    def Scatter(self, data: Any, indices: Any, updates: Any, *, axis: int = 0, **options: _Unpack[_Options]) -> Any: ...
-    def ScatterElements(self, data: Any, indices: Any, updates: Any, *, axis: int = 0, reduction: str = "none", **options: _Unpack[_Options]) -> Any: ...
-    def ScatterND(self, data: Any, indices: Any, updates: Any, *, reduction: str = "none", **options: _Unpack[_Options]) -> Any: ...
-    def Selu(self, X: Any, *, alpha: float = 1.6732632, gamma: float = 1.050701, **options: _Unpack[_Options]) -> Any: ...
-    def SequenceAt(self, input_sequence: Any, position: Any, **options: _Unpack[_Options]) -> Any: ...
-    def SequenceConstruct(self, *inputs: Any, **options: _Unpack[_Options]) -> Any: ...
-    def SequenceEmpty(self, *, dtype: int | None = None, **options: _Unpack[_Options]) -> Any: ...
-    def SequenceErase(self, input_sequence: Any, position: Any = None, **options: _Unpack[_Options]) -> Any: ...
-    def SequenceInsert(self, input_sequence: Any, tensor: Any, position: Any = None, **options: _Unpack[_Options]) -> Any: ...
-    def SequenceLength(self, input_sequence: Any, **options: _Unpack[_Options]) -> Any: ...
-    def SequenceMap(self, input_sequence: Any, *additional_inputs: Any, body: Any, **options: _Unpack[_Options]) -> Any: ...
-    def Shape(self, data: Any, *, end: int | None = None, start: int = 0, **options: _Unpack[_Options]) -> Any: ...
-    def Shrink(self, input: Any, *, bias: float = 0.0, lambd: float = 0.5, **options: _Unpack[_Options]) -> Any: ...
-    def Sigmoid(self, X: Any, **options: _Unpack[_Options]) -> Any: ...
-    def Sign(self, input: Any, **options: _Unpack[_Options]) -> Any: ...
-    def Sin(self, input: Any, **options: _Unpack[_Options]) -> Any: ...
-    def Sinh(self, input: Any, **options: _Unpack[_Options]) -> Any: ...
-    def Size(self, data: Any, **options: _Unpack[_Options]) -> Any: ...
-    def Slice(self, data: Any, starts: Any, ends: Any, axes: Any = None, steps: Any = None, **options: _Unpack[_Options]) -> Any: ...
-    def Softmax(self, input: Any, *, axis: int = -1, **options: _Unpack[_Options]) -> Any: ...
-    def SoftmaxCrossEntropyLoss(self, scores: Any, labels: Any, weights: Any = None, *, ignore_index: int | None = None, reduction: str = "mean", **options: _Unpack[_Options]) -> Any: ...
-    def Softplus(self, X: Any, **options: _Unpack[_Options]) -> Any: ...
-    def Softsign(self, input: Any, **options: _Unpack[_Options]) -> Any: ...
-    def SpaceToDepth(self, input: Any, *, blocksize: int, mode: str = "DCR", **options: _Unpack[_Options]) -> Any: ...
-    def Split(self, input: Any, split: Any = None, *, axis: int = 0, num_outputs: int | None = None, **options: _Unpack[_BareOptions]) -> Any: ...
-    def SplitToSequence(self, input: Any, split: Any = None, *, axis: int = 0, keepdims: int = 1, **options: _Unpack[_Options]) -> Any: ...
-    def Sqrt(self, X: Any, **options: _Unpack[_Options]) -> Any: ...
-    def Squeeze(self, data: Any, axes: Any = None, **options: _Unpack[_Options]) -> Any: ...
-    def StringConcat(self, X: Any, Y: Any, **options: _Unpack[_Options]) -> Any: ...
-    def StringNormalizer(self, X: Any, *, case_change_action: str = "NONE", is_case_sensitive: int = 0, locale: str | None = None, stopwords: Sequence[str] | None = None, **options: _Unpack[_Options]) -> Any: ...
-    def StringSplit(self, X: Any, *, delimiter: str | None = None, maxsplit: int | None = None, **options: _Unpack[_Options]) -> Any: ...
-    def Sub(self, A: Any, B: Any, **options: _Unpack[_Options]) -> Any: ...
-    def Sum(self, *data_0: Any, **options: _Unpack[_Options]) -> Any: ...
-    def SwiGLU(self, A: Any, B: Any, *, alpha: float = 1.0, **options: _Unpack[_Options]) -> Any: ...
-    def Swish(self, X: Any, *, alpha: float = 1.0, **options: _Unpack[_Options]) -> Any: ...
-    def Tan(self, input: Any, **options: _Unpack[_Options]) -> Any: ...
-    def Tanh(self, input: Any, **options: _Unpack[_Options]) -> Any: ...
-    def TensorScatter(self, past_cache: Any, update: Any, write_indices: Any = None, *, axis: int = -2, mode: str = "linear", **options: _Unpack[_Options]) -> Any: ...
-    def TfIdfVectorizer(self, X: Any, *, max_gram_length: int, max_skip_count: int, min_gram_length: int, mode: str, ngram_counts: Sequence[int], ngram_indexes: Sequence[int], pool_int64s: Sequence[int] | None = None, pool_strings: Sequence[str] | None = None, weights: Sequence[float] | None = None, **options: _Unpack[_Options]) -> Any: ...
-    def ThresholdedRelu(self, X: Any, *, alpha: float = 1.0, **options: _Unpack[_Options]) -> Any: ...
-    def Tile(self, input: Any, repeats: Any, **options: _Unpack[_Options]) -> Any: ...
-    def TopK(self, X: Any, K: Any, *, axis: int = -1, largest: int = 1, sorted: int = 1, **options: _Unpack[_Options]) -> Any: ...
-    def Transpose(self, data: Any, *, perm: Sequence[int] | None = None, **options: _Unpack[_Options]) -> Any: ...
-    def Trilu(self, input: Any, k: Any = None, *, upper: int = 1, **options: _Unpack[_Options]) -> Any: ...
-    def Unique(self, X: Any, *, axis: int | None = None, sorted: int = 1, **options: _Unpack[_Options]) -> Any: ...
-    def Unpack(self, X: Any, count: Any, *, axis: int = -1, bits: int | None = None, group_size: int | None = None, radix: int | None = None, **options: _Unpack[_Options]) -> Any: ...
-    def Unsqueeze(self, data: Any, axes: Any, **options: _Unpack[_Options]) -> Any: ...
-    def Upsample(self, X: Any, scales: Any, *, mode: str = "nearest", **options: _Unpack[_Options]) -> Any: ...
-    def Where(self, condition: Any, X: Any, Y: Any, **options: _Unpack[_Options]) -> Any: ...
-    def Xor(self, A: Any, B: Any, **options: _Unpack[_Options]) -> Any: ...
+    @overload
+    def Abs(self, X: _Array, **options: _Unpack[_OnHost]) -> _Array: "The magnitude of each element.\n\nONNX's Abs: https://onnx.ai/onnx/operators/onnx__Abs.html"
+    @overload
+    def Abs(self, X: Any, **options: _Unpack[_Options]) -> Any: "The magnitude of each element.\n\nONNX's Abs: https://onnx.ai/onnx/operators/onnx__Abs.html"
+    @overload
+    def Acos(self, input: _Array, **options: _Unpack[_OnHost]) -> _Array: "The angle, in radians, whose cosine is each element.\n\nONNX's Acos: https://onnx.ai/onnx/operators/onnx__Acos.html"
+    @overload
+    def Acos(self, input: Any, **options: _Unpack[_Options]) -> Any: "The angle, in radians, whose cosine is each element.\n\nONNX's Acos: https://onnx.ai/onnx/operators/onnx__Acos.html"
+    @overload
+    def Acosh(self, input: _Array, **options: _Unpack[_OnHost]) -> _Array: "The inverse of the hyperbolic cosine, for each element.\n\nONNX's Acosh: https://onnx.ai/onnx/operators/onnx__Acosh.html"
+    @overload
+    def Acosh(self, input: Any, **options: _Unpack[_Options]) -> Any: "The inverse of the hyperbolic cosine, for each element.\n\nONNX's Acosh: https://onnx.ai/onnx/operators/onnx__Acosh.html"
+    @overload
+    def Add(self, A: _Array, B: Any, **options: _Unpack[_OnHost]) -> _Array: "A + B, with broadcasting.\n\nONNX's Add: https://onnx.ai/onnx/operators/onnx__Add.html"
+    @overload
+    def Add(self, A: Any, B: Any, **options: _Unpack[_Options]) -> Any: "A + B, with broadcasting.\n\nONNX's Add: https://onnx.ai/onnx/operators/onnx__Add.html"
+    @overload
+    def AffineGrid(self, theta: _Array, size: Any, *, align_corners: int = 0, **options: _Unpack[_OnHost]) -> _Array: "The sampling positions, for GridSample, that a batch of affine matrices gives.\n\nONNX's AffineGrid: https://onnx.ai/onnx/operators/onnx__AffineGrid.html"
+    @overload
+    def AffineGrid(self, theta: Any, size: Any, *, align_corners: int = 0, **options: _Unpack[_Options]) -> Any: "The sampling positions, for GridSample, that a batch of affine matrices gives.\n\nONNX's AffineGrid: https://onnx.ai/onnx/operators/onnx__AffineGrid.html"
+    @overload
+    def And(self, A: _Array, B: Any, **options: _Unpack[_OnHost]) -> _Array: "The logical and of two Boolean arrays, with broadcasting.\n\nONNX's And: https://onnx.ai/onnx/operators/onnx__And.html"
+    @overload
+    def And(self, A: Any, B: Any, **options: _Unpack[_Options]) -> Any: "The logical and of two Boolean arrays, with broadcasting.\n\nONNX's And: https://onnx.ai/onnx/operators/onnx__And.html"
+    @overload
+    def ArgMax(self, data: _Array, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0, **options: _Unpack[_OnHost]) -> _Array: "The position of the largest element along an axis.\n\nONNX's ArgMax: https://onnx.ai/onnx/operators/onnx__ArgMax.html"
+    @overload
+    def ArgMax(self, data: Any, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0, **options: _Unpack[_Options]) -> Any: "The position of the largest element along an axis.\n\nONNX's ArgMax: https://onnx.ai/onnx/operators/onnx__ArgMax.html"
+    @overload
+    def ArgMin(self, data: _Array, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0, **options: _Unpack[_OnHost]) -> _Array: "The position of the smallest element along an axis.\n\nONNX's ArgMin: https://onnx.ai/onnx/operators/onnx__ArgMin.html"
+    @overload
+    def ArgMin(self, data: Any, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0, **options: _Unpack[_Options]) -> Any: "The position of the smallest element along an axis.\n\nONNX's ArgMin: https://onnx.ai/onnx/operators/onnx__ArgMin.html"
+    @overload
+    def Asin(self, input: _Array, **options: _Unpack[_OnHost]) -> _Array: "The angle, in radians, whose sine is each element.\n\nONNX's Asin: https://onnx.ai/onnx/operators/onnx__Asin.html"
+    @overload
+    def Asin(self, input: Any, **options: _Unpack[_Options]) -> Any: "The angle, in radians, whose sine is each element.\n\nONNX's Asin: https://onnx.ai/onnx/operators/onnx__Asin.html"
+    @overload
+    def Asinh(self, input: _Array, **options: _Unpack[_OnHost]) -> _Array: "The inverse of the hyperbolic sine, for each element.\n\nONNX's Asinh: https://onnx.ai/onnx/operators/onnx__Asinh.html"
+    @overload
+    def Asinh(self, input: Any, **options: _Unpack[_Options]) -> Any: "The inverse of the hyperbolic sine, for each element.\n\nONNX's Asinh: https://onnx.ai/onnx/operators/onnx__Asinh.html"
+    @overload
+    def Atan(self, input: _Array, **options: _Unpack[_OnHost]) -> _Array: "The angle, in radians, whose tangent is each element.\n\nONNX's Atan: https://onnx.ai/onnx/operators/onnx__Atan.html"
+    @overload
+    def Atan(self, input: Any, **options: _Unpack[_Options]) -> Any: "The angle, in radians, whose tangent is each element.\n\nONNX's Atan: https://onnx.ai/onnx/operators/onnx__Atan.html"
+    @overload
+    def Atanh(self, input: _Array, **options: _Unpack[_OnHost]) -> _Array: "The inverse of the hyperbolic tangent, for each element.\n\nONNX's Atanh: https://onnx.ai/onnx/operators/onnx__Atanh.html"
+    @overload
+    def Atanh(self, input: Any, **options: _Unpack[_Options]) -> Any: "The inverse of the hyperbolic tangent, for each element.\n\nONNX's Atanh: https://onnx.ai/onnx/operators/onnx__Atanh.html"
+    @overload
+    def Attention(self, Q: _Array, K: Any, V: Any, attn_mask: Any = ..., past_key: Any = ..., past_value: Any = ..., nonpad_kv_seqlen: Any = ..., *, is_causal: int = 0, kv_num_heads: int | None = None, left_window_size: int = -1, q_num_heads: int | None = None, qk_matmul_output_mode: int = 0, right_window_size: int = -1, scale: float | None = None, softcap: float = 0.0, softmax_precision: int | None = None, **options: _Unpack[_OnHost]) -> _Array: "softmax(scale * Q @ K.mT + mask) @ V for each head, with optional grouped heads and a cache of keys and values.\n\nONNX's Attention: https://onnx.ai/onnx/operators/onnx__Attention.html"
+    @overload
+    def Attention(self, Q: Any, K: Any, V: Any, attn_mask: Any = ..., past_key: Any = ..., past_value: Any = ..., nonpad_kv_seqlen: Any = ..., *, is_causal: int = 0, kv_num_heads: int | None = None, left_window_size: int = -1, q_num_heads: int | None = None, qk_matmul_output_mode: int = 0, right_window_size: int = -1, scale: float | None = None, softcap: float = 0.0, softmax_precision: int | None = None, **options: _Unpack[_Options]) -> Any: "softmax(scale * Q @ K.mT + mask) @ V for each head, with optional grouped heads and a cache of keys and values.\n\nONNX's Attention: https://onnx.ai/onnx/operators/onnx__Attention.html"
+    @overload
+    def AveragePool(self, X: _Array, *, auto_pad: str = "NOTSET", ceil_mode: int = 0, count_include_pad: int = 0, dilations: Sequence[int] | None = None, kernel_shape: Sequence[int], pads: Sequence[int] | None = None, strides: Sequence[int] | None = None, **options: _Unpack[_OnHost]) -> _Array: "The mean of each window that slides over the spatial axes of [batch, channels, ...].\n\nONNX's AveragePool: https://onnx.ai/onnx/operators/onnx__AveragePool.html"
+    @overload
+    def AveragePool(self, X: Any, *, auto_pad: str = "NOTSET", ceil_mode: int = 0, count_include_pad: int = 0, dilations: Sequence[int] | None = None, kernel_shape: Sequence[int], pads: Sequence[int] | None = None, strides: Sequence[int] | None = None, **options: _Unpack[_Options]) -> Any: "The mean of each window that slides over the spatial axes of [batch, channels, ...].\n\nONNX's AveragePool: https://onnx.ai/onnx/operators/onnx__AveragePool.html"
+    @overload
+    def BatchNormalization(self, X: _Array, scale: Any, B: Any, input_mean: Any, input_var: Any, *, epsilon: float = 1e-05, momentum: float = 0.9, training_mode: int = 0, **options: _Unpack[_OnHost]) -> _Array: "(X - mean) / sqrt(var + epsilon) * scale + B for each channel, with given statistics or, in training, the batch's.\n\nONNX's BatchNormalization: https://onnx.ai/onnx/operators/onnx__BatchNormalization.html"
+    @overload
+    def BatchNormalization(self, X: Any, scale: Any, B: Any, input_mean: Any, input_var: Any, *, epsilon: float = 1e-05, momentum: float = 0.9, training_mode: int = 0, **options: _Unpack[_Options]) -> Any: "(X - mean) / sqrt(var + epsilon) * scale + B for each channel, with given statistics or, in training, the batch's.\n\nONNX's BatchNormalization: https://onnx.ai/onnx/operators/onnx__BatchNormalization.html"
+    @overload
+    def Bernoulli(self, input: _Array, *, dtype: int | None = None, seed: float | None = None, **options: _Unpack[_OnHost]) -> _Array: "A random 0 or 1 for each element, which is the probability of a 1.\n\nONNX's Bernoulli: https://onnx.ai/onnx/operators/onnx__Bernoulli.html"
+    @overload
+    def Bernoulli(self, input: Any, *, dtype: int | None = None, seed: float | None = None, **options: _Unpack[_Options]) -> Any: "A random 0 or 1 for each element, which is the probability of a 1.\n\nONNX's Bernoulli: https://onnx.ai/onnx/operators/onnx__Bernoulli.html"
+    @overload
+    def BitCast(self, input: _Array, *, to: int, **options: _Unpack[_OnHost]) -> _Array: "The same bits, read as another dtype of the same width.\n\nONNX's BitCast: https://onnx.ai/onnx/operators/onnx__BitCast.html"
+    @overload
+    def BitCast(self, input: Any, *, to: int, **options: _Unpack[_Options]) -> Any: "The same bits, read as another dtype of the same width.\n\nONNX's BitCast: https://onnx.ai/onnx/operators/onnx__BitCast.html"
+    @overload
+    def BitShift(self, X: _Array, Y: Any, *, direction: str, **options: _Unpack[_OnHost]) -> _Array: "Each integer shifted left or right by a number of bits.\n\nONNX's BitShift: https://onnx.ai/onnx/operators/onnx__BitShift.html"
+    @overload
+    def BitShift(self, X: Any, Y: Any, *, direction: str, **options: _Unpack[_Options]) -> Any: "Each integer shifted left or right by a number of bits.\n\nONNX's BitShift: https://onnx.ai/onnx/operators/onnx__BitShift.html"
+    @overload
+    def BitwiseAnd(self, A: _Array, B: Any, **options: _Unpack[_OnHost]) -> _Array: "A & B on integers, with broadcasting.\n\nONNX's BitwiseAnd: https://onnx.ai/onnx/operators/onnx__BitwiseAnd.html"
+    @overload
+    def BitwiseAnd(self, A: Any, B: Any, **options: _Unpack[_Options]) -> Any: "A & B on integers, with broadcasting.\n\nONNX's BitwiseAnd: https://onnx.ai/onnx/operators/onnx__BitwiseAnd.html"
+    @overload
+    def BitwiseNot(self, X: _Array, **options: _Unpack[_OnHost]) -> _Array: "Each integer with all its bits flipped.\n\nONNX's BitwiseNot: https://onnx.ai/onnx/operators/onnx__BitwiseNot.html"
+    @overload
+    def BitwiseNot(self, X: Any, **options: _Unpack[_Options]) -> Any: "Each integer with all its bits flipped.\n\nONNX's BitwiseNot: https://onnx.ai/onnx/operators/onnx__BitwiseNot.html"
+    @overload
+    def BitwiseOr(self, A: _Array, B: Any, **options: _Unpack[_OnHost]) -> _Array: "A | B on integers, with broadcasting.\n\nONNX's BitwiseOr: https://onnx.ai/onnx/operators/onnx__BitwiseOr.html"
+    @overload
+    def BitwiseOr(self, A: Any, B: Any, **options: _Unpack[_Options]) -> Any: "A | B on integers, with broadcasting.\n\nONNX's BitwiseOr: https://onnx.ai/onnx/operators/onnx__BitwiseOr.html"
+    @overload
+    def BitwiseXor(self, A: _Array, B: Any, **options: _Unpack[_OnHost]) -> _Array: "A ^ B on integers, with broadcasting.\n\nONNX's BitwiseXor: https://onnx.ai/onnx/operators/onnx__BitwiseXor.html"
+    @overload
+    def BitwiseXor(self, A: Any, B: Any, **options: _Unpack[_Options]) -> Any: "A ^ B on integers, with broadcasting.\n\nONNX's BitwiseXor: https://onnx.ai/onnx/operators/onnx__BitwiseXor.html"
+    def BlackmanWindow(self, size: Any, *, output_datatype: int = 1, periodic: int = 1, **options: _Unpack[_Options]) -> Any: "The weights of a Blackman window of a given length.\n\nONNX's BlackmanWindow: https://onnx.ai/onnx/operators/onnx__BlackmanWindow.html"
+    @overload
+    def Cast(self, input: _Array, *, round_mode: str = "up", saturate: int = 1, to: int, **options: _Unpack[_OnHost]) -> _Array: "Each element converted to the dtype whose code is `to`. See opdock.dtype_code.\n\nONNX's Cast: https://onnx.ai/onnx/operators/onnx__Cast.html"
+    @overload
+    def Cast(self, input: Any, *, round_mode: str = "up", saturate: int = 1, to: int, **options: _Unpack[_Options]) -> Any: "Each element converted to the dtype whose code is `to`. See opdock.dtype_code.\n\nONNX's Cast: https://onnx.ai/onnx/operators/onnx__Cast.html"
+    @overload
+    def CastLike(self, input: _Array, target_type: Any, *, round_mode: str = "up", saturate: int = 1, **options: _Unpack[_OnHost]) -> _Array: "Each element converted to the dtype of a second array.\n\nONNX's CastLike: https://onnx.ai/onnx/operators/onnx__CastLike.html"
+    @overload
+    def CastLike(self, input: Any, target_type: Any, *, round_mode: str = "up", saturate: int = 1, **options: _Unpack[_Options]) -> Any: "Each element converted to the dtype of a second array.\n\nONNX's CastLike: https://onnx.ai/onnx/operators/onnx__CastLike.html"
+    def CausalConvWithState(self, input: Any, weight: Any, bias: Any = ..., past_state: Any = ..., *, activation: str = "none", dilation: int = 1, **options: _Unpack[_Options]) -> Any: "A depthwise convolution over time that sees only the past, and carries its last inputs to the next call.\n\nONNX's CausalConvWithState: https://onnx.ai/onnx/operators/onnx__CausalConvWithState.html"
+    @overload
+    def Ceil(self, X: _Array, **options: _Unpack[_OnHost]) -> _Array: "Each element rounded up to a whole number.\n\nONNX's Ceil: https://onnx.ai/onnx/operators/onnx__Ceil.html"
+    @overload
+    def Ceil(self, X: Any, **options: _Unpack[_Options]) -> Any: "Each element rounded up to a whole number.\n\nONNX's Ceil: https://onnx.ai/onnx/operators/onnx__Ceil.html"
+    @overload
+    def Celu(self, X: _Array, *, alpha: float = 1.0, **options: _Unpack[_OnHost]) -> _Array: "x where x > 0, else alpha * (exp(x / alpha) - 1).\n\nONNX's Celu: https://onnx.ai/onnx/operators/onnx__Celu.html"
+    @overload
+    def Celu(self, X: Any, *, alpha: float = 1.0, **options: _Unpack[_Options]) -> Any: "x where x > 0, else alpha * (exp(x / alpha) - 1).\n\nONNX's Celu: https://onnx.ai/onnx/operators/onnx__Celu.html"
+    @overload
+    def CenterCropPad(self, input_data: _Array, shape: Any, *, axes: Sequence[int] | None = None, **options: _Unpack[_OnHost]) -> _Array: "An array cut down, or padded with zeros, to a shape, evenly on both sides.\n\nONNX's CenterCropPad: https://onnx.ai/onnx/operators/onnx__CenterCropPad.html"
+    @overload
+    def CenterCropPad(self, input_data: Any, shape: Any, *, axes: Sequence[int] | None = None, **options: _Unpack[_Options]) -> Any: "An array cut down, or padded with zeros, to a shape, evenly on both sides.\n\nONNX's CenterCropPad: https://onnx.ai/onnx/operators/onnx__CenterCropPad.html"
+    @overload
+    def Clip(self, input: _Array, min: Any = ..., max: Any = ..., **options: _Unpack[_OnHost]) -> _Array: "Each element held between min and max.\n\nONNX's Clip: https://onnx.ai/onnx/operators/onnx__Clip.html"
+    @overload
+    def Clip(self, input: Any, min: Any = ..., max: Any = ..., **options: _Unpack[_Options]) -> Any: "Each element held between min and max.\n\nONNX's Clip: https://onnx.ai/onnx/operators/onnx__Clip.html"
+    @overload
+    def Col2Im(self, input: _Array, image_shape: Any, block_shape: Any, *, dilations: Sequence[int] | None = None, pads: Sequence[int] | None = None, strides: Sequence[int] | None = None, **options: _Unpack[_OnHost]) -> _Array: "An image rebuilt from columns of patches, which are summed where they overlap.\n\nONNX's Col2Im: https://onnx.ai/onnx/operators/onnx__Col2Im.html"
+    @overload
+    def Col2Im(self, input: Any, image_shape: Any, block_shape: Any, *, dilations: Sequence[int] | None = None, pads: Sequence[int] | None = None, strides: Sequence[int] | None = None, **options: _Unpack[_Options]) -> Any: "An image rebuilt from columns of patches, which are summed where they overlap.\n\nONNX's Col2Im: https://onnx.ai/onnx/operators/onnx__Col2Im.html"
+    @overload
+    def Compress(self, input: _Array, condition: Any, *, axis: int | None = None, **options: _Unpack[_OnHost]) -> _Array: "The elements, or the slices along an axis, for which a condition is true.\n\nONNX's Compress: https://onnx.ai/onnx/operators/onnx__Compress.html"
+    @overload
+    def Compress(self, input: Any, condition: Any, *, axis: int | None = None, **options: _Unpack[_Options]) -> Any: "The elements, or the slices along an axis, for which a condition is true.\n\nONNX's Compress: https://onnx.ai/onnx/operators/onnx__Compress.html"
+    @overload
+    def Concat(self, *inputs: _Array, axis: int, **options: _Unpack[_OnHost]) -> _Array: "Arrays joined along an axis that they have.\n\nONNX's Concat: https://onnx.ai/onnx/operators/onnx__Concat.html"
+    @overload
+    def Concat(self, *inputs: Any, axis: int, **options: _Unpack[_Options]) -> Any: "Arrays joined along an axis that they have.\n\nONNX's Concat: https://onnx.ai/onnx/operators/onnx__Concat.html"
+    def ConcatFromSequence(self, input_sequence: Any, *, axis: int, new_axis: int = 0, **options: _Unpack[_Options]) -> Any: "The arrays of a sequence, joined along an axis or stacked along a new one.\n\nONNX's ConcatFromSequence: https://onnx.ai/onnx/operators/onnx__ConcatFromSequence.html"
+    def Constant(self, *, sparse_value: Any | None = None, value: Any | None = None, value_float: float | None = None, value_floats: Sequence[float] | None = None, value_int: int | None = None, value_ints: Sequence[int] | None = None, value_string: str | None = None, value_strings: Sequence[str] | None = None, **options: _Unpack[_Options]) -> Any: "The array that its one attribute holds.\n\nONNX's Constant: https://onnx.ai/onnx/operators/onnx__Constant.html"
+    def ConstantOfShape(self, input: Any, *, value: Any | None = None, **options: _Unpack[_Options]) -> Any: "An array of a given shape, filled with one value.\n\nONNX's ConstantOfShape: https://onnx.ai/onnx/operators/onnx__ConstantOfShape.html"
+    @overload
+    def Conv(self, X: _Array, W: Any, B: Any = ..., *, auto_pad: str = "NOTSET", dilations: Sequence[int] | None = None, group: int = 1, kernel_shape: Sequence[int] | None = None, pads: Sequence[int] | None = None, strides: Sequence[int] | None = None, **options: _Unpack[_OnHost]) -> _Array: "A convolution: slides the filters W [outputs, channels / group, *window] over X [batch, channels, *space], sums the products in each window, and adds the bias B.\n\nONNX's Conv: https://onnx.ai/onnx/operators/onnx__Conv.html"
+    @overload
+    def Conv(self, X: Any, W: Any, B: Any = ..., *, auto_pad: str = "NOTSET", dilations: Sequence[int] | None = None, group: int = 1, kernel_shape: Sequence[int] | None = None, pads: Sequence[int] | None = None, strides: Sequence[int] | None = None, **options: _Unpack[_Options]) -> Any: "A convolution: slides the filters W [outputs, channels / group, *window] over X [batch, channels, *space], sums the products in each window, and adds the bias B.\n\nONNX's Conv: https://onnx.ai/onnx/operators/onnx__Conv.html"
+    @overload
+    def ConvInteger(self, x: _Array, w: Any, x_zero_point: Any = ..., w_zero_point: Any = ..., *, auto_pad: str = "NOTSET", dilations: Sequence[int] | None = None, group: int = 1, kernel_shape: Sequence[int] | None = None, pads: Sequence[int] | None = None, strides: Sequence[int] | None = None, **options: _Unpack[_OnHost]) -> _Array: "A convolution of 8-bit integers, less their zero points, summed in int32.\n\nONNX's ConvInteger: https://onnx.ai/onnx/operators/onnx__ConvInteger.html"
+    @overload
+    def ConvInteger(self, x: Any, w: Any, x_zero_point: Any = ..., w_zero_point: Any = ..., *, auto_pad: str = "NOTSET", dilations: Sequence[int] | None = None, group: int = 1, kernel_shape: Sequence[int] | None = None, pads: Sequence[int] | None = None, strides: Sequence[int] | None = None, **options: _Unpack[_Options]) -> Any: "A convolution of 8-bit integers, less their zero points, summed in int32.\n\nONNX's ConvInteger: https://onnx.ai/onnx/operators/onnx__ConvInteger.html"
+    @overload
+    def ConvTranspose(self, X: _Array, W: Any, B: Any = ..., *, auto_pad: str = "NOTSET", dilations: Sequence[int] | None = None, group: int = 1, kernel_shape: Sequence[int] | None = None, output_padding: Sequence[int] | None = None, output_shape: Sequence[int] | None = None, pads: Sequence[int] | None = None, strides: Sequence[int] | None = None, **options: _Unpack[_OnHost]) -> _Array: "A transposed convolution: each input element adds a scaled copy of a filter to the output, so strides enlarge it.\n\nONNX's ConvTranspose: https://onnx.ai/onnx/operators/onnx__ConvTranspose.html"
+    @overload
+    def ConvTranspose(self, X: Any, W: Any, B: Any = ..., *, auto_pad: str = "NOTSET", dilations: Sequence[int] | None = None, group: int = 1, kernel_shape: Sequence[int] | None = None, output_padding: Sequence[int] | None = None, output_shape: Sequence[int] | None = None, pads: Sequence[int] | None = None, strides: Sequence[int] | None = None, **options: _Unpack[_Options]) -> Any: "A transposed convolution: each input element adds a scaled copy of a filter to the output, so strides enlarge it.\n\nONNX's ConvTranspose: https://onnx.ai/onnx/operators/onnx__ConvTranspose.html"
+    @overload
+    def Cos(self, input: _Array, **options: _Unpack[_OnHost]) -> _Array: "The cosine of each element, in radians.\n\nONNX's Cos: https://onnx.ai/onnx/operators/onnx__Cos.html"
+    @overload
+    def Cos(self, input: Any, **options: _Unpack[_Options]) -> Any: "The cosine of each element, in radians.\n\nONNX's Cos: https://onnx.ai/onnx/operators/onnx__Cos.html"
+    @overload
+    def Cosh(self, input: _Array, **options: _Unpack[_OnHost]) -> _Array: "The hyperbolic cosine of each element.\n\nONNX's Cosh: https://onnx.ai/onnx/operators/onnx__Cosh.html"
+    @overload
+    def Cosh(self, input: Any, **options: _Unpack[_Options]) -> Any: "The hyperbolic cosine of each element.\n\nONNX's Cosh: https://onnx.ai/onnx/operators/onnx__Cosh.html"
+    @overload
+    def CumProd(self, x: _Array, axis: Any, *, exclusive: int = 0, reverse: int = 0, **options: _Unpack[_OnHost]) -> _Array: "The running product along an axis.\n\nONNX's CumProd: https://onnx.ai/onnx/operators/onnx__CumProd.html"
+    @overload
+    def CumProd(self, x: Any, axis: Any, *, exclusive: int = 0, reverse: int = 0, **options: _Unpack[_Options]) -> Any: "The running product along an axis.\n\nONNX's CumProd: https://onnx.ai/onnx/operators/onnx__CumProd.html"
+    @overload
+    def CumSum(self, x: _Array, axis: Any, *, exclusive: int = 0, reverse: int = 0, **options: _Unpack[_OnHost]) -> _Array: "The running sum along an axis.\n\nONNX's CumSum: https://onnx.ai/onnx/operators/onnx__CumSum.html"
+    @overload
+    def CumSum(self, x: Any, axis: Any, *, exclusive: int = 0, reverse: int = 0, **options: _Unpack[_Options]) -> Any: "The running sum along an axis.\n\nONNX's CumSum: https://onnx.ai/onnx/operators/onnx__CumSum.html"
+    @overload
+    def DFT(self, input: _Array, dft_length: Any = ..., axis: Any = ..., *, inverse: int = 0, onesided: int = 0, **options: _Unpack[_OnHost]) -> _Array: "The discrete Fourier transform along an axis, or its inverse. A last axis of 2 holds the real and imaginary parts.\n\nONNX's DFT: https://onnx.ai/onnx/operators/onnx__DFT.html"
+    @overload
+    def DFT(self, input: Any, dft_length: Any = ..., axis: Any = ..., *, inverse: int = 0, onesided: int = 0, **options: _Unpack[_Options]) -> Any: "The discrete Fourier transform along an axis, or its inverse. A last axis of 2 holds the real and imaginary parts.\n\nONNX's DFT: https://onnx.ai/onnx/operators/onnx__DFT.html"
+    @overload
+    def DeformConv(self, X: _Array, W: Any, offset: Any, B: Any = ..., mask: Any = ..., *, dilations: Sequence[int] | None = None, group: int = 1, kernel_shape: Sequence[int] | None = None, offset_group: int = 1, pads: Sequence[int] | None = None, strides: Sequence[int] | None = None, **options: _Unpack[_OnHost]) -> _Array: "A convolution whose taps are moved by given offsets, and read by interpolation.\n\nONNX's DeformConv: https://onnx.ai/onnx/operators/onnx__DeformConv.html"
+    @overload
+    def DeformConv(self, X: Any, W: Any, offset: Any, B: Any = ..., mask: Any = ..., *, dilations: Sequence[int] | None = None, group: int = 1, kernel_shape: Sequence[int] | None = None, offset_group: int = 1, pads: Sequence[int] | None = None, strides: Sequence[int] | None = None, **options: _Unpack[_Options]) -> Any: "A convolution whose taps are moved by given offsets, and read by interpolation.\n\nONNX's DeformConv: https://onnx.ai/onnx/operators/onnx__DeformConv.html"
+    @overload
+    def DepthToSpace(self, input: _Array, *, blocksize: int, mode: str = "DCR", **options: _Unpack[_OnHost]) -> _Array: "Channels rearranged into square blocks of pixels.\n\nONNX's DepthToSpace: https://onnx.ai/onnx/operators/onnx__DepthToSpace.html"
+    @overload
+    def DepthToSpace(self, input: Any, *, blocksize: int, mode: str = "DCR", **options: _Unpack[_Options]) -> Any: "Channels rearranged into square blocks of pixels.\n\nONNX's DepthToSpace: https://onnx.ai/onnx/operators/onnx__DepthToSpace.html"
+    @overload
+    def DequantizeLinear(self, x: _Array, x_scale: Any, x_zero_point: Any = ..., *, axis: int = 1, block_size: int = 0, output_dtype: int = 0, **options: _Unpack[_OnHost]) -> _Array: "(x - zero_point) * scale, from quantised values to floats.\n\nONNX's DequantizeLinear: https://onnx.ai/onnx/operators/onnx__DequantizeLinear.html"
+    @overload
+    def DequantizeLinear(self, x: Any, x_scale: Any, x_zero_point: Any = ..., *, axis: int = 1, block_size: int = 0, output_dtype: int = 0, **options: _Unpack[_Options]) -> Any: "(x - zero_point) * scale, from quantised values to floats.\n\nONNX's DequantizeLinear: https://onnx.ai/onnx/operators/onnx__DequantizeLinear.html"
+    @overload
+    def DequantizePacked(self, x: _Array, *, format: str, output_dtype: int = 1, shape: Sequence[int], **options: _Unpack[_OnHost]) -> _Array: "Floats decoded from the bytes of a block-quantised format.\n\nONNX's DequantizePacked: https://onnx.ai/onnx/operators/onnx__DequantizePacked.html"
+    @overload
+    def DequantizePacked(self, x: Any, *, format: str, output_dtype: int = 1, shape: Sequence[int], **options: _Unpack[_Options]) -> Any: "Floats decoded from the bytes of a block-quantised format.\n\nONNX's DequantizePacked: https://onnx.ai/onnx/operators/onnx__DequantizePacked.html"
+    @overload
+    def Det(self, X: _Array, **options: _Unpack[_OnHost]) -> _Array: "The determinant of each square matrix.\n\nONNX's Det: https://onnx.ai/onnx/operators/onnx__Det.html"
+    @overload
+    def Det(self, X: Any, **options: _Unpack[_Options]) -> Any: "The determinant of each square matrix.\n\nONNX's Det: https://onnx.ai/onnx/operators/onnx__Det.html"
+    @overload
+    def Div(self, A: _Array, B: Any, **options: _Unpack[_OnHost]) -> _Array: "A / B, with broadcasting. Integers are rounded towards zero.\n\nONNX's Div: https://onnx.ai/onnx/operators/onnx__Div.html"
+    @overload
+    def Div(self, A: Any, B: Any, **options: _Unpack[_Options]) -> Any: "A / B, with broadcasting. Integers are rounded towards zero.\n\nONNX's Div: https://onnx.ai/onnx/operators/onnx__Div.html"
+    @overload
+    def Dropout(self, data: _Array, ratio: Any = ..., training_mode: Any = ..., *, seed: int | None = None, **options: _Unpack[_OnHost]) -> _Array: "In training, elements set to zero at random and the rest scaled up; otherwise the input.\n\nONNX's Dropout: https://onnx.ai/onnx/operators/onnx__Dropout.html"
+    @overload
+    def Dropout(self, data: Any, ratio: Any = ..., training_mode: Any = ..., *, seed: int | None = None, **options: _Unpack[_Options]) -> Any: "In training, elements set to zero at random and the rest scaled up; otherwise the input.\n\nONNX's Dropout: https://onnx.ai/onnx/operators/onnx__Dropout.html"
+    def DynamicQuantizeLinear(self, x: Any, **options: _Unpack[_Options]) -> Any: "An array quantised to uint8, with the scale and zero point that fit its range.\n\nONNX's DynamicQuantizeLinear: https://onnx.ai/onnx/operators/onnx__DynamicQuantizeLinear.html"
+    @overload
+    def Einsum(self, *Inputs: _Array, equation: str, **options: _Unpack[_OnHost]) -> _Array: "The products and sums that an equation such as \"ij,jk->ik\" describes.\n\nONNX's Einsum: https://onnx.ai/onnx/operators/onnx__Einsum.html"
+    @overload
+    def Einsum(self, *Inputs: Any, equation: str, **options: _Unpack[_Options]) -> Any: "The products and sums that an equation such as \"ij,jk->ik\" describes.\n\nONNX's Einsum: https://onnx.ai/onnx/operators/onnx__Einsum.html"
+    @overload
+    def Elu(self, X: _Array, *, alpha: float = 1.0, **options: _Unpack[_OnHost]) -> _Array: "x where x > 0, else alpha * (exp(x) - 1).\n\nONNX's Elu: https://onnx.ai/onnx/operators/onnx__Elu.html"
+    @overload
+    def Elu(self, X: Any, *, alpha: float = 1.0, **options: _Unpack[_Options]) -> Any: "x where x > 0, else alpha * (exp(x) - 1).\n\nONNX's Elu: https://onnx.ai/onnx/operators/onnx__Elu.html"
+    @overload
+    def EluGradient(self, Y: _Array, dY: Any, *, alpha: float = 1.0, **options: _Unpack[_OnHost]) -> _Array: "The gradient of Elu: dY where Y > 0, else dY * (Y + alpha)."
+    @overload
+    def EluGradient(self, Y: Any, dY: Any, *, alpha: float = 1.0, **options: _Unpack[_Options]) -> Any: "The gradient of Elu: dY where Y > 0, else dY * (Y + alpha)."
+    @overload
+    def Equal(self, A: _Array, B: Any, **options: _Unpack[_OnHost]) -> _Array: "A == B, with broadcasting.\n\nONNX's Equal: https://onnx.ai/onnx/operators/onnx__Equal.html"
+    @overload
+    def Equal(self, A: Any, B: Any, **options: _Unpack[_Options]) -> Any: "A == B, with broadcasting.\n\nONNX's Equal: https://onnx.ai/onnx/operators/onnx__Equal.html"
+    @overload
+    def Erf(self, input: _Array, **options: _Unpack[_OnHost]) -> _Array: "The error function of each element.\n\nONNX's Erf: https://onnx.ai/onnx/operators/onnx__Erf.html"
+    @overload
+    def Erf(self, input: Any, **options: _Unpack[_Options]) -> Any: "The error function of each element.\n\nONNX's Erf: https://onnx.ai/onnx/operators/onnx__Erf.html"
+    @overload
+    def Exp(self, input: _Array, **options: _Unpack[_OnHost]) -> _Array: "e to the power of each element.\n\nONNX's Exp: https://onnx.ai/onnx/operators/onnx__Exp.html"
+    @overload
+    def Exp(self, input: Any, **options: _Unpack[_Options]) -> Any: "e to the power of each element.\n\nONNX's Exp: https://onnx.ai/onnx/operators/onnx__Exp.html"
+    @overload
+    def Expand(self, input: _Array, shape: Any, **options: _Unpack[_OnHost]) -> _Array: "An array broadcast against a shape.\n\nONNX's Expand: https://onnx.ai/onnx/operators/onnx__Expand.html"
+    @overload
+    def Expand(self, input: Any, shape: Any, **options: _Unpack[_Options]) -> Any: "An array broadcast against a shape.\n\nONNX's Expand: https://onnx.ai/onnx/operators/onnx__Expand.html"
+    @overload
+    def Expm1(self, input: _Array, **options: _Unpack[_OnHost]) -> _Array: "exp(x) - 1, which stays exact near 0.\n\nONNX's Expm1: https://onnx.ai/onnx/operators/onnx__Expm1.html"
+    @overload
+    def Expm1(self, input: Any, **options: _Unpack[_Options]) -> Any: "exp(x) - 1, which stays exact near 0.\n\nONNX's Expm1: https://onnx.ai/onnx/operators/onnx__Expm1.html"
+    @overload
+    def EyeLike(self, input: _Array, *, dtype: int | None = None, k: int = 0, **options: _Unpack[_OnHost]) -> _Array: "A matrix shaped as the input, with ones on one diagonal and zeros elsewhere.\n\nONNX's EyeLike: https://onnx.ai/onnx/operators/onnx__EyeLike.html"
+    @overload
+    def EyeLike(self, input: Any, *, dtype: int | None = None, k: int = 0, **options: _Unpack[_Options]) -> Any: "A matrix shaped as the input, with ones on one diagonal and zeros elsewhere.\n\nONNX's EyeLike: https://onnx.ai/onnx/operators/onnx__EyeLike.html"
+    @overload
+    def Flatten(self, input: _Array, *, axis: int = 1, **options: _Unpack[_OnHost]) -> _Array: "A matrix whose rows are the axes before `axis`, and whose columns are the rest.\n\nONNX's Flatten: https://onnx.ai/onnx/operators/onnx__Flatten.html"
+    @overload
+    def Flatten(self, input: Any, *, axis: int = 1, **options: _Unpack[_Options]) -> Any: "A matrix whose rows are the axes before `axis`, and whose columns are the rest.\n\nONNX's Flatten: https://onnx.ai/onnx/operators/onnx__Flatten.html"
+    @overload
+    def Floor(self, X: _Array, **options: _Unpack[_OnHost]) -> _Array: "Each element rounded down to a whole number.\n\nONNX's Floor: https://onnx.ai/onnx/operators/onnx__Floor.html"
+    @overload
+    def Floor(self, X: Any, **options: _Unpack[_Options]) -> Any: "Each element rounded down to a whole number.\n\nONNX's Floor: https://onnx.ai/onnx/operators/onnx__Floor.html"
+    @overload
+    def GRU(self, X: _Array, W: Any, R: Any, B: Any = ..., sequence_lens: Any = ..., initial_h: Any = ..., *, activation_alpha: Sequence[float] | None = None, activation_beta: Sequence[float] | None = None, activations: Sequence[str] | None = None, clip: float | None = None, direction: str = "forward", hidden_size: int | None = None, layout: int = 0, linear_before_reset: int = 0, **options: _Unpack[_OnHost]) -> _Array: "A layer of gated recurrent units, run over a sequence in one direction or both.\n\nONNX's GRU: https://onnx.ai/onnx/operators/onnx__GRU.html"
+    @overload
+    def GRU(self, X: Any, W: Any, R: Any, B: Any = ..., sequence_lens: Any = ..., initial_h: Any = ..., *, activation_alpha: Sequence[float] | None = None, activation_beta: Sequence[float] | None = None, activations: Sequence[str] | None = None, clip: float | None = None, direction: str = "forward", hidden_size: int | None = None, layout: int = 0, linear_before_reset: int = 0, **options: _Unpack[_Options]) -> Any: "A layer of gated recurrent units, run over a sequence in one direction or both.\n\nONNX's GRU: https://onnx.ai/onnx/operators/onnx__GRU.html"
+    @overload
+    def Gather(self, data: _Array, indices: Any, *, axis: int = 0, **options: _Unpack[_OnHost]) -> _Array: "The slices along an axis that indices name, as in numpy.take.\n\nONNX's Gather: https://onnx.ai/onnx/operators/onnx__Gather.html"
+    @overload
+    def Gather(self, data: Any, indices: Any, *, axis: int = 0, **options: _Unpack[_Options]) -> Any: "The slices along an axis that indices name, as in numpy.take.\n\nONNX's Gather: https://onnx.ai/onnx/operators/onnx__Gather.html"
+    @overload
+    def GatherElements(self, data: _Array, indices: Any, *, axis: int = 0, **options: _Unpack[_OnHost]) -> _Array: "For each index, the element that it names along an axis, as in numpy.take_along_axis.\n\nONNX's GatherElements: https://onnx.ai/onnx/operators/onnx__GatherElements.html"
+    @overload
+    def GatherElements(self, data: Any, indices: Any, *, axis: int = 0, **options: _Unpack[_Options]) -> Any: "For each index, the element that it names along an axis, as in numpy.take_along_axis.\n\nONNX's GatherElements: https://onnx.ai/onnx/operators/onnx__GatherElements.html"
+    @overload
+    def GatherND(self, data: _Array, indices: Any, *, batch_dims: int = 0, **options: _Unpack[_OnHost]) -> _Array: "The slices that tuples of indices name.\n\nONNX's GatherND: https://onnx.ai/onnx/operators/onnx__GatherND.html"
+    @overload
+    def GatherND(self, data: Any, indices: Any, *, batch_dims: int = 0, **options: _Unpack[_Options]) -> Any: "The slices that tuples of indices name.\n\nONNX's GatherND: https://onnx.ai/onnx/operators/onnx__GatherND.html"
+    @overload
+    def GeGLU(self, A: _Array, B: Any, *, approximate: str = "none", **options: _Unpack[_OnHost]) -> _Array: "A gated unit: Gelu of the first input, times the second.\n\nONNX's GeGLU: https://onnx.ai/onnx/operators/onnx__GeGLU.html"
+    @overload
+    def GeGLU(self, A: Any, B: Any, *, approximate: str = "none", **options: _Unpack[_Options]) -> Any: "A gated unit: Gelu of the first input, times the second.\n\nONNX's GeGLU: https://onnx.ai/onnx/operators/onnx__GeGLU.html"
+    @overload
+    def Gelu(self, X: _Array, *, approximate: str = "none", **options: _Unpack[_OnHost]) -> _Array: "x times the standard normal distribution's function at x, or an approximation of that by tanh.\n\nONNX's Gelu: https://onnx.ai/onnx/operators/onnx__Gelu.html"
+    @overload
+    def Gelu(self, X: Any, *, approximate: str = "none", **options: _Unpack[_Options]) -> Any: "x times the standard normal distribution's function at x, or an approximation of that by tanh.\n\nONNX's Gelu: https://onnx.ai/onnx/operators/onnx__Gelu.html"
+    @overload
+    def Gemm(self, A: _Array, B: Any, C: Any = ..., *, alpha: float = 1.0, beta: float = 1.0, transA: int = 0, transB: int = 0, **options: _Unpack[_OnHost]) -> _Array: "alpha * A @ B + beta * C, where either factor may be transposed first.\n\nONNX's Gemm: https://onnx.ai/onnx/operators/onnx__Gemm.html"
+    @overload
+    def Gemm(self, A: Any, B: Any, C: Any = ..., *, alpha: float = 1.0, beta: float = 1.0, transA: int = 0, transB: int = 0, **options: _Unpack[_Options]) -> Any: "alpha * A @ B + beta * C, where either factor may be transposed first.\n\nONNX's Gemm: https://onnx.ai/onnx/operators/onnx__Gemm.html"
+    @overload
+    def GlobalAveragePool(self, X: _Array, **options: _Unpack[_OnHost]) -> _Array: "The mean over all the spatial axes, for each channel.\n\nONNX's GlobalAveragePool: https://onnx.ai/onnx/operators/onnx__GlobalAveragePool.html"
+    @overload
+    def GlobalAveragePool(self, X: Any, **options: _Unpack[_Options]) -> Any: "The mean over all the spatial axes, for each channel.\n\nONNX's GlobalAveragePool: https://onnx.ai/onnx/operators/onnx__GlobalAveragePool.html"
+    @overload
+    def GlobalLpPool(self, X: _Array, *, p: int = 2, **options: _Unpack[_OnHost]) -> _Array: "The p-norm over all the spatial axes, for each channel.\n\nONNX's GlobalLpPool: https://onnx.ai/onnx/operators/onnx__GlobalLpPool.html"
+    @overload
+    def GlobalLpPool(self, X: Any, *, p: int = 2, **options: _Unpack[_Options]) -> Any: "The p-norm over all the spatial axes, for each channel.\n\nONNX's GlobalLpPool: https://onnx.ai/onnx/operators/onnx__GlobalLpPool.html"
+    @overload
+    def GlobalMaxPool(self, X: _Array, **options: _Unpack[_OnHost]) -> _Array: "The largest element over all the spatial axes, for each channel.\n\nONNX's GlobalMaxPool: https://onnx.ai/onnx/operators/onnx__GlobalMaxPool.html"
+    @overload
+    def GlobalMaxPool(self, X: Any, **options: _Unpack[_Options]) -> Any: "The largest element over all the spatial axes, for each channel.\n\nONNX's GlobalMaxPool: https://onnx.ai/onnx/operators/onnx__GlobalMaxPool.html"
+    @overload
+    def Greater(self, A: _Array, B: Any, **options: _Unpack[_OnHost]) -> _Array: "A > B, with broadcasting.\n\nONNX's Greater: https://onnx.ai/onnx/operators/onnx__Greater.html"
+    @overload
+    def Greater(self, A: Any, B: Any, **options: _Unpack[_Options]) -> Any: "A > B, with broadcasting.\n\nONNX's Greater: https://onnx.ai/onnx/operators/onnx__Greater.html"
+    @overload
+    def GreaterOrEqual(self, A: _Array, B: Any, **options: _Unpack[_OnHost]) -> _Array: "A >= B, with broadcasting.\n\nONNX's GreaterOrEqual: https://onnx.ai/onnx/operators/onnx__GreaterOrEqual.html"
+    @overload
+    def GreaterOrEqual(self, A: Any, B: Any, **options: _Unpack[_Options]) -> Any: "A >= B, with broadcasting.\n\nONNX's GreaterOrEqual: https://onnx.ai/onnx/operators/onnx__GreaterOrEqual.html"
+    @overload
+    def GridSample(self, X: _Array, grid: Any, *, align_corners: int = 0, mode: str = "linear", padding_mode: str = "zeros", **options: _Unpack[_OnHost]) -> _Array: "An image read, by interpolation, at the positions from -1 to 1 that a grid gives.\n\nONNX's GridSample: https://onnx.ai/onnx/operators/onnx__GridSample.html"
+    @overload
+    def GridSample(self, X: Any, grid: Any, *, align_corners: int = 0, mode: str = "linear", padding_mode: str = "zeros", **options: _Unpack[_Options]) -> Any: "An image read, by interpolation, at the positions from -1 to 1 that a grid gives.\n\nONNX's GridSample: https://onnx.ai/onnx/operators/onnx__GridSample.html"
+    @overload
+    def GroupNormalization(self, X: _Array, scale: Any, bias: Any, *, epsilon: float = 1e-05, num_groups: int, stash_type: int = 1, **options: _Unpack[_OnHost]) -> _Array: "Each group of channels brought to mean 0 and variance 1, then scaled and shifted.\n\nONNX's GroupNormalization: https://onnx.ai/onnx/operators/onnx__GroupNormalization.html"
+    @overload
+    def GroupNormalization(self, X: Any, scale: Any, bias: Any, *, epsilon: float = 1e-05, num_groups: int, stash_type: int = 1, **options: _Unpack[_Options]) -> Any: "Each group of channels brought to mean 0 and variance 1, then scaled and shifted.\n\nONNX's GroupNormalization: https://onnx.ai/onnx/operators/onnx__GroupNormalization.html"
+    @overload
+    def GroupedMatMul(self, input: _Array, weights: Any, group_indices: Any, bias: Any = ..., *, transB: int = 0, **options: _Unpack[_OnHost]) -> _Array: "Each row times the matrices of the groups that are chosen for it, as in a mixture of experts.\n\nONNX's GroupedMatMul: https://onnx.ai/onnx/operators/onnx__GroupedMatMul.html"
+    @overload
+    def GroupedMatMul(self, input: Any, weights: Any, group_indices: Any, bias: Any = ..., *, transB: int = 0, **options: _Unpack[_Options]) -> Any: "Each row times the matrices of the groups that are chosen for it, as in a mixture of experts.\n\nONNX's GroupedMatMul: https://onnx.ai/onnx/operators/onnx__GroupedMatMul.html"
+    def HammingWindow(self, size: Any, *, alpha: float = 0.54, beta: float = 0.46, output_datatype: int = 1, periodic: int = 1, **options: _Unpack[_Options]) -> Any: "The weights of a Hamming window of a given length.\n\nONNX's HammingWindow: https://onnx.ai/onnx/operators/onnx__HammingWindow.html"
+    def HannWindow(self, size: Any, *, output_datatype: int = 1, periodic: int = 1, **options: _Unpack[_Options]) -> Any: "The weights of a Hann window of a given length.\n\nONNX's HannWindow: https://onnx.ai/onnx/operators/onnx__HannWindow.html"
+    @overload
+    def HardSigmoid(self, X: _Array, *, alpha: float = 0.2, beta: float = 0.5, **options: _Unpack[_OnHost]) -> _Array: "alpha * x + beta, held between 0 and 1.\n\nONNX's HardSigmoid: https://onnx.ai/onnx/operators/onnx__HardSigmoid.html"
+    @overload
+    def HardSigmoid(self, X: Any, *, alpha: float = 0.2, beta: float = 0.5, **options: _Unpack[_Options]) -> Any: "alpha * x + beta, held between 0 and 1.\n\nONNX's HardSigmoid: https://onnx.ai/onnx/operators/onnx__HardSigmoid.html"
+    @overload
+    def HardSwish(self, X: _Array, **options: _Unpack[_OnHost]) -> _Array: "x times x / 6 + 0.5, where that is held between 0 and 1.\n\nONNX's HardSwish: https://onnx.ai/onnx/operators/onnx__HardSwish.html"
+    @overload
+    def HardSwish(self, X: Any, **options: _Unpack[_Options]) -> Any: "x times x / 6 + 0.5, where that is held between 0 and 1.\n\nONNX's HardSwish: https://onnx.ai/onnx/operators/onnx__HardSwish.html"
+    @overload
+    def Hardmax(self, input: _Array, *, axis: int = -1, **options: _Unpack[_OnHost]) -> _Array: "1 at the first largest element along an axis, and 0 elsewhere.\n\nONNX's Hardmax: https://onnx.ai/onnx/operators/onnx__Hardmax.html"
+    @overload
+    def Hardmax(self, input: Any, *, axis: int = -1, **options: _Unpack[_Options]) -> Any: "1 at the first largest element along an axis, and 0 elsewhere.\n\nONNX's Hardmax: https://onnx.ai/onnx/operators/onnx__Hardmax.html"
+    @overload
+    def Identity(self, input: _Array, **options: _Unpack[_OnHost]) -> _Array: "The input.\n\nONNX's Identity: https://onnx.ai/onnx/operators/onnx__Identity.html"
+    @overload
+    def Identity(self, input: Any, **options: _Unpack[_Options]) -> Any: "The input.\n\nONNX's Identity: https://onnx.ai/onnx/operators/onnx__Identity.html"
+    def If(self, cond: Any, *, else_branch: Any, then_branch: Any, **options: _Unpack[_Options]) -> Any: "The results of one of two subgraphs, as a condition chooses.\n\nONNX's If: https://onnx.ai/onnx/operators/onnx__If.html"
+    @overload
+    def ImageDecoder(self, encoded_stream: _Array, *, pixel_format: str = "RGB", **options: _Unpack[_OnHost]) -> _Array: "The pixels [height, width, channels] of an image file's bytes.\n\nONNX's ImageDecoder: https://onnx.ai/onnx/operators/onnx__ImageDecoder.html"
+    @overload
+    def ImageDecoder(self, encoded_stream: Any, *, pixel_format: str = "RGB", **options: _Unpack[_Options]) -> Any: "The pixels [height, width, channels] of an image file's bytes.\n\nONNX's ImageDecoder: https://onnx.ai/onnx/operators/onnx__ImageDecoder.html"
+    @overload
+    def InstanceNormalization(self, input: _Array, scale: Any, B: Any, *, epsilon: float = 1e-05, **options: _Unpack[_OnHost]) -> _Array: "Each channel of each sample brought to mean 0 and variance 1, then scaled and shifted.\n\nONNX's InstanceNormalization: https://onnx.ai/onnx/operators/onnx__InstanceNormalization.html"
+    @overload
+    def InstanceNormalization(self, input: Any, scale: Any, B: Any, *, epsilon: float = 1e-05, **options: _Unpack[_Options]) -> Any: "Each channel of each sample brought to mean 0 and variance 1, then scaled and shifted.\n\nONNX's InstanceNormalization: https://onnx.ai/onnx/operators/onnx__InstanceNormalization.html"
+    @overload
+    def IsInf(self, X: _Array, *, detect_negative: int = 1, detect_positive: int = 1, **options: _Unpack[_OnHost]) -> _Array: "Whether each element is infinite.\n\nONNX's IsInf: https://onnx.ai/onnx/operators/onnx__IsInf.html"
+    @overload
+    def IsInf(self, X: Any, *, detect_negative: int = 1, detect_positive: int = 1, **options: _Unpack[_Options]) -> Any: "Whether each element is infinite.\n\nONNX's IsInf: https://onnx.ai/onnx/operators/onnx__IsInf.html"
+    @overload
+    def IsNaN(self, X: _Array, **options: _Unpack[_OnHost]) -> _Array: "Whether each element is NaN.\n\nONNX's IsNaN: https://onnx.ai/onnx/operators/onnx__IsNaN.html"
+    @overload
+    def IsNaN(self, X: Any, **options: _Unpack[_Options]) -> Any: "Whether each element is NaN.\n\nONNX's IsNaN: https://onnx.ai/onnx/operators/onnx__IsNaN.html"
+    @overload
+    def LRN(self, X: _Array, *, alpha: float = 0.0001, beta: float = 0.75, bias: float = 1.0, size: int, **options: _Unpack[_OnHost]) -> _Array: "Each element divided by a power of the sum of squares in its neighbouring channels.\n\nONNX's LRN: https://onnx.ai/onnx/operators/onnx__LRN.html"
+    @overload
+    def LRN(self, X: Any, *, alpha: float = 0.0001, beta: float = 0.75, bias: float = 1.0, size: int, **options: _Unpack[_Options]) -> Any: "Each element divided by a power of the sum of squares in its neighbouring channels.\n\nONNX's LRN: https://onnx.ai/onnx/operators/onnx__LRN.html"
+    @overload
+    def LSTM(self, X: _Array, W: Any, R: Any, B: Any = ..., sequence_lens: Any = ..., initial_h: Any = ..., initial_c: Any = ..., P: Any = ..., *, activation_alpha: Sequence[float] | None = None, activation_beta: Sequence[float] | None = None, activations: Sequence[str] | None = None, clip: float | None = None, direction: str = "forward", hidden_size: int | None = None, input_forget: int = 0, layout: int = 0, **options: _Unpack[_OnHost]) -> _Array: "A layer of long short-term memory, run over a sequence in one direction or both.\n\nONNX's LSTM: https://onnx.ai/onnx/operators/onnx__LSTM.html"
+    @overload
+    def LSTM(self, X: Any, W: Any, R: Any, B: Any = ..., sequence_lens: Any = ..., initial_h: Any = ..., initial_c: Any = ..., P: Any = ..., *, activation_alpha: Sequence[float] | None = None, activation_beta: Sequence[float] | None = None, activations: Sequence[str] | None = None, clip: float | None = None, direction: str = "forward", hidden_size: int | None = None, input_forget: int = 0, layout: int = 0, **options: _Unpack[_Options]) -> Any: "A layer of long short-term memory, run over a sequence in one direction or both.\n\nONNX's LSTM: https://onnx.ai/onnx/operators/onnx__LSTM.html"
+    @overload
+    def LayerNormalization(self, X: _Array, Scale: Any, B: Any = ..., *, axis: int = -1, epsilon: float = 1e-05, stash_type: int = 1, **options: _Unpack[_OnHost]) -> _Array: "The axes from `axis` on brought to mean 0 and variance 1, then scaled and shifted.\n\nONNX's LayerNormalization: https://onnx.ai/onnx/operators/onnx__LayerNormalization.html"
+    @overload
+    def LayerNormalization(self, X: Any, Scale: Any, B: Any = ..., *, axis: int = -1, epsilon: float = 1e-05, stash_type: int = 1, **options: _Unpack[_Options]) -> Any: "The axes from `axis` on brought to mean 0 and variance 1, then scaled and shifted.\n\nONNX's LayerNormalization: https://onnx.ai/onnx/operators/onnx__LayerNormalization.html"
+    @overload
+    def LeakyRelu(self, X: _Array, *, alpha: float = 0.01, **options: _Unpack[_OnHost]) -> _Array: "x where x >= 0, else alpha * x.\n\nONNX's LeakyRelu: https://onnx.ai/onnx/operators/onnx__LeakyRelu.html"
+    @overload
+    def LeakyRelu(self, X: Any, *, alpha: float = 0.01, **options: _Unpack[_Options]) -> Any: "x where x >= 0, else alpha * x.\n\nONNX's LeakyRelu: https://onnx.ai/onnx/operators/onnx__LeakyRelu.html"
+    @overload
+    def Less(self, A: _Array, B: Any, **options: _Unpack[_OnHost]) -> _Array: "A < B, with broadcasting.\n\nONNX's Less: https://onnx.ai/onnx/operators/onnx__Less.html"
+    @overload
+    def Less(self, A: Any, B: Any, **options: _Unpack[_Options]) -> Any: "A < B, with broadcasting.\n\nONNX's Less: https://onnx.ai/onnx/operators/onnx__Less.html"
+    @overload
+    def LessOrEqual(self, A: _Array, B: Any, **options: _Unpack[_OnHost]) -> _Array: "A <= B, with broadcasting.\n\nONNX's LessOrEqual: https://onnx.ai/onnx/operators/onnx__LessOrEqual.html"
+    @overload
+    def LessOrEqual(self, A: Any, B: Any, **options: _Unpack[_Options]) -> Any: "A <= B, with broadcasting.\n\nONNX's LessOrEqual: https://onnx.ai/onnx/operators/onnx__LessOrEqual.html"
+    def LinearAttention(self, query: Any, key: Any, value: Any, past_state: Any = ..., decay: Any = ..., beta: Any = ..., *, chunk_size: int = 64, kv_num_heads: int, q_num_heads: int, scale: float = 0.0, update_rule: str = "gated_delta", v_num_heads: int = 0, **options: _Unpack[_Options]) -> Any: "Attention as a recurrence over a state of fixed size, in time that is linear in the length.\n\nONNX's LinearAttention: https://onnx.ai/onnx/operators/onnx__LinearAttention.html"
+    @overload
+    def Log(self, input: _Array, **options: _Unpack[_OnHost]) -> _Array: "The natural logarithm of each element.\n\nONNX's Log: https://onnx.ai/onnx/operators/onnx__Log.html"
+    @overload
+    def Log(self, input: Any, **options: _Unpack[_Options]) -> Any: "The natural logarithm of each element.\n\nONNX's Log: https://onnx.ai/onnx/operators/onnx__Log.html"
+    @overload
+    def Log1p(self, input: _Array, **options: _Unpack[_OnHost]) -> _Array: "log(1 + x), which stays exact near 0.\n\nONNX's Log1p: https://onnx.ai/onnx/operators/onnx__Log1p.html"
+    @overload
+    def Log1p(self, input: Any, **options: _Unpack[_Options]) -> Any: "log(1 + x), which stays exact near 0.\n\nONNX's Log1p: https://onnx.ai/onnx/operators/onnx__Log1p.html"
+    @overload
+    def LogCumSumExp(self, X: _Array, *, axis: int = 0, **options: _Unpack[_OnHost]) -> _Array: "The logarithm of the running sum of exp(x) along an axis.\n\nONNX's LogCumSumExp: https://onnx.ai/onnx/operators/onnx__LogCumSumExp.html"
+    @overload
+    def LogCumSumExp(self, X: Any, *, axis: int = 0, **options: _Unpack[_Options]) -> Any: "The logarithm of the running sum of exp(x) along an axis.\n\nONNX's LogCumSumExp: https://onnx.ai/onnx/operators/onnx__LogCumSumExp.html"
+    @overload
+    def LogSoftmax(self, input: _Array, *, axis: int = -1, **options: _Unpack[_OnHost]) -> _Array: "The logarithm of Softmax along an axis.\n\nONNX's LogSoftmax: https://onnx.ai/onnx/operators/onnx__LogSoftmax.html"
+    @overload
+    def LogSoftmax(self, input: Any, *, axis: int = -1, **options: _Unpack[_Options]) -> Any: "The logarithm of Softmax along an axis.\n\nONNX's LogSoftmax: https://onnx.ai/onnx/operators/onnx__LogSoftmax.html"
+    def Loop(self, M: Any = ..., cond: Any = ..., *v_initial: Any, body: Any, **options: _Unpack[_Options]) -> Any: "A subgraph run up to M times, or while a condition holds, with values carried from each iteration to the next.\n\nONNX's Loop: https://onnx.ai/onnx/operators/onnx__Loop.html"
+    @overload
+    def LpNormalization(self, input: _Array, *, axis: int = -1, p: int = 2, **options: _Unpack[_OnHost]) -> _Array: "Each element divided by the 1-norm or 2-norm along an axis.\n\nONNX's LpNormalization: https://onnx.ai/onnx/operators/onnx__LpNormalization.html"
+    @overload
+    def LpNormalization(self, input: Any, *, axis: int = -1, p: int = 2, **options: _Unpack[_Options]) -> Any: "Each element divided by the 1-norm or 2-norm along an axis.\n\nONNX's LpNormalization: https://onnx.ai/onnx/operators/onnx__LpNormalization.html"
+    @overload
+    def LpPool(self, X: _Array, *, auto_pad: str = "NOTSET", ceil_mode: int = 0, dilations: Sequence[int] | None = None, kernel_shape: Sequence[int], p: int = 2, pads: Sequence[int] | None = None, strides: Sequence[int] | None = None, **options: _Unpack[_OnHost]) -> _Array: "The p-norm of each window that slides over the spatial axes.\n\nONNX's LpPool: https://onnx.ai/onnx/operators/onnx__LpPool.html"
+    @overload
+    def LpPool(self, X: Any, *, auto_pad: str = "NOTSET", ceil_mode: int = 0, dilations: Sequence[int] | None = None, kernel_shape: Sequence[int], p: int = 2, pads: Sequence[int] | None = None, strides: Sequence[int] | None = None, **options: _Unpack[_Options]) -> Any: "The p-norm of each window that slides over the spatial axes.\n\nONNX's LpPool: https://onnx.ai/onnx/operators/onnx__LpPool.html"
+    @overload
+    def MatMul(self, A: _Array, B: Any, **options: _Unpack[_OnHost]) -> _Array: "The matrix product A @ B, with broadcasting of the leading axes.\n\nONNX's MatMul: https://onnx.ai/onnx/operators/onnx__MatMul.html"
+    @overload
+    def MatMul(self, A: Any, B: Any, **options: _Unpack[_Options]) -> Any: "The matrix product A @ B, with broadcasting of the leading axes.\n\nONNX's MatMul: https://onnx.ai/onnx/operators/onnx__MatMul.html"
+    @overload
+    def MatMulInteger(self, A: _Array, B: Any, a_zero_point: Any = ..., b_zero_point: Any = ..., **options: _Unpack[_OnHost]) -> _Array: "The matrix product of 8-bit integers, less their zero points, summed in int32.\n\nONNX's MatMulInteger: https://onnx.ai/onnx/operators/onnx__MatMulInteger.html"
+    @overload
+    def MatMulInteger(self, A: Any, B: Any, a_zero_point: Any = ..., b_zero_point: Any = ..., **options: _Unpack[_Options]) -> Any: "The matrix product of 8-bit integers, less their zero points, summed in int32.\n\nONNX's MatMulInteger: https://onnx.ai/onnx/operators/onnx__MatMulInteger.html"
+    @overload
+    def Max(self, *data_0: _Array, **options: _Unpack[_OnHost]) -> _Array: "The largest of several arrays at each position, with broadcasting.\n\nONNX's Max: https://onnx.ai/onnx/operators/onnx__Max.html"
+    @overload
+    def Max(self, *data_0: Any, **options: _Unpack[_Options]) -> Any: "The largest of several arrays at each position, with broadcasting.\n\nONNX's Max: https://onnx.ai/onnx/operators/onnx__Max.html"
+    @overload
+    def MaxPool(self, X: _Array, *, auto_pad: str = "NOTSET", ceil_mode: int = 0, dilations: Sequence[int] | None = None, kernel_shape: Sequence[int], pads: Sequence[int] | None = None, storage_order: int = 0, strides: Sequence[int] | None = None, **options: _Unpack[_OnHost]) -> _Array: "The largest element of each window that slides over the spatial axes, and optionally its position.\n\nONNX's MaxPool: https://onnx.ai/onnx/operators/onnx__MaxPool.html"
+    @overload
+    def MaxPool(self, X: Any, *, auto_pad: str = "NOTSET", ceil_mode: int = 0, dilations: Sequence[int] | None = None, kernel_shape: Sequence[int], pads: Sequence[int] | None = None, storage_order: int = 0, strides: Sequence[int] | None = None, **options: _Unpack[_Options]) -> Any: "The largest element of each window that slides over the spatial axes, and optionally its position.\n\nONNX's MaxPool: https://onnx.ai/onnx/operators/onnx__MaxPool.html"
+    @overload
+    def MaxRoiPool(self, X: _Array, rois: Any, *, pooled_shape: Sequence[int], spatial_scale: float = 1.0, **options: _Unpack[_OnHost]) -> _Array: "The largest element in each cell of a grid that is laid over each region of an image.\n\nONNX's MaxRoiPool: https://onnx.ai/onnx/operators/onnx__MaxRoiPool.html"
+    @overload
+    def MaxRoiPool(self, X: Any, rois: Any, *, pooled_shape: Sequence[int], spatial_scale: float = 1.0, **options: _Unpack[_Options]) -> Any: "The largest element in each cell of a grid that is laid over each region of an image.\n\nONNX's MaxRoiPool: https://onnx.ai/onnx/operators/onnx__MaxRoiPool.html"
+    @overload
+    def MaxUnpool(self, X: _Array, I: Any, output_shape: Any = ..., *, kernel_shape: Sequence[int], pads: Sequence[int] | None = None, strides: Sequence[int] | None = None, **options: _Unpack[_OnHost]) -> _Array: "Values put back at the positions that MaxPool took them from, with zeros elsewhere.\n\nONNX's MaxUnpool: https://onnx.ai/onnx/operators/onnx__MaxUnpool.html"
+    @overload
+    def MaxUnpool(self, X: Any, I: Any, output_shape: Any = ..., *, kernel_shape: Sequence[int], pads: Sequence[int] | None = None, strides: Sequence[int] | None = None, **options: _Unpack[_Options]) -> Any: "Values put back at the positions that MaxPool took them from, with zeros elsewhere.\n\nONNX's MaxUnpool: https://onnx.ai/onnx/operators/onnx__MaxUnpool.html"
+    @overload
+    def Mean(self, *data_0: _Array, **options: _Unpack[_OnHost]) -> _Array: "The mean of several arrays at each position, with broadcasting.\n\nONNX's Mean: https://onnx.ai/onnx/operators/onnx__Mean.html"
+    @overload
+    def Mean(self, *data_0: Any, **options: _Unpack[_Options]) -> Any: "The mean of several arrays at each position, with broadcasting.\n\nONNX's Mean: https://onnx.ai/onnx/operators/onnx__Mean.html"
+    @overload
+    def MeanVarianceNormalization(self, X: _Array, *, axes: Sequence[int] = [0, 2, 3], epsilon: float = 1e-09, **options: _Unpack[_OnHost]) -> _Array: "(X - mean) / deviation, over some axes.\n\nONNX's MeanVarianceNormalization: https://onnx.ai/onnx/operators/onnx__MeanVarianceNormalization.html"
+    @overload
+    def MeanVarianceNormalization(self, X: Any, *, axes: Sequence[int] = [0, 2, 3], epsilon: float = 1e-09, **options: _Unpack[_Options]) -> Any: "(X - mean) / deviation, over some axes.\n\nONNX's MeanVarianceNormalization: https://onnx.ai/onnx/operators/onnx__MeanVarianceNormalization.html"
+    def MelWeightMatrix(self, num_mel_bins: Any, dft_length: Any, sample_rate: Any, lower_edge_hertz: Any, upper_edge_hertz: Any, *, output_datatype: int = 1, **options: _Unpack[_Options]) -> Any: "The matrix that turns the bins of a spectrum into mel bands.\n\nONNX's MelWeightMatrix: https://onnx.ai/onnx/operators/onnx__MelWeightMatrix.html"
+    @overload
+    def Min(self, *data_0: _Array, **options: _Unpack[_OnHost]) -> _Array: "The smallest of several arrays at each position, with broadcasting.\n\nONNX's Min: https://onnx.ai/onnx/operators/onnx__Min.html"
+    @overload
+    def Min(self, *data_0: Any, **options: _Unpack[_Options]) -> Any: "The smallest of several arrays at each position, with broadcasting.\n\nONNX's Min: https://onnx.ai/onnx/operators/onnx__Min.html"
+    @overload
+    def Mish(self, X: _Array, **options: _Unpack[_OnHost]) -> _Array: "x * tanh(log(1 + exp(x))).\n\nONNX's Mish: https://onnx.ai/onnx/operators/onnx__Mish.html"
+    @overload
+    def Mish(self, X: Any, **options: _Unpack[_Options]) -> Any: "x * tanh(log(1 + exp(x))).\n\nONNX's Mish: https://onnx.ai/onnx/operators/onnx__Mish.html"
+    @overload
+    def Mod(self, A: _Array, B: Any, *, fmod: int = 0, **options: _Unpack[_OnHost]) -> _Array: "The remainder of A / B, with the sign of B; or with fmod=1, of A.\n\nONNX's Mod: https://onnx.ai/onnx/operators/onnx__Mod.html"
+    @overload
+    def Mod(self, A: Any, B: Any, *, fmod: int = 0, **options: _Unpack[_Options]) -> Any: "The remainder of A / B, with the sign of B; or with fmod=1, of A.\n\nONNX's Mod: https://onnx.ai/onnx/operators/onnx__Mod.html"
+    @overload
+    def Mul(self, A: _Array, B: Any, **options: _Unpack[_OnHost]) -> _Array: "A * B, with broadcasting.\n\nONNX's Mul: https://onnx.ai/onnx/operators/onnx__Mul.html"
+    @overload
+    def Mul(self, A: Any, B: Any, **options: _Unpack[_Options]) -> Any: "A * B, with broadcasting.\n\nONNX's Mul: https://onnx.ai/onnx/operators/onnx__Mul.html"
+    @overload
+    def Multinomial(self, input: _Array, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None, **options: _Unpack[_OnHost]) -> _Array: "Classes drawn at random, from rows of unnormalised log-probabilities.\n\nONNX's Multinomial: https://onnx.ai/onnx/operators/onnx__Multinomial.html"
+    @overload
+    def Multinomial(self, input: Any, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None, **options: _Unpack[_Options]) -> Any: "Classes drawn at random, from rows of unnormalised log-probabilities.\n\nONNX's Multinomial: https://onnx.ai/onnx/operators/onnx__Multinomial.html"
+    @overload
+    def Neg(self, X: _Array, **options: _Unpack[_OnHost]) -> _Array: "-x for each element.\n\nONNX's Neg: https://onnx.ai/onnx/operators/onnx__Neg.html"
+    @overload
+    def Neg(self, X: Any, **options: _Unpack[_Options]) -> Any: "-x for each element.\n\nONNX's Neg: https://onnx.ai/onnx/operators/onnx__Neg.html"
+    @overload
+    def NegativeLogLikelihoodLoss(self, input: _Array, target: Any, weight: Any = ..., *, ignore_index: int | None = None, reduction: str = "mean", **options: _Unpack[_OnHost]) -> _Array: "Minus the log-probability of each target class, weighted and reduced.\n\nONNX's NegativeLogLikelihoodLoss: https://onnx.ai/onnx/operators/onnx__NegativeLogLikelihoodLoss.html"
+    @overload
+    def NegativeLogLikelihoodLoss(self, input: Any, target: Any, weight: Any = ..., *, ignore_index: int | None = None, reduction: str = "mean", **options: _Unpack[_Options]) -> Any: "Minus the log-probability of each target class, weighted and reduced.\n\nONNX's NegativeLogLikelihoodLoss: https://onnx.ai/onnx/operators/onnx__NegativeLogLikelihoodLoss.html"
+    @overload
+    def NonMaxSuppression(self, boxes: _Array, scores: Any, max_output_boxes_per_class: Any = ..., iou_threshold: Any = ..., score_threshold: Any = ..., *, center_point_box: int = 0, **options: _Unpack[_OnHost]) -> _Array: "The indices of the best-scoring boxes, less those that overlap a better one too much.\n\nONNX's NonMaxSuppression: https://onnx.ai/onnx/operators/onnx__NonMaxSuppression.html"
+    @overload
+    def NonMaxSuppression(self, boxes: Any, scores: Any, max_output_boxes_per_class: Any = ..., iou_threshold: Any = ..., score_threshold: Any = ..., *, center_point_box: int = 0, **options: _Unpack[_Options]) -> Any: "The indices of the best-scoring boxes, less those that overlap a better one too much.\n\nONNX's NonMaxSuppression: https://onnx.ai/onnx/operators/onnx__NonMaxSuppression.html"
+    @overload
+    def NonZero(self, X: _Array, **options: _Unpack[_OnHost]) -> _Array: "The indices of the elements that are not zero, with a row for each axis.\n\nONNX's NonZero: https://onnx.ai/onnx/operators/onnx__NonZero.html"
+    @overload
+    def NonZero(self, X: Any, **options: _Unpack[_Options]) -> Any: "The indices of the elements that are not zero, with a row for each axis.\n\nONNX's NonZero: https://onnx.ai/onnx/operators/onnx__NonZero.html"
+    @overload
+    def Not(self, X: _Array, **options: _Unpack[_OnHost]) -> _Array: "The logical opposite of each Boolean.\n\nONNX's Not: https://onnx.ai/onnx/operators/onnx__Not.html"
+    @overload
+    def Not(self, X: Any, **options: _Unpack[_Options]) -> Any: "The logical opposite of each Boolean.\n\nONNX's Not: https://onnx.ai/onnx/operators/onnx__Not.html"
+    @overload
+    def OneHot(self, indices: _Array, depth: Any, values: Any, *, axis: int = -1, **options: _Unpack[_OnHost]) -> _Array: "A new axis that has the \"on\" value at each index, and the \"off\" value elsewhere.\n\nONNX's OneHot: https://onnx.ai/onnx/operators/onnx__OneHot.html"
+    @overload
+    def OneHot(self, indices: Any, depth: Any, values: Any, *, axis: int = -1, **options: _Unpack[_Options]) -> Any: "A new axis that has the \"on\" value at each index, and the \"off\" value elsewhere.\n\nONNX's OneHot: https://onnx.ai/onnx/operators/onnx__OneHot.html"
+    def Optional(self, input: Any = ..., *, type: Any | None = None, **options: _Unpack[_Options]) -> Any: "A value that may be absent: the input, or nothing.\n\nONNX's Optional: https://onnx.ai/onnx/operators/onnx__Optional.html"
+    def OptionalGetElement(self, input: Any, **options: _Unpack[_Options]) -> Any: "The value that an optional holds.\n\nONNX's OptionalGetElement: https://onnx.ai/onnx/operators/onnx__OptionalGetElement.html"
+    def OptionalHasElement(self, input: Any = ..., **options: _Unpack[_Options]) -> Any: "Whether an optional holds a value.\n\nONNX's OptionalHasElement: https://onnx.ai/onnx/operators/onnx__OptionalHasElement.html"
+    @overload
+    def Or(self, A: _Array, B: Any, **options: _Unpack[_OnHost]) -> _Array: "The logical or of two Boolean arrays, with broadcasting.\n\nONNX's Or: https://onnx.ai/onnx/operators/onnx__Or.html"
+    @overload
+    def Or(self, A: Any, B: Any, **options: _Unpack[_Options]) -> Any: "The logical or of two Boolean arrays, with broadcasting.\n\nONNX's Or: https://onnx.ai/onnx/operators/onnx__Or.html"
+    @overload
+    def PRelu(self, X: _Array, slope: Any, **options: _Unpack[_OnHost]) -> _Array: "x where x >= 0, else slope * x, where the slope is an array.\n\nONNX's PRelu: https://onnx.ai/onnx/operators/onnx__PRelu.html"
+    @overload
+    def PRelu(self, X: Any, slope: Any, **options: _Unpack[_Options]) -> Any: "x where x >= 0, else slope * x, where the slope is an array.\n\nONNX's PRelu: https://onnx.ai/onnx/operators/onnx__PRelu.html"
+    @overload
+    def Pack(self, X: _Array, *, axis: int = -1, bits: int | None = None, group_size: int | None = None, output_type: int = 2, radix: int | None = None, **options: _Unpack[_OnHost]) -> _Array: "Small integers packed into bytes, a few bits each.\n\nONNX's Pack: https://onnx.ai/onnx/operators/onnx__Pack.html"
+    @overload
+    def Pack(self, X: Any, *, axis: int = -1, bits: int | None = None, group_size: int | None = None, output_type: int = 2, radix: int | None = None, **options: _Unpack[_Options]) -> Any: "Small integers packed into bytes, a few bits each.\n\nONNX's Pack: https://onnx.ai/onnx/operators/onnx__Pack.html"
+    @overload
+    def Pad(self, data: _Array, pads: Any, constant_value: Any = ..., axes: Any = ..., *, mode: str = "constant", **options: _Unpack[_OnHost]) -> _Array: "An array extended at the ends of its axes with a constant, its edge, its reflection or its other end.\n\nONNX's Pad: https://onnx.ai/onnx/operators/onnx__Pad.html"
+    @overload
+    def Pad(self, data: Any, pads: Any, constant_value: Any = ..., axes: Any = ..., *, mode: str = "constant", **options: _Unpack[_Options]) -> Any: "An array extended at the ends of its axes with a constant, its edge, its reflection or its other end.\n\nONNX's Pad: https://onnx.ai/onnx/operators/onnx__Pad.html"
+    @overload
+    def Pow(self, X: _Array, Y: Any, **options: _Unpack[_OnHost]) -> _Array: "X to the power of Y, with broadcasting.\n\nONNX's Pow: https://onnx.ai/onnx/operators/onnx__Pow.html"
+    @overload
+    def Pow(self, X: Any, Y: Any, **options: _Unpack[_Options]) -> Any: "X to the power of Y, with broadcasting.\n\nONNX's Pow: https://onnx.ai/onnx/operators/onnx__Pow.html"
+    @overload
+    def QLinearConv(self, x: _Array, x_scale: Any, x_zero_point: Any, w: Any, w_scale: Any, w_zero_point: Any, y_scale: Any, y_zero_point: Any, B: Any = ..., *, auto_pad: str = "NOTSET", dilations: Sequence[int] | None = None, group: int = 1, kernel_shape: Sequence[int] | None = None, pads: Sequence[int] | None = None, strides: Sequence[int] | None = None, **options: _Unpack[_OnHost]) -> _Array: "A convolution whose input, filters and result are each quantised with a scale and a zero point.\n\nONNX's QLinearConv: https://onnx.ai/onnx/operators/onnx__QLinearConv.html"
+    @overload
+    def QLinearConv(self, x: Any, x_scale: Any, x_zero_point: Any, w: Any, w_scale: Any, w_zero_point: Any, y_scale: Any, y_zero_point: Any, B: Any = ..., *, auto_pad: str = "NOTSET", dilations: Sequence[int] | None = None, group: int = 1, kernel_shape: Sequence[int] | None = None, pads: Sequence[int] | None = None, strides: Sequence[int] | None = None, **options: _Unpack[_Options]) -> Any: "A convolution whose input, filters and result are each quantised with a scale and a zero point.\n\nONNX's QLinearConv: https://onnx.ai/onnx/operators/onnx__QLinearConv.html"
+    @overload
+    def QLinearMatMul(self, a: _Array, a_scale: Any, a_zero_point: Any, b: Any, b_scale: Any, b_zero_point: Any, y_scale: Any, y_zero_point: Any, **options: _Unpack[_OnHost]) -> _Array: "A matrix product whose factors and result are each quantised with a scale and a zero point.\n\nONNX's QLinearMatMul: https://onnx.ai/onnx/operators/onnx__QLinearMatMul.html"
+    @overload
+    def QLinearMatMul(self, a: Any, a_scale: Any, a_zero_point: Any, b: Any, b_scale: Any, b_zero_point: Any, y_scale: Any, y_zero_point: Any, **options: _Unpack[_Options]) -> Any: "A matrix product whose factors and result are each quantised with a scale and a zero point.\n\nONNX's QLinearMatMul: https://onnx.ai/onnx/operators/onnx__QLinearMatMul.html"
+    @overload
+    def QuantizeLinear(self, x: _Array, y_scale: Any, y_zero_point: Any = ..., *, axis: int = 1, block_size: int = 0, output_dtype: int = 0, precision: int = 0, saturate: int = 1, **options: _Unpack[_OnHost]) -> _Array: "round(x / scale) + zero_point, held to the range of the result's dtype.\n\nONNX's QuantizeLinear: https://onnx.ai/onnx/operators/onnx__QuantizeLinear.html"
+    @overload
+    def QuantizeLinear(self, x: Any, y_scale: Any, y_zero_point: Any = ..., *, axis: int = 1, block_size: int = 0, output_dtype: int = 0, precision: int = 0, saturate: int = 1, **options: _Unpack[_Options]) -> Any: "round(x / scale) + zero_point, held to the range of the result's dtype.\n\nONNX's QuantizeLinear: https://onnx.ai/onnx/operators/onnx__QuantizeLinear.html"
+    @overload
+    def RMSNormalization(self, X: _Array, scale: Any, *, axis: int = -1, epsilon: float = 1e-05, stash_type: int = 1, **options: _Unpack[_OnHost]) -> _Array: "X divided by its root mean square over the axes from `axis` on, then scaled.\n\nONNX's RMSNormalization: https://onnx.ai/onnx/operators/onnx__RMSNormalization.html"
+    @overload
+    def RMSNormalization(self, X: Any, scale: Any, *, axis: int = -1, epsilon: float = 1e-05, stash_type: int = 1, **options: _Unpack[_Options]) -> Any: "X divided by its root mean square over the axes from `axis` on, then scaled.\n\nONNX's RMSNormalization: https://onnx.ai/onnx/operators/onnx__RMSNormalization.html"
+    @overload
+    def RNN(self, X: _Array, W: Any, R: Any, B: Any = ..., sequence_lens: Any = ..., initial_h: Any = ..., *, activation_alpha: Sequence[float] | None = None, activation_beta: Sequence[float] | None = None, activations: Sequence[str] = ["Tanh", "Tanh"], clip: float | None = None, direction: str = "forward", hidden_size: int | None = None, layout: int = 0, **options: _Unpack[_OnHost]) -> _Array: "A plain recurrent layer, run over a sequence in one direction or both.\n\nONNX's RNN: https://onnx.ai/onnx/operators/onnx__RNN.html"
+    @overload
+    def RNN(self, X: Any, W: Any, R: Any, B: Any = ..., sequence_lens: Any = ..., initial_h: Any = ..., *, activation_alpha: Sequence[float] | None = None, activation_beta: Sequence[float] | None = None, activations: Sequence[str] = ["Tanh", "Tanh"], clip: float | None = None, direction: str = "forward", hidden_size: int | None = None, layout: int = 0, **options: _Unpack[_Options]) -> Any: "A plain recurrent layer, run over a sequence in one direction or both.\n\nONNX's RNN: https://onnx.ai/onnx/operators/onnx__RNN.html"
+    def RandomNormal(self, *, dtype: int = 1, mean: float = 0.0, scale: float = 1.0, seed: float | None = None, shape: Sequence[int], **options: _Unpack[_Options]) -> Any: "An array of a given shape, drawn from a normal distribution.\n\nONNX's RandomNormal: https://onnx.ai/onnx/operators/onnx__RandomNormal.html"
+    @overload
+    def RandomNormalLike(self, input: _Array, *, dtype: int | None = None, mean: float = 0.0, scale: float = 1.0, seed: float | None = None, **options: _Unpack[_OnHost]) -> _Array: "An array shaped as the input, drawn from a normal distribution.\n\nONNX's RandomNormalLike: https://onnx.ai/onnx/operators/onnx__RandomNormalLike.html"
+    @overload
+    def RandomNormalLike(self, input: Any, *, dtype: int | None = None, mean: float = 0.0, scale: float = 1.0, seed: float | None = None, **options: _Unpack[_Options]) -> Any: "An array shaped as the input, drawn from a normal distribution.\n\nONNX's RandomNormalLike: https://onnx.ai/onnx/operators/onnx__RandomNormalLike.html"
+    def RandomUniform(self, *, dtype: int = 1, high: float = 1.0, low: float = 0.0, seed: float | None = None, shape: Sequence[int], **options: _Unpack[_Options]) -> Any: "An array of a given shape, drawn evenly from an interval.\n\nONNX's RandomUniform: https://onnx.ai/onnx/operators/onnx__RandomUniform.html"
+    @overload
+    def RandomUniformLike(self, input: _Array, *, dtype: int | None = None, high: float = 1.0, low: float = 0.0, seed: float | None = None, **options: _Unpack[_OnHost]) -> _Array: "An array shaped as the input, drawn evenly from an interval.\n\nONNX's RandomUniformLike: https://onnx.ai/onnx/operators/onnx__RandomUniformLike.html"
+    @overload
+    def RandomUniformLike(self, input: Any, *, dtype: int | None = None, high: float = 1.0, low: float = 0.0, seed: float | None = None, **options: _Unpack[_Options]) -> Any: "An array shaped as the input, drawn evenly from an interval.\n\nONNX's RandomUniformLike: https://onnx.ai/onnx/operators/onnx__RandomUniformLike.html"
+    def Range(self, start: Any, limit: Any, delta: Any, *, stash_type: int = 1, **options: _Unpack[_Options]) -> Any: "The numbers from start up to limit, which is left out, in steps of delta.\n\nONNX's Range: https://onnx.ai/onnx/operators/onnx__Range.html"
+    @overload
+    def Reciprocal(self, X: _Array, **options: _Unpack[_OnHost]) -> _Array: "1 / x for each element.\n\nONNX's Reciprocal: https://onnx.ai/onnx/operators/onnx__Reciprocal.html"
+    @overload
+    def Reciprocal(self, X: Any, **options: _Unpack[_Options]) -> Any: "1 / x for each element.\n\nONNX's Reciprocal: https://onnx.ai/onnx/operators/onnx__Reciprocal.html"
+    @overload
+    def ReduceL1(self, data: _Array, axes: Any = ..., *, keepdims: int = 1, noop_with_empty_axes: int = 0, **options: _Unpack[_OnHost]) -> _Array: "The sum of the magnitudes along some axes.\n\nONNX's ReduceL1: https://onnx.ai/onnx/operators/onnx__ReduceL1.html"
+    @overload
+    def ReduceL1(self, data: Any, axes: Any = ..., *, keepdims: int = 1, noop_with_empty_axes: int = 0, **options: _Unpack[_Options]) -> Any: "The sum of the magnitudes along some axes.\n\nONNX's ReduceL1: https://onnx.ai/onnx/operators/onnx__ReduceL1.html"
+    @overload
+    def ReduceL2(self, data: _Array, axes: Any = ..., *, keepdims: int = 1, noop_with_empty_axes: int = 0, **options: _Unpack[_OnHost]) -> _Array: "The root of the sum of the squares along some axes.\n\nONNX's ReduceL2: https://onnx.ai/onnx/operators/onnx__ReduceL2.html"
+    @overload
+    def ReduceL2(self, data: Any, axes: Any = ..., *, keepdims: int = 1, noop_with_empty_axes: int = 0, **options: _Unpack[_Options]) -> Any: "The root of the sum of the squares along some axes.\n\nONNX's ReduceL2: https://onnx.ai/onnx/operators/onnx__ReduceL2.html"
+    @overload
+    def ReduceLogSum(self, data: _Array, axes: Any = ..., *, keepdims: int = 1, noop_with_empty_axes: int = 0, **options: _Unpack[_OnHost]) -> _Array: "The logarithm of the sum along some axes.\n\nONNX's ReduceLogSum: https://onnx.ai/onnx/operators/onnx__ReduceLogSum.html"
+    @overload
+    def ReduceLogSum(self, data: Any, axes: Any = ..., *, keepdims: int = 1, noop_with_empty_axes: int = 0, **options: _Unpack[_Options]) -> Any: "The logarithm of the sum along some axes.\n\nONNX's ReduceLogSum: https://onnx.ai/onnx/operators/onnx__ReduceLogSum.html"
+    @overload
+    def ReduceLogSumExp(self, data: _Array, axes: Any = ..., *, keepdims: int = 1, noop_with_empty_axes: int = 0, **options: _Unpack[_OnHost]) -> _Array: "The logarithm of the sum of exp(x) along some axes.\n\nONNX's ReduceLogSumExp: https://onnx.ai/onnx/operators/onnx__ReduceLogSumExp.html"
+    @overload
+    def ReduceLogSumExp(self, data: Any, axes: Any = ..., *, keepdims: int = 1, noop_with_empty_axes: int = 0, **options: _Unpack[_Options]) -> Any: "The logarithm of the sum of exp(x) along some axes.\n\nONNX's ReduceLogSumExp: https://onnx.ai/onnx/operators/onnx__ReduceLogSumExp.html"
+    @overload
+    def ReduceMax(self, data: _Array, axes: Any = ..., *, keepdims: int = 1, noop_with_empty_axes: int = 0, **options: _Unpack[_OnHost]) -> _Array: "The largest element along some axes.\n\nONNX's ReduceMax: https://onnx.ai/onnx/operators/onnx__ReduceMax.html"
+    @overload
+    def ReduceMax(self, data: Any, axes: Any = ..., *, keepdims: int = 1, noop_with_empty_axes: int = 0, **options: _Unpack[_Options]) -> Any: "The largest element along some axes.\n\nONNX's ReduceMax: https://onnx.ai/onnx/operators/onnx__ReduceMax.html"
+    @overload
+    def ReduceMean(self, data: _Array, axes: Any = ..., *, keepdims: int = 1, noop_with_empty_axes: int = 0, **options: _Unpack[_OnHost]) -> _Array: "The mean along some axes.\n\nONNX's ReduceMean: https://onnx.ai/onnx/operators/onnx__ReduceMean.html"
+    @overload
+    def ReduceMean(self, data: Any, axes: Any = ..., *, keepdims: int = 1, noop_with_empty_axes: int = 0, **options: _Unpack[_Options]) -> Any: "The mean along some axes.\n\nONNX's ReduceMean: https://onnx.ai/onnx/operators/onnx__ReduceMean.html"
+    @overload
+    def ReduceMin(self, data: _Array, axes: Any = ..., *, keepdims: int = 1, noop_with_empty_axes: int = 0, **options: _Unpack[_OnHost]) -> _Array: "The smallest element along some axes.\n\nONNX's ReduceMin: https://onnx.ai/onnx/operators/onnx__ReduceMin.html"
+    @overload
+    def ReduceMin(self, data: Any, axes: Any = ..., *, keepdims: int = 1, noop_with_empty_axes: int = 0, **options: _Unpack[_Options]) -> Any: "The smallest element along some axes.\n\nONNX's ReduceMin: https://onnx.ai/onnx/operators/onnx__ReduceMin.html"
+    @overload
+    def ReduceProd(self, data: _Array, axes: Any = ..., *, keepdims: int = 1, noop_with_empty_axes: int = 0, **options: _Unpack[_OnHost]) -> _Array: "The product along some axes.\n\nONNX's ReduceProd: https://onnx.ai/onnx/operators/onnx__ReduceProd.html"
+    @overload
+    def ReduceProd(self, data: Any, axes: Any = ..., *, keepdims: int = 1, noop_with_empty_axes: int = 0, **options: _Unpack[_Options]) -> Any: "The product along some axes.\n\nONNX's ReduceProd: https://onnx.ai/onnx/operators/onnx__ReduceProd.html"
+    @overload
+    def ReduceSum(self, data: _Array, axes: Any = ..., *, keepdims: int = 1, noop_with_empty_axes: int = 0, **options: _Unpack[_OnHost]) -> _Array: "The sum along some axes.\n\nONNX's ReduceSum: https://onnx.ai/onnx/operators/onnx__ReduceSum.html"
+    @overload
+    def ReduceSum(self, data: Any, axes: Any = ..., *, keepdims: int = 1, noop_with_empty_axes: int = 0, **options: _Unpack[_Options]) -> Any: "The sum along some axes.\n\nONNX's ReduceSum: https://onnx.ai/onnx/operators/onnx__ReduceSum.html"
+    @overload
+    def ReduceSumSquare(self, data: _Array, axes: Any = ..., *, keepdims: int = 1, noop_with_empty_axes: int = 0, **options: _Unpack[_OnHost]) -> _Array: "The sum of the squares along some axes.\n\nONNX's ReduceSumSquare: https://onnx.ai/onnx/operators/onnx__ReduceSumSquare.html"
+    @overload
+    def ReduceSumSquare(self, data: Any, axes: Any = ..., *, keepdims: int = 1, noop_with_empty_axes: int = 0, **options: _Unpack[_Options]) -> Any: "The sum of the squares along some axes.\n\nONNX's ReduceSumSquare: https://onnx.ai/onnx/operators/onnx__ReduceSumSquare.html"
+    @overload
+    def RegexFullMatch(self, X: _Array, *, pattern: str | None = None, **options: _Unpack[_OnHost]) -> _Array: "Whether the whole of each string matches a regular expression.\n\nONNX's RegexFullMatch: https://onnx.ai/onnx/operators/onnx__RegexFullMatch.html"
+    @overload
+    def RegexFullMatch(self, X: Any, *, pattern: str | None = None, **options: _Unpack[_Options]) -> Any: "Whether the whole of each string matches a regular expression.\n\nONNX's RegexFullMatch: https://onnx.ai/onnx/operators/onnx__RegexFullMatch.html"
+    @overload
+    def Relu(self, X: _Array, **options: _Unpack[_OnHost]) -> _Array: "x where x > 0, else 0.\n\nONNX's Relu: https://onnx.ai/onnx/operators/onnx__Relu.html"
+    @overload
+    def Relu(self, X: Any, **options: _Unpack[_Options]) -> Any: "x where x > 0, else 0.\n\nONNX's Relu: https://onnx.ai/onnx/operators/onnx__Relu.html"
+    @overload
+    def ReluGradient(self, Y: _Array, dY: Any, **options: _Unpack[_OnHost]) -> _Array: "The gradient of Relu: dY where Y > 0, else 0."
+    @overload
+    def ReluGradient(self, Y: Any, dY: Any, **options: _Unpack[_Options]) -> Any: "The gradient of Relu: dY where Y > 0, else 0."
+    @overload
+    def Reshape(self, data: _Array, shape: Any, *, allowzero: int = 0, **options: _Unpack[_OnHost]) -> _Array: "The same elements in another shape. A size of -1 is worked out, and one of 0 copies the input's.\n\nONNX's Reshape: https://onnx.ai/onnx/operators/onnx__Reshape.html"
+    @overload
+    def Reshape(self, data: Any, shape: Any, *, allowzero: int = 0, **options: _Unpack[_Options]) -> Any: "The same elements in another shape. A size of -1 is worked out, and one of 0 copies the input's.\n\nONNX's Reshape: https://onnx.ai/onnx/operators/onnx__Reshape.html"
+    @overload
+    def Resize(self, X: _Array, roi: Any = ..., scales: Any = ..., sizes: Any = ..., *, antialias: int = 0, axes: Sequence[int] | None = None, coordinate_transformation_mode: str = "half_pixel", cubic_coeff_a: float = -0.75, exclude_outside: int = 0, extrapolation_value: float = 0.0, keep_aspect_ratio_policy: str = "stretch", mode: str = "nearest", nearest_mode: str = "round_prefer_floor", **options: _Unpack[_OnHost]) -> _Array: "An array scaled to other sizes, by nearest, linear or cubic interpolation.\n\nONNX's Resize: https://onnx.ai/onnx/operators/onnx__Resize.html"
+    @overload
+    def Resize(self, X: Any, roi: Any = ..., scales: Any = ..., sizes: Any = ..., *, antialias: int = 0, axes: Sequence[int] | None = None, coordinate_transformation_mode: str = "half_pixel", cubic_coeff_a: float = -0.75, exclude_outside: int = 0, extrapolation_value: float = 0.0, keep_aspect_ratio_policy: str = "stretch", mode: str = "nearest", nearest_mode: str = "round_prefer_floor", **options: _Unpack[_Options]) -> Any: "An array scaled to other sizes, by nearest, linear or cubic interpolation.\n\nONNX's Resize: https://onnx.ai/onnx/operators/onnx__Resize.html"
+    @overload
+    def ReverseSequence(self, input: _Array, sequence_lens: Any, *, batch_axis: int = 1, time_axis: int = 0, **options: _Unpack[_OnHost]) -> _Array: "The first so many steps of each sequence of a batch, reversed.\n\nONNX's ReverseSequence: https://onnx.ai/onnx/operators/onnx__ReverseSequence.html"
+    @overload
+    def ReverseSequence(self, input: Any, sequence_lens: Any, *, batch_axis: int = 1, time_axis: int = 0, **options: _Unpack[_Options]) -> Any: "The first so many steps of each sequence of a batch, reversed.\n\nONNX's ReverseSequence: https://onnx.ai/onnx/operators/onnx__ReverseSequence.html"
+    @overload
+    def RoiAlign(self, X: _Array, rois: Any, batch_indices: Any, *, coordinate_transformation_mode: str = "half_pixel", mode: str = "avg", output_height: int = 1, output_width: int = 1, sampling_ratio: int = 0, spatial_scale: float = 1.0, **options: _Unpack[_OnHost]) -> _Array: "A grid of fixed size, sampled by interpolation from each region of an image.\n\nONNX's RoiAlign: https://onnx.ai/onnx/operators/onnx__RoiAlign.html"
+    @overload
+    def RoiAlign(self, X: Any, rois: Any, batch_indices: Any, *, coordinate_transformation_mode: str = "half_pixel", mode: str = "avg", output_height: int = 1, output_width: int = 1, sampling_ratio: int = 0, spatial_scale: float = 1.0, **options: _Unpack[_Options]) -> Any: "A grid of fixed size, sampled by interpolation from each region of an image.\n\nONNX's RoiAlign: https://onnx.ai/onnx/operators/onnx__RoiAlign.html"
+    @overload
+    def RotaryEmbedding(self, X: _Array, cos_cache: Any, sin_cache: Any, position_ids: Any = ..., *, interleaved: int = 0, num_heads: int | None = None, rotary_embedding_dim: int = 0, **options: _Unpack[_OnHost]) -> _Array: "Pairs of features rotated by angles that depend on their position in the sequence.\n\nONNX's RotaryEmbedding: https://onnx.ai/onnx/operators/onnx__RotaryEmbedding.html"
+    @overload
+    def RotaryEmbedding(self, X: Any, cos_cache: Any, sin_cache: Any, position_ids: Any = ..., *, interleaved: int = 0, num_heads: int | None = None, rotary_embedding_dim: int = 0, **options: _Unpack[_Options]) -> Any: "Pairs of features rotated by angles that depend on their position in the sequence.\n\nONNX's RotaryEmbedding: https://onnx.ai/onnx/operators/onnx__RotaryEmbedding.html"
+    @overload
+    def Round(self, X: _Array, **options: _Unpack[_OnHost]) -> _Array: "Each element rounded to the nearest whole number, and a half to the even one.\n\nONNX's Round: https://onnx.ai/onnx/operators/onnx__Round.html"
+    @overload
+    def Round(self, X: Any, **options: _Unpack[_Options]) -> Any: "Each element rounded to the nearest whole number, and a half to the even one.\n\nONNX's Round: https://onnx.ai/onnx/operators/onnx__Round.html"
+    @overload
+    def STFT(self, signal: _Array, frame_step: Any, window: Any = ..., frame_length: Any = ..., *, onesided: int = 1, **options: _Unpack[_OnHost]) -> _Array: "The Fourier transform of each windowed frame of a signal.\n\nONNX's STFT: https://onnx.ai/onnx/operators/onnx__STFT.html"
+    @overload
+    def STFT(self, signal: Any, frame_step: Any, window: Any = ..., frame_length: Any = ..., *, onesided: int = 1, **options: _Unpack[_Options]) -> Any: "The Fourier transform of each windowed frame of a signal.\n\nONNX's STFT: https://onnx.ai/onnx/operators/onnx__STFT.html"
+    @overload
+    def Scan(self, *initial_state_and_scan_inputs: _Array, body: Any, num_scan_inputs: int, scan_input_axes: Sequence[int] | None = None, scan_input_directions: Sequence[int] | None = None, scan_output_axes: Sequence[int] | None = None, scan_output_directions: Sequence[int] | None = None, **options: _Unpack[_OnHost]) -> tuple[_Array, ...]: "A subgraph run for each slice of some inputs, with states carried from each iteration to the next.\n\nONNX's Scan: https://onnx.ai/onnx/operators/onnx__Scan.html"
+    @overload
+    def Scan(self, *initial_state_and_scan_inputs: Any, body: Any, num_scan_inputs: int, scan_input_axes: Sequence[int] | None = None, scan_input_directions: Sequence[int] | None = None, scan_output_axes: Sequence[int] | None = None, scan_output_directions: Sequence[int] | None = None, **options: _Unpack[_Options]) -> Any: "A subgraph run for each slice of some inputs, with states carried from each iteration to the next.\n\nONNX's Scan: https://onnx.ai/onnx/operators/onnx__Scan.html"
+    @overload
+    def Scatter(self, data: _Array, indices: Any, updates: Any, *, axis: int = 0, **options: _Unpack[_OnHost]) -> _Array: "The former name of ScatterElements.\n\nONNX's Scatter: https://onnx.ai/onnx/operators/onnx__Scatter.html"
+    @overload
+    def Scatter(self, data: Any, indices: Any, updates: Any, *, axis: int = 0, **options: _Unpack[_Options]) -> Any: "The former name of ScatterElements.\n\nONNX's Scatter: https://onnx.ai/onnx/operators/onnx__Scatter.html"
+    @overload
+    def ScatterElements(self, data: _Array, indices: Any, updates: Any, *, axis: int = 0, reduction: str = "none", **options: _Unpack[_OnHost]) -> _Array: "A copy of an array with updates written, or combined, at indices along an axis.\n\nONNX's ScatterElements: https://onnx.ai/onnx/operators/onnx__ScatterElements.html"
+    @overload
+    def ScatterElements(self, data: Any, indices: Any, updates: Any, *, axis: int = 0, reduction: str = "none", **options: _Unpack[_Options]) -> Any: "A copy of an array with updates written, or combined, at indices along an axis.\n\nONNX's ScatterElements: https://onnx.ai/onnx/operators/onnx__ScatterElements.html"
+    @overload
+    def ScatterND(self, data: _Array, indices: Any, updates: Any, *, reduction: str = "none", **options: _Unpack[_OnHost]) -> _Array: "A copy of an array with updates written, or combined, at tuples of indices.\n\nONNX's ScatterND: https://onnx.ai/onnx/operators/onnx__ScatterND.html"
+    @overload
+    def ScatterND(self, data: Any, indices: Any, updates: Any, *, reduction: str = "none", **options: _Unpack[_Options]) -> Any: "A copy of an array with updates written, or combined, at tuples of indices.\n\nONNX's ScatterND: https://onnx.ai/onnx/operators/onnx__ScatterND.html"
+    @overload
+    def Selu(self, X: _Array, *, alpha: float = 1.6732632, gamma: float = 1.050701, **options: _Unpack[_OnHost]) -> _Array: "gamma * x where x > 0, else gamma * alpha * (exp(x) - 1).\n\nONNX's Selu: https://onnx.ai/onnx/operators/onnx__Selu.html"
+    @overload
+    def Selu(self, X: Any, *, alpha: float = 1.6732632, gamma: float = 1.050701, **options: _Unpack[_Options]) -> Any: "gamma * x where x > 0, else gamma * alpha * (exp(x) - 1).\n\nONNX's Selu: https://onnx.ai/onnx/operators/onnx__Selu.html"
+    def SequenceAt(self, input_sequence: Any, position: Any, **options: _Unpack[_Options]) -> Any: "The array at a position in a sequence.\n\nONNX's SequenceAt: https://onnx.ai/onnx/operators/onnx__SequenceAt.html"
+    def SequenceConstruct(self, *inputs: Any, **options: _Unpack[_Options]) -> Any: "A sequence of the given arrays.\n\nONNX's SequenceConstruct: https://onnx.ai/onnx/operators/onnx__SequenceConstruct.html"
+    def SequenceEmpty(self, *, dtype: int | None = None, **options: _Unpack[_Options]) -> Any: "A sequence with nothing in it.\n\nONNX's SequenceEmpty: https://onnx.ai/onnx/operators/onnx__SequenceEmpty.html"
+    def SequenceErase(self, input_sequence: Any, position: Any = ..., **options: _Unpack[_Options]) -> Any: "A sequence without the array at a position.\n\nONNX's SequenceErase: https://onnx.ai/onnx/operators/onnx__SequenceErase.html"
+    def SequenceInsert(self, input_sequence: Any, tensor: Any, position: Any = ..., **options: _Unpack[_Options]) -> Any: "A sequence with one more array, at a position or at its end.\n\nONNX's SequenceInsert: https://onnx.ai/onnx/operators/onnx__SequenceInsert.html"
+    def SequenceLength(self, input_sequence: Any, **options: _Unpack[_Options]) -> Any: "How many arrays a sequence has.\n\nONNX's SequenceLength: https://onnx.ai/onnx/operators/onnx__SequenceLength.html"
+    def SequenceMap(self, input_sequence: Any, *additional_inputs: Any, body: Any, **options: _Unpack[_Options]) -> Any: "The results of a subgraph for each array of a sequence.\n\nONNX's SequenceMap: https://onnx.ai/onnx/operators/onnx__SequenceMap.html"
+    @overload
+    def Shape(self, data: _Array, *, end: int | None = None, start: int = 0, **options: _Unpack[_OnHost]) -> _Array: "The sizes of an array's axes, as int64.\n\nONNX's Shape: https://onnx.ai/onnx/operators/onnx__Shape.html"
+    @overload
+    def Shape(self, data: Any, *, end: int | None = None, start: int = 0, **options: _Unpack[_Options]) -> Any: "The sizes of an array's axes, as int64.\n\nONNX's Shape: https://onnx.ai/onnx/operators/onnx__Shape.html"
+    @overload
+    def Shrink(self, input: _Array, *, bias: float = 0.0, lambd: float = 0.5, **options: _Unpack[_OnHost]) -> _Array: "x + bias below -lambd, x - bias above lambd, and 0 between.\n\nONNX's Shrink: https://onnx.ai/onnx/operators/onnx__Shrink.html"
+    @overload
+    def Shrink(self, input: Any, *, bias: float = 0.0, lambd: float = 0.5, **options: _Unpack[_Options]) -> Any: "x + bias below -lambd, x - bias above lambd, and 0 between.\n\nONNX's Shrink: https://onnx.ai/onnx/operators/onnx__Shrink.html"
+    @overload
+    def Sigmoid(self, X: _Array, **options: _Unpack[_OnHost]) -> _Array: "1 / (1 + exp(-x)).\n\nONNX's Sigmoid: https://onnx.ai/onnx/operators/onnx__Sigmoid.html"
+    @overload
+    def Sigmoid(self, X: Any, **options: _Unpack[_Options]) -> Any: "1 / (1 + exp(-x)).\n\nONNX's Sigmoid: https://onnx.ai/onnx/operators/onnx__Sigmoid.html"
+    @overload
+    def SigmoidGradient(self, Y: _Array, dY: Any, **options: _Unpack[_OnHost]) -> _Array: "The gradient of Sigmoid: dY * Y * (1 - Y)."
+    @overload
+    def SigmoidGradient(self, Y: Any, dY: Any, **options: _Unpack[_Options]) -> Any: "The gradient of Sigmoid: dY * Y * (1 - Y)."
+    @overload
+    def Sign(self, input: _Array, **options: _Unpack[_OnHost]) -> _Array: "-1, 0 or 1, by the sign of each element.\n\nONNX's Sign: https://onnx.ai/onnx/operators/onnx__Sign.html"
+    @overload
+    def Sign(self, input: Any, **options: _Unpack[_Options]) -> Any: "-1, 0 or 1, by the sign of each element.\n\nONNX's Sign: https://onnx.ai/onnx/operators/onnx__Sign.html"
+    @overload
+    def Sin(self, input: _Array, **options: _Unpack[_OnHost]) -> _Array: "The sine of each element, in radians.\n\nONNX's Sin: https://onnx.ai/onnx/operators/onnx__Sin.html"
+    @overload
+    def Sin(self, input: Any, **options: _Unpack[_Options]) -> Any: "The sine of each element, in radians.\n\nONNX's Sin: https://onnx.ai/onnx/operators/onnx__Sin.html"
+    @overload
+    def Sinh(self, input: _Array, **options: _Unpack[_OnHost]) -> _Array: "The hyperbolic sine of each element.\n\nONNX's Sinh: https://onnx.ai/onnx/operators/onnx__Sinh.html"
+    @overload
+    def Sinh(self, input: Any, **options: _Unpack[_Options]) -> Any: "The hyperbolic sine of each element.\n\nONNX's Sinh: https://onnx.ai/onnx/operators/onnx__Sinh.html"
+    @overload
+    def Size(self, data: _Array, **options: _Unpack[_OnHost]) -> _Array: "How many elements an array has.\n\nONNX's Size: https://onnx.ai/onnx/operators/onnx__Size.html"
+    @overload
+    def Size(self, data: Any, **options: _Unpack[_Options]) -> Any: "How many elements an array has.\n\nONNX's Size: https://onnx.ai/onnx/operators/onnx__Size.html"
+    @overload
+    def Slice(self, data: _Array, starts: Any, ends: Any, axes: Any = ..., steps: Any = ..., **options: _Unpack[_OnHost]) -> _Array: "The part of an array from starts to ends, in steps, along some axes.\n\nONNX's Slice: https://onnx.ai/onnx/operators/onnx__Slice.html"
+    @overload
+    def Slice(self, data: Any, starts: Any, ends: Any, axes: Any = ..., steps: Any = ..., **options: _Unpack[_Options]) -> Any: "The part of an array from starts to ends, in steps, along some axes.\n\nONNX's Slice: https://onnx.ai/onnx/operators/onnx__Slice.html"
+    @overload
+    def Softmax(self, input: _Array, *, axis: int = -1, **options: _Unpack[_OnHost]) -> _Array: "exp(x), divided by its sum along an axis.\n\nONNX's Softmax: https://onnx.ai/onnx/operators/onnx__Softmax.html"
+    @overload
+    def Softmax(self, input: Any, *, axis: int = -1, **options: _Unpack[_Options]) -> Any: "exp(x), divided by its sum along an axis.\n\nONNX's Softmax: https://onnx.ai/onnx/operators/onnx__Softmax.html"
+    @overload
+    def SoftmaxCrossEntropyLoss(self, scores: _Array, labels: Any, weights: Any = ..., *, ignore_index: int | None = None, reduction: str = "mean", **options: _Unpack[_OnHost]) -> _Array: "The cross-entropy between the Softmax of scores and the true classes, weighted and reduced.\n\nONNX's SoftmaxCrossEntropyLoss: https://onnx.ai/onnx/operators/onnx__SoftmaxCrossEntropyLoss.html"
+    @overload
+    def SoftmaxCrossEntropyLoss(self, scores: Any, labels: Any, weights: Any = ..., *, ignore_index: int | None = None, reduction: str = "mean", **options: _Unpack[_Options]) -> Any: "The cross-entropy between the Softmax of scores and the true classes, weighted and reduced.\n\nONNX's SoftmaxCrossEntropyLoss: https://onnx.ai/onnx/operators/onnx__SoftmaxCrossEntropyLoss.html"
+    @overload
+    def Softplus(self, X: _Array, **options: _Unpack[_OnHost]) -> _Array: "log(1 + exp(x)).\n\nONNX's Softplus: https://onnx.ai/onnx/operators/onnx__Softplus.html"
+    @overload
+    def Softplus(self, X: Any, **options: _Unpack[_Options]) -> Any: "log(1 + exp(x)).\n\nONNX's Softplus: https://onnx.ai/onnx/operators/onnx__Softplus.html"
+    @overload
+    def Softsign(self, input: _Array, **options: _Unpack[_OnHost]) -> _Array: "x / (1 + abs(x)).\n\nONNX's Softsign: https://onnx.ai/onnx/operators/onnx__Softsign.html"
+    @overload
+    def Softsign(self, input: Any, **options: _Unpack[_Options]) -> Any: "x / (1 + abs(x)).\n\nONNX's Softsign: https://onnx.ai/onnx/operators/onnx__Softsign.html"
+    @overload
+    def SpaceToDepth(self, input: _Array, *, blocksize: int, mode: str = "DCR", **options: _Unpack[_OnHost]) -> _Array: "Square blocks of pixels rearranged into channels.\n\nONNX's SpaceToDepth: https://onnx.ai/onnx/operators/onnx__SpaceToDepth.html"
+    @overload
+    def SpaceToDepth(self, input: Any, *, blocksize: int, mode: str = "DCR", **options: _Unpack[_Options]) -> Any: "Square blocks of pixels rearranged into channels.\n\nONNX's SpaceToDepth: https://onnx.ai/onnx/operators/onnx__SpaceToDepth.html"
+    @overload
+    def Split(self, input: _Array, split: Any = ..., *, axis: int = 0, num_outputs: int | None = None, **options: _Unpack[_OnHost]) -> tuple[_Array, ...]: "An array cut along an axis, into given sizes or equal parts.\n\nONNX's Split: https://onnx.ai/onnx/operators/onnx__Split.html"
+    @overload
+    def Split(self, input: Any, split: Any = ..., *, axis: int = 0, num_outputs: int | None = None, **options: _Unpack[_BareOptions]) -> Any: "An array cut along an axis, into given sizes or equal parts.\n\nONNX's Split: https://onnx.ai/onnx/operators/onnx__Split.html"
+    def SplitToSequence(self, input: Any, split: Any = ..., *, axis: int = 0, keepdims: int = 1, **options: _Unpack[_Options]) -> Any: "An array cut along an axis, as a sequence.\n\nONNX's SplitToSequence: https://onnx.ai/onnx/operators/onnx__SplitToSequence.html"
+    @overload
+    def Sqrt(self, X: _Array, **options: _Unpack[_OnHost]) -> _Array: "The square root of each element.\n\nONNX's Sqrt: https://onnx.ai/onnx/operators/onnx__Sqrt.html"
+    @overload
+    def Sqrt(self, X: Any, **options: _Unpack[_Options]) -> Any: "The square root of each element.\n\nONNX's Sqrt: https://onnx.ai/onnx/operators/onnx__Sqrt.html"
+    @overload
+    def Squeeze(self, data: _Array, axes: Any = ..., **options: _Unpack[_OnHost]) -> _Array: "An array without some, or all, of its axes of size 1.\n\nONNX's Squeeze: https://onnx.ai/onnx/operators/onnx__Squeeze.html"
+    @overload
+    def Squeeze(self, data: Any, axes: Any = ..., **options: _Unpack[_Options]) -> Any: "An array without some, or all, of its axes of size 1.\n\nONNX's Squeeze: https://onnx.ai/onnx/operators/onnx__Squeeze.html"
+    @overload
+    def StringConcat(self, X: _Array, Y: Any, **options: _Unpack[_OnHost]) -> _Array: "Two arrays of strings joined at each position, with broadcasting.\n\nONNX's StringConcat: https://onnx.ai/onnx/operators/onnx__StringConcat.html"
+    @overload
+    def StringConcat(self, X: Any, Y: Any, **options: _Unpack[_Options]) -> Any: "Two arrays of strings joined at each position, with broadcasting.\n\nONNX's StringConcat: https://onnx.ai/onnx/operators/onnx__StringConcat.html"
+    @overload
+    def StringNormalizer(self, X: _Array, *, case_change_action: str = "NONE", is_case_sensitive: int = 0, locale: str | None = None, stopwords: Sequence[str] | None = None, **options: _Unpack[_OnHost]) -> _Array: "Strings without the stop words, in lower or upper case if that is asked for.\n\nONNX's StringNormalizer: https://onnx.ai/onnx/operators/onnx__StringNormalizer.html"
+    @overload
+    def StringNormalizer(self, X: Any, *, case_change_action: str = "NONE", is_case_sensitive: int = 0, locale: str | None = None, stopwords: Sequence[str] | None = None, **options: _Unpack[_Options]) -> Any: "Strings without the stop words, in lower or upper case if that is asked for.\n\nONNX's StringNormalizer: https://onnx.ai/onnx/operators/onnx__StringNormalizer.html"
+    def StringSplit(self, X: Any, *, delimiter: str | None = None, maxsplit: int | None = None, **options: _Unpack[_Options]) -> Any: "Each string cut at a delimiter, and the number of its parts.\n\nONNX's StringSplit: https://onnx.ai/onnx/operators/onnx__StringSplit.html"
+    @overload
+    def Sub(self, A: _Array, B: Any, **options: _Unpack[_OnHost]) -> _Array: "A - B, with broadcasting.\n\nONNX's Sub: https://onnx.ai/onnx/operators/onnx__Sub.html"
+    @overload
+    def Sub(self, A: Any, B: Any, **options: _Unpack[_Options]) -> Any: "A - B, with broadcasting.\n\nONNX's Sub: https://onnx.ai/onnx/operators/onnx__Sub.html"
+    @overload
+    def Sum(self, *data_0: _Array, **options: _Unpack[_OnHost]) -> _Array: "The sum of several arrays at each position, with broadcasting.\n\nONNX's Sum: https://onnx.ai/onnx/operators/onnx__Sum.html"
+    @overload
+    def Sum(self, *data_0: Any, **options: _Unpack[_Options]) -> Any: "The sum of several arrays at each position, with broadcasting.\n\nONNX's Sum: https://onnx.ai/onnx/operators/onnx__Sum.html"
+    @overload
+    def SwiGLU(self, A: _Array, B: Any, *, alpha: float = 1.0, **options: _Unpack[_OnHost]) -> _Array: "A gated unit: Swish of the first input, times the second.\n\nONNX's SwiGLU: https://onnx.ai/onnx/operators/onnx__SwiGLU.html"
+    @overload
+    def SwiGLU(self, A: Any, B: Any, *, alpha: float = 1.0, **options: _Unpack[_Options]) -> Any: "A gated unit: Swish of the first input, times the second.\n\nONNX's SwiGLU: https://onnx.ai/onnx/operators/onnx__SwiGLU.html"
+    @overload
+    def Swish(self, X: _Array, *, alpha: float = 1.0, **options: _Unpack[_OnHost]) -> _Array: "x * sigmoid(alpha * x).\n\nONNX's Swish: https://onnx.ai/onnx/operators/onnx__Swish.html"
+    @overload
+    def Swish(self, X: Any, *, alpha: float = 1.0, **options: _Unpack[_Options]) -> Any: "x * sigmoid(alpha * x).\n\nONNX's Swish: https://onnx.ai/onnx/operators/onnx__Swish.html"
+    @overload
+    def Tan(self, input: _Array, **options: _Unpack[_OnHost]) -> _Array: "The tangent of each element, in radians.\n\nONNX's Tan: https://onnx.ai/onnx/operators/onnx__Tan.html"
+    @overload
+    def Tan(self, input: Any, **options: _Unpack[_Options]) -> Any: "The tangent of each element, in radians.\n\nONNX's Tan: https://onnx.ai/onnx/operators/onnx__Tan.html"
+    @overload
+    def Tanh(self, input: _Array, **options: _Unpack[_OnHost]) -> _Array: "The hyperbolic tangent of each element.\n\nONNX's Tanh: https://onnx.ai/onnx/operators/onnx__Tanh.html"
+    @overload
+    def Tanh(self, input: Any, **options: _Unpack[_Options]) -> Any: "The hyperbolic tangent of each element.\n\nONNX's Tanh: https://onnx.ai/onnx/operators/onnx__Tanh.html"
+    @overload
+    def TanhGradient(self, Y: _Array, dY: Any, **options: _Unpack[_OnHost]) -> _Array: "The gradient of Tanh: dY * (1 - Y * Y)."
+    @overload
+    def TanhGradient(self, Y: Any, dY: Any, **options: _Unpack[_Options]) -> Any: "The gradient of Tanh: dY * (1 - Y * Y)."
+    @overload
+    def TensorScatter(self, past_cache: _Array, update: Any, write_indices: Any = ..., *, axis: int = -2, mode: str = "linear", **options: _Unpack[_OnHost]) -> _Array: "A cache with new steps written into it, at a position for each sample.\n\nONNX's TensorScatter: https://onnx.ai/onnx/operators/onnx__TensorScatter.html"
+    @overload
+    def TensorScatter(self, past_cache: Any, update: Any, write_indices: Any = ..., *, axis: int = -2, mode: str = "linear", **options: _Unpack[_Options]) -> Any: "A cache with new steps written into it, at a position for each sample.\n\nONNX's TensorScatter: https://onnx.ai/onnx/operators/onnx__TensorScatter.html"
+    @overload
+    def TfIdfVectorizer(self, X: _Array, *, max_gram_length: int, max_skip_count: int, min_gram_length: int, mode: str, ngram_counts: Sequence[int], ngram_indexes: Sequence[int], pool_int64s: Sequence[int] | None = None, pool_strings: Sequence[str] | None = None, weights: Sequence[float] | None = None, **options: _Unpack[_OnHost]) -> _Array: "The counts, or weights, of known n-grams in each row of tokens.\n\nONNX's TfIdfVectorizer: https://onnx.ai/onnx/operators/onnx__TfIdfVectorizer.html"
+    @overload
+    def TfIdfVectorizer(self, X: Any, *, max_gram_length: int, max_skip_count: int, min_gram_length: int, mode: str, ngram_counts: Sequence[int], ngram_indexes: Sequence[int], pool_int64s: Sequence[int] | None = None, pool_strings: Sequence[str] | None = None, weights: Sequence[float] | None = None, **options: _Unpack[_Options]) -> Any: "The counts, or weights, of known n-grams in each row of tokens.\n\nONNX's TfIdfVectorizer: https://onnx.ai/onnx/operators/onnx__TfIdfVectorizer.html"
+    @overload
+    def ThresholdedRelu(self, X: _Array, *, alpha: float = 1.0, **options: _Unpack[_OnHost]) -> _Array: "x where x > alpha, else 0.\n\nONNX's ThresholdedRelu: https://onnx.ai/onnx/operators/onnx__ThresholdedRelu.html"
+    @overload
+    def ThresholdedRelu(self, X: Any, *, alpha: float = 1.0, **options: _Unpack[_Options]) -> Any: "x where x > alpha, else 0.\n\nONNX's ThresholdedRelu: https://onnx.ai/onnx/operators/onnx__ThresholdedRelu.html"
+    @overload
+    def Tile(self, input: _Array, repeats: Any, **options: _Unpack[_OnHost]) -> _Array: "An array repeated so many times along each axis.\n\nONNX's Tile: https://onnx.ai/onnx/operators/onnx__Tile.html"
+    @overload
+    def Tile(self, input: Any, repeats: Any, **options: _Unpack[_Options]) -> Any: "An array repeated so many times along each axis.\n\nONNX's Tile: https://onnx.ai/onnx/operators/onnx__Tile.html"
+    def TopK(self, X: Any, K: Any, *, axis: int = -1, largest: int = 1, sorted: int = 1, **options: _Unpack[_Options]) -> Any: "The K largest or smallest elements along an axis, and their positions.\n\nONNX's TopK: https://onnx.ai/onnx/operators/onnx__TopK.html"
+    @overload
+    def Transpose(self, data: _Array, *, perm: Sequence[int] | None = None, **options: _Unpack[_OnHost]) -> _Array: "An array with its axes in another order; by default, reversed.\n\nONNX's Transpose: https://onnx.ai/onnx/operators/onnx__Transpose.html"
+    @overload
+    def Transpose(self, data: Any, *, perm: Sequence[int] | None = None, **options: _Unpack[_Options]) -> Any: "An array with its axes in another order; by default, reversed.\n\nONNX's Transpose: https://onnx.ai/onnx/operators/onnx__Transpose.html"
+    @overload
+    def Trilu(self, input: _Array, k: Any = ..., *, upper: int = 1, **options: _Unpack[_OnHost]) -> _Array: "The upper or lower triangle of each matrix, with zeros elsewhere.\n\nONNX's Trilu: https://onnx.ai/onnx/operators/onnx__Trilu.html"
+    @overload
+    def Trilu(self, input: Any, k: Any = ..., *, upper: int = 1, **options: _Unpack[_Options]) -> Any: "The upper or lower triangle of each matrix, with zeros elsewhere.\n\nONNX's Trilu: https://onnx.ai/onnx/operators/onnx__Trilu.html"
+    @overload
+    def Unique(self, X: _Array, *, axis: int | None = None, sorted: int = 1, **options: _Unpack[_OnHost]) -> _Array: "The distinct elements or slices, where each first occurs, where each input went, and their counts.\n\nONNX's Unique: https://onnx.ai/onnx/operators/onnx__Unique.html"
+    @overload
+    def Unique(self, X: Any, *, axis: int | None = None, sorted: int = 1, **options: _Unpack[_Options]) -> Any: "The distinct elements or slices, where each first occurs, where each input went, and their counts.\n\nONNX's Unique: https://onnx.ai/onnx/operators/onnx__Unique.html"
+    @overload
+    def Unpack(self, X: _Array, count: Any, *, axis: int = -1, bits: int | None = None, group_size: int | None = None, radix: int | None = None, **options: _Unpack[_OnHost]) -> _Array: "Small integers read back from the bytes that Pack made.\n\nONNX's Unpack: https://onnx.ai/onnx/operators/onnx__Unpack.html"
+    @overload
+    def Unpack(self, X: Any, count: Any, *, axis: int = -1, bits: int | None = None, group_size: int | None = None, radix: int | None = None, **options: _Unpack[_Options]) -> Any: "Small integers read back from the bytes that Pack made.\n\nONNX's Unpack: https://onnx.ai/onnx/operators/onnx__Unpack.html"
+    @overload
+    def Unsqueeze(self, data: _Array, axes: Any, **options: _Unpack[_OnHost]) -> _Array: "An array with new axes of size 1.\n\nONNX's Unsqueeze: https://onnx.ai/onnx/operators/onnx__Unsqueeze.html"
+    @overload
+    def Unsqueeze(self, data: Any, axes: Any, **options: _Unpack[_Options]) -> Any: "An array with new axes of size 1.\n\nONNX's Unsqueeze: https://onnx.ai/onnx/operators/onnx__Unsqueeze.html"
+    @overload
+    def Upsample(self, X: _Array, scales: Any, *, mode: str = "nearest", **options: _Unpack[_OnHost]) -> _Array: "The forerunner of Resize.\n\nONNX's Upsample: https://onnx.ai/onnx/operators/onnx__Upsample.html"
+    @overload
+    def Upsample(self, X: Any, scales: Any, *, mode: str = "nearest", **options: _Unpack[_Options]) -> Any: "The forerunner of Resize.\n\nONNX's Upsample: https://onnx.ai/onnx/operators/onnx__Upsample.html"
+    @overload
+    def Where(self, condition: _Array, X: Any, Y: Any, **options: _Unpack[_OnHost]) -> _Array: "X where a condition holds, and Y elsewhere, with broadcasting.\n\nONNX's Where: https://onnx.ai/onnx/operators/onnx__Where.html"
+    @overload
+    def Where(self, condition: Any, X: Any, Y: Any, **options: _Unpack[_Options]) -> Any: "X where a condition holds, and Y elsewhere, with broadcasting.\n\nONNX's Where: https://onnx.ai/onnx/operators/onnx__Where.html"
+    @overload
+    def Xor(self, A: _Array, B: Any, **options: _Unpack[_OnHost]) -> _Array: "Whether just one of two Booleans is true, with broadcasting.\n\nONNX's Xor: https://onnx.ai/onnx/operators/onnx__Xor.html"
+    @overload
+    def Xor(self, A: Any, B: Any, **options: _Unpack[_Options]) -> Any: "Whether just one of two Booleans is true, with broadcasting.\n\nONNX's Xor: https://onnx.ai/onnx/operators/onnx__Xor.html"

@@ -10,6 +10,7 @@ import attrs
 from opdock_core._errors import ArgumentError, did_you_mean, either
 from opdock_core._host import check_bytes
 from opdock_core._schemas.attributes import Attribute
+from opdock_core._schemas.dtypes import as_dtype
 from opdock_core._schemas.spec import Spec
 
 
@@ -128,6 +129,15 @@ class Schema:
         if formal.type in bound and not formal.mixed:
             return frozenset([bound[formal.type]])
         return self.types.get(formal.type)
+
+    def inferred(self, inputs: Sequence[Spec | None], attributes: Mapping[str, Any]) -> list[Spec]:
+        """Return what `infer` says of the first outputs: nothing, unless all inputs have shapes."""
+        if self.infer is None or any(x and (x.shape is None or x.dtype is None) for x in inputs):
+            return []
+        answer = self.infer(*inputs, **attributes)
+        single = isinstance(answer, Spec) or not isinstance(answer[0], Spec | tuple | list)
+        specs = [x if isinstance(x, Spec) else Spec(*x) for x in ([answer] if single else answer)]
+        return [x if x.dtype is None else Spec(as_dtype(x.dtype), x.shape) for x in specs]
 
     def signature(self) -> inspect.Signature:
         """Return the inputs and attributes as a Python signature."""

@@ -3,6 +3,7 @@
 from typing import Any, NoReturn
 
 import attrs
+import numpy as np
 
 from opdock_core._errors import ArgumentError
 from opdock_core._schemas.dtypes import DType, dtype_name
@@ -28,6 +29,14 @@ class Spec:
         if self.kind != "tensor":
             return self.kind
         return None if self.dtype is None else dtype_name(self.dtype)
+
+    def differs_from(self, array: Any) -> str | None:
+        """Return "dtype" or "shape" if an array is not as described."""
+        if self.dtype is not None and self.dtype != array.dtype:
+            return "dtype"
+        sizes = zip(self.shape or (), array.shape, strict=False)
+        fits = self.ndim in (None, len(array.shape)) and all(n in (None, m) for n, m in sizes)
+        return None if fits else "shape"
 
     def __str__(self) -> str:
         if self.shape is None or self.kind != "tensor":
@@ -81,4 +90,7 @@ def spec_of(value: Any) -> Spec | None:
         return Spec(getattr(value[0], "dtype", None) if value else None, None, "sequence")
     if isinstance(value, dict):
         return Spec(kind="map")
-    return Spec(value.dtype, tuple(value.shape))
+    if not isinstance(dtype := getattr(value, "dtype", None), np.dtype):
+        given = f"A {type(value).__name__} has {dtype!r} as its .dtype"
+        raise ArgumentError(f"{given}. A device's arrays need a NumPy dtype: see opdock.as_dtype.")
+    return Spec(dtype, tuple(value.shape))

@@ -1,4 +1,4 @@
-"""The schemas that core ships: ONNX's, from the generated table, and four gradients."""
+"""The schemas that core ships: ONNX's and four gradients, from the generated table."""
 
 import functools
 import json
@@ -12,12 +12,6 @@ from opdock_core._schemas.schema import Parameter, Schema
 FUNCTIONAL_OPSETS = {"": 29, "ai.onnx.ml": 5, "ai.onnx.preview": 1, "ai.onnx.preview.training": 1}
 
 _STANDARD_SINCE = {"LayerNormalization": 17, "MeanVarianceNormalization": 9, "ThresholdedRelu": 10}
-_GRADIENTS = {
-    "EluGradient": "dY where Y > 0, else dY * (Y + alpha)",
-    "ReluGradient": "dY where Y > 0, else 0",
-    "SigmoidGradient": "dY * Y * (1 - Y)",
-    "TanhGradient": "dY * (1 - Y * Y)",
-}
 
 
 @functools.cache
@@ -33,15 +27,14 @@ def newest_opset(domain: str) -> int | None:
 
 @functools.cache
 def standard_names() -> frozenset[str]:
-    return frozenset([*_table()[1], *_GRADIENTS])
+    return frozenset(_table()[1])
 
 
 @functools.cache
 def standard_versions(name: str) -> tuple[Schema, ...]:
     """Return every version of a standard operator, oldest first."""
-    if name in _GRADIENTS:
-        return (_gradient(name),)
-    return tuple(_parse(name, form) for form in json.loads(_table()[1][name])[1])
+    _, doc, forms = json.loads(_table()[1][name])
+    return tuple(_parse(name, form, doc) for form in forms)
 
 
 def is_experimental(schema: Schema) -> bool:
@@ -49,12 +42,10 @@ def is_experimental(schema: Schema) -> bool:
     return schema.version < _STANDARD_SINCE.get(schema.name, 0)
 
 
-def _parse(name: str, form: dict[str, Any]) -> Schema:
+def _parse(name: str, form: dict[str, Any], doc: str) -> Schema:
     def parameters(rows: list[list[str]]) -> tuple[Parameter, ...]:
         return tuple(Parameter(row[0], row[1], **dict.fromkeys(row[2:], True)) for row in rows)
 
-    domain, _, bare = name.rpartition(".")
-    page = f"onnx_{domain.replace('.', '')}_{bare}"
     return Schema(
         name,
         form["version"],
@@ -62,17 +53,5 @@ def _parse(name: str, form: dict[str, Any]) -> Schema:
         parameters(form["outputs"]),
         {row[0]: Attribute(*row) for row in form["attributes"]},
         {variable: frozenset(names.split()) for variable, names in form["types"].items()},
-        doc=f"ONNX's {bare}: https://onnx.ai/onnx/operators/{page}.html",
-    )
-
-
-def _gradient(name: str) -> Schema:
-    return Schema(
-        name,
-        1,
-        (Parameter("Y", "T"), Parameter("dY", "T")),
-        (Parameter("dX", "T"),),
-        {"alpha": Attribute("alpha", "float", default=1.0)} if name == "EluGradient" else {},
-        {"T": frozenset(["bfloat16", "float16", "float32", "float64"])},
-        doc=f"The gradient of {name.removesuffix('Gradient')}: {_GRADIENTS[name]}.",
+        doc,
     )

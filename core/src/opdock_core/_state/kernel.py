@@ -7,7 +7,7 @@ import inspect
 import itertools
 import types
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Set
 from typing import Any
 
 import attrs
@@ -88,6 +88,8 @@ class Kernel(_Implementation):
     accepts: Callable[[Call], str | None] | None = attrs.field(repr=False)
     contiguous: bool = attrs.field(repr=False)  #: Whether strided inputs are made contiguous first.
     reads_shapes: bool = attrs.field(default=True, repr=False)  #: Whether `accepts` needs shapes.
+    #: By the name of a parameter, the function that its input goes through first.
+    prepare: Mapping[str, Callable[[Any], Any]] = attrs.field(factory=dict, repr=False)
 
     @functools.cached_property
     def max_inputs(self) -> int | None:
@@ -99,11 +101,23 @@ class Kernel(_Implementation):
             return None
         return sum(kind < inspect.Parameter.VAR_POSITIONAL for kind in kinds)
 
-    def bound(self, attributes: Mapping[str, Any]) -> Callable[..., Any]:
+    def bound(self, attributes: Mapping[str, Any], constants: Set[int]) -> Callable[..., Any]:
         """Return the function of the inputs alone, which a node keeps for all its runs."""
         function, keywords = self.function, self.keywords(attributes)
         bind: Any = getattr(type(function), "__opdock_bind__", functools.partial)
-        return bind(function, **keywords) if keywords else function
+        function = bind(function, **keywords) if keywords else function
+        steps = dict(enumerate(map(self.prepare.get, self._signature.parameters)))
+        kept: dict[int, Any] = {}
+
+        def ready(at: int, x: Any) -> Any:
+            if at not in kept and x is not None and (step := steps.get(at)):
+                return kept.setdefault(at, step(x)) if at in constants else step(x)
+            return kept.get(at, x)
+
+        def prepared(*inputs: Any, **ctx: Any) -> Any:
+            return function(*itertools.starmap(ready, enumerate(inputs)), **ctx)
+
+        return prepared if self.prepare else function
 
     def unfit_for(self, call: Call) -> str | None:
         """Say why the signature or `dtypes` rule the call out. `accepts` is not asked."""
@@ -146,6 +160,8 @@ class Kernel(_Implementation):
             elif python.kind is python.KEYWORD_ONLY and name not in ("ctx", *bound):
                 if name not in (schema.attributes if needed else attributes):
                     yield f"takes {name!r}, which is no attribute.{did_you_mean(name, attributes)}"
+        for name in set(self.prepare) - set(list(self._signature.parameters)[:position]):
+            yield f"prepares {name!r}, which is none of its positional parameters."
         if self.max_inputs is not None:
             for formal in schema.inputs[position:]:
                 if not formal.optional:
@@ -192,5 +208,7 @@ def _mentions(function: Any, seen: set[Any]) -> Iterator[str]:
             is_key = is_text and ("." in step.argval or following.opname.startswith("BINARY_"))
             if is_key or step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
                 yield step.argval
+            elif step.opname == "BINARY_OP" and step.argrepr in ("@", "@="):
+                yield "MatMul"  # Any other operator may as well be arithmetic on sizes.
             elif step.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):
                 yield from _mentions(scope.get(step.argval), seen)

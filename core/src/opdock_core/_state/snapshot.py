@@ -53,6 +53,8 @@ class Snapshot:
     kernels: Mapping[tuple[str, str], tuple[Kernel, ...]] = attrs.Factory(dict)
     #: Aliases, preferences and the body runner, each under a key that starts with its kind.
     settings: Mapping[tuple[str | None, ...], Setting] = attrs.Factory(dict)
+    #: By "pattern" or "gradient", and operator.
+    rules: Mapping[tuple[str, str], tuple[Body, ...]] = attrs.Factory(dict)
     plugins: tuple[PluginInfo, ...] = ()
     #: Engines that are switched off, as "ENGINE" or "DEVICE:ENGINE".
     disabled: frozenset[str] = frozenset()
@@ -164,6 +166,6 @@ class Snapshot:
 
         tables: dict[str, Callable[[Any], Any]] = {
             **dict.fromkeys(("bodies", "devices", "settings"), single),
-            **dict.fromkeys(("declared", "allocators", "wrappers", "kernels"), several),
+            **dict.fromkeys(("declared", "allocators", "wrappers", "kernels", "rules"), several),
         }
         return attrs.evolve(self, **{at: keep(getattr(self, at)) for at, keep in tables.items()})

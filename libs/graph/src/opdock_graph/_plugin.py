@@ -2,7 +2,7 @@
 
 from opdock_core import Registry, hookimpl
 from opdock_graph._bodies import flex_attention, microsoft, onnx_functions, standard
-from opdock_graph._planning.planner import plan_body, plan_subgraph
+from opdock_graph._planning.planner import obstacle, plan_body, plan_subgraph
 from opdock_graph._planning.subgraphs import ENGINE, Planner
 from opdock_graph._runtime.subgraph_runners import RUNNERS
 
@@ -11,6 +11,7 @@ OPDOCK_API = 1
 
 @hookimpl
 def opdock_register_ops(registry: Registry) -> None:
+    vars(plan_body)["obstacle"] = obstacle  # `registry.explain` asks it.
     registry.set_body_runner(plan_body)
     microsoft.register(registry)
     standard.register(registry)

@@ -12,6 +12,7 @@ from opdock_core.planning import Target
 from opdock_graph._ir.graph import Graph, Node
 from opdock_graph._ir.type_names import describe, tensor_type_name
 from opdock_graph._planning.partition import group_tasks
+from opdock_graph._planning.patterns.replacing import Finding
 from opdock_graph._planning.placement import Policy
 from opdock_graph._planning.planner import live_tasks
 from opdock_graph._runtime.tasks import Step, Task
@@ -69,6 +70,8 @@ class Survey:
     steps: list[SurveyedStep] = attrs.Factory(list)
     #: What each output comes of, unless it is a constant or arithmetic on shapes.
     outputs: dict[str, Part | str] = attrs.Factory(dict)
+    #: The places that patterns match, and nearly match.
+    findings: list[Finding] = attrs.Factory(list)
 
 
 def survey(graph: Graph, target: Target, *, fallback: bool = False) -> Survey:
@@ -97,6 +100,7 @@ class _Sketch:
     tasks: list[Task]
     outputs: list[str]
     output_facts: list[Fact]
+    findings: list[Finding]
     #: Copies between devices are not surveyed.
     input_places: tuple[()] = ()
     #: Only a run tells whether a loop is fused.
@@ -111,14 +115,16 @@ def _sketch(graph: Graph, target: Target, policy: Policy, given: Mapping[str, Fa
         for index, node in enumerate(graph.nodes)
     }
     named = attrs.evolve(graph, nodes=[attrs.evolve(n, name=label) for label, n in nodes.items()])
-    tasks, outputs, facts = live_tasks(named, target, policy, given, _sketch)
+    tasks, outputs, facts, findings = live_tasks(named, target, policy, given, _sketch)
     results = [Fact(f.dtype, f.shape, f.kind) for f in map(facts.__getitem__, outputs)]
-    return _Sketch(nodes, list(given), tasks, outputs, results)
+    findings = [attrs.evolve(x, nodes=[nodes.get(n.label, n) for n in x.nodes]) for x in findings]
+    return _Sketch(nodes, list(given), tasks, outputs, results, findings)
 
 
 def _flatten(sketch: _Sketch, origins: dict[str, Part | str], found: Survey) -> None:
     """Add a graph's steps, and record in `origins` the part that writes each value."""
     inner_nodes: dict[Node, list[Node]] = {}
+    found.findings += sketch.findings
     for group in group_tasks(sketch.tasks):
         parts = []
         for task in group:
@@ -136,7 +142,9 @@ def _flatten(sketch: _Sketch, origins: dict[str, Part | str], found: Survey) -> 
         step = first.step and attrs.evolve(first.step, ops=ops)
         found.steps.append(SurveyedStep(parts, step, first.missing))
         for inner in first.inner:
-            within = Survey(inner_nodes.setdefault(parts[0].node, []), found.steps)
+            within = Survey(
+                inner_nodes.setdefault(parts[0].node, []), found.steps, findings=found.findings
+            )
             _flatten(inner, dict.fromkeys(inner.inputs, parts[0]), within)
     for node in sketch.nodes.values():
         found.nodes += [node, *inner_nodes.get(node, ())]

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from opdock_core import CPU, Buffer, Device
+from opdock_cpu._fast_path import shortcut
 
 if TYPE_CHECKING:
     from opdock_kernel.emitting import Executable, Program
@@ -28,6 +29,7 @@ class _Bytes:
 
 class Cpu(Device):
     name = CPU
+    array_type, repeat_call = np.ndarray, staticmethod(shortcut)
 
     def probe(self) -> int:
         return 1

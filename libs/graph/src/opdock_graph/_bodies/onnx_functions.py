@@ -14,9 +14,10 @@ from opdock_core.planning import newest_opset, spec_of
 from opdock_graph._errors import UnknownError
 from opdock_graph._ir.graph import Function
 from opdock_graph._onnx.read import read_function
-from opdock_graph._planning.inlining import inline
+from opdock_graph._passes.inlining import inline
 from opdock_graph._planning.placement import Placer
 from opdock_graph._tracing.builder import Traced
+from opdock_graph._tracing.trace import Recorder
 
 #: For each operator with a body, the operators that a device needs in order to run it.
 TABLE = Path(__file__).with_name("onnx_functions.jsonl")
@@ -45,7 +46,9 @@ def placer_of(value: Any) -> Placer:
 
 
 def _run(op: str, /, *inputs: Any, ctx: Any, **attributes: Any) -> tuple[Any, ...]:
-    placer = placer_of(inputs[0])
+    first = inputs[0]
+    is_recorded = isinstance(first, Traced) and isinstance(first.builder, Recorder)
+    placer: Any = first.builder if is_recorded else placer_of(first)
     given = {name: value for name, value in attributes.items() if value is not None}
     schema = placer.target.snapshot.versions(op)[-1]
     function = function_of(schema, list(map(spec_of, inputs)), given, ctx.wanted)

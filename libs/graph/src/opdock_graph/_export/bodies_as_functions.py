@@ -26,20 +26,25 @@ Calls: TypeAlias = dict[Node, tuple[Call, list[Spec]]]
 _OWN_DOMAIN = "opdock"
 
 
-def define_composites(graph: Graph, target: Target, *, adapt: bool = False) -> tuple[Graph, Calls]:
+def define_composites(
+    graph: Graph, target: Target, *, adapt: bool = False, bodies: bool = False
+) -> tuple[Graph, Calls]:
     """Define each operator that has only a body as a function of the model.
 
-    With `adapt`, each old form whose meaning has changed becomes a function of new forms too.
+    With `adapt`, each old form whose meaning has changed becomes a function of new forms too. With
+    `bodies`, so does each third party's operator that was read from a file.
     """
-    definer = _Definer(target, graph.header.opsets, adapt)
-    if not adapt and all(map(definer.is_as_read, nodes_in(graph))):
+    definer = _Definer(target, graph.header.opsets, adapt, bodies)
+    if not (adapt or bodies) and all(map(definer.is_as_read, nodes_in(graph))):
         return graph, {}
     return definer.graph(graph, {}, frozenset()), definer.calls
 
 
 class _Definer:
-    def __init__(self, target: Target, stated: Mapping[str, int], adapt: bool) -> None:
-        self._target, self._stated, self._adapt = target, stated, adapt
+    def __init__(
+        self, target: Target, stated: Mapping[str, int], adapt: bool, bodies: bool
+    ) -> None:
+        self._target, self._stated, self._adapt, self._bodies = target, stated, adapt, bodies
         self._functions: dict[Hashable, Function] = {}
         self.calls: Calls = {}
 
@@ -107,7 +112,8 @@ class _Definer:
             withdrawn = adapter_for(self._target.snapshot.versions(node.op)[-1]) is not None
             return adapter_for(schema) if self._adapt or withdrawn else None
         # Core's own operators lie in ONNX's domain, whose opset every file states.
-        if schema.plugin != "opdock-core" and self.is_as_read(node):
+        is_wanted = self._bodies and schema.plugin != "opdock-graph"
+        if schema.plugin != "opdock-core" and self.is_as_read(node) and not is_wanted:
             return None
         return self._target.snapshot.bodies.get((node.op, schema.version))
 

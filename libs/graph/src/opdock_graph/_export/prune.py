@@ -6,12 +6,12 @@ import opdock_core
 from opdock_core import CPU, ArgumentError
 from opdock_core.planning import did_you_mean
 from opdock_graph._export.boundary_types import infer_values
+from opdock_graph._gradients.expansion import expand_gradients
 from opdock_graph._ir.graph import Graph, Value, defined_names
 from opdock_graph._ir.type_names import is_typed
 from opdock_graph._onnx.mapped_weights import check_weight_files
 from opdock_graph._passes.cut import cut
 from opdock_graph._passes.dead_code import side_effects_in
-from opdock_graph._passes.gradients import expand_gradients
 from opdock_graph._passes.sort import check_inputs_are_used, checked
 
 
@@ -21,7 +21,8 @@ def prune(
     inputs: Sequence[str | Value] | None,
     strict: bool,
 ) -> Graph:
-    graph = expand_gradients(checked(graph))
+    target = opdock_core.registry.target(CPU)
+    graph = expand_gradients(checked(graph), target)
     check_weight_files(graph)
     known = dict.fromkeys(defined_names(graph))
     asked_outputs = list(graph.outputs) if outputs is None else _listed("outputs", outputs, known)
@@ -29,7 +30,6 @@ def prune(
     names = [item if isinstance(item, str) else item.name for item in asked_inputs]
     if len(set(names)) < len(names):
         raise ArgumentError(f"inputs names {max(names, key=names.count)!r} twice. Name it once.")
-    target = opdock_core.registry.target(CPU)
     types = {value.name: value for value in (*graph.outputs, *graph.overridable, *graph.inputs)}
     open_ = [
         item

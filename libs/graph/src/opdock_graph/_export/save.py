@@ -1,6 +1,7 @@
 """`Graph.save`: make a graph fit for other runtimes, and put its files in place in one step."""
 
 import contextlib
+import functools
 import itertools
 import mmap
 import os
@@ -34,7 +35,9 @@ _MIN_EXTERNAL_BYTES = 1024
 _PAGE, _CACHE_LINE = 4096, 64
 
 
-def save(graph: Graph, destination: str | os.PathLike[str], external_data: bool | None) -> None:
+def save(
+    graph: Graph, destination: str | os.PathLike[str], external_data: bool | None, bodies: bool
+) -> None:
     if not isinstance(destination, str | os.PathLike):
         raise ArgumentError(f"save takes a path, not a {type(destination).__name__}.")
     path = Path(destination)
@@ -45,7 +48,7 @@ def save(graph: Graph, destination: str | os.PathLike[str], external_data: bool 
     if not os.path.isdir(path.parent):
         raise ArgumentError(f"Cannot save to {path}: there is no folder {path.parent}. Make it.")
     target = opdock_core.registry.target(CPU)
-    model, tensors = write_model(_portable(graph, target), target)
+    model, tensors = write_model(_portable(graph, target, bodies), target)
     too_large = _too_large(tensors)
     if too_large and external_data is False:
         raise ArgumentError("One ONNX file holds under 2 GB. Pass external_data=True.")
@@ -57,15 +60,25 @@ def save(graph: Graph, destination: str | os.PathLike[str], external_data: bool 
         ) from error
 
 
+def to_onnx(graph: Graph, bodies: bool) -> Any:
+    if (model := _as_proto(graph, opdock_core.registry.target(CPU), bodies)) is None:
+        raise ArgumentError("One ONNX message holds under 2 GB. Use save, which can split it.")
+    return model
+
+
 def as_bytes(graph: Graph, target: Target) -> bytes | None:
     """Return the file that `save` would write, or None if the weights would not fit into it."""
-    model, tensors = write_model(_portable(graph, target), target)
+    model = _as_proto(graph, target, bodies=False)
+    return None if model is None else bytes(model.SerializeToString())
+
+
+def _as_proto(graph: Graph, target: Target, bodies: bool) -> Any:
+    model, tensors = write_model(_portable(graph, target, bodies), target)
     if _too_large(tensors):
         return None
     for proto, array in tensors:
         _put_inside(proto, array)
-    data: bytes = model.SerializeToString()
-    return data
+    return model
 
 
 def _too_large(tensors: Sequence[tuple[Any, Any]]) -> bool:
@@ -81,15 +94,16 @@ def _put_inside(proto: Any, array: Any) -> None:
         proto.raw_data = _content(array).tobytes()
 
 
-def _portable(graph: Graph, target: Target) -> Graph:
+def _portable(graph: Graph, target: Target, bodies: bool) -> Graph:
     graph = checked(graph)
     check_weight_files(graph)
     untyped = [value.name for value in graph.outputs if not is_typed(value)]
     typed = infer_values(graph, untyped, target)
     graph = attrs.evolve(graph, outputs=[typed.get(value.name, value) for value in graph.outputs])
-    stamped = stamp_opsets(*define_composites(graph, target), target)
+    define = functools.partial(define_composites, graph, target, bodies=bodies)
+    stamped = stamp_opsets(*define(), target)
     if stamped is None:
-        stamped = stamp_opsets(*define_composites(graph, target, adapt=True), target, must=True)
+        stamped = stamp_opsets(*define(adapt=True), target, must=True)
     return remove_shadowing(stamped or graph)
 
 

@@ -153,14 +153,28 @@ class Graph:
 
         return prune(self, outputs, inputs, strict)
 
-    def save(self, path: str | os.PathLike[str], *, external_data: bool | None = None) -> None:
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        external_data: bool | None = None,
+        bodies: bool = False,
+    ) -> None:
         """Write an ONNX model, whole or not at all.
 
         With `external_data` the weights go into a file beside it; by default, only if they must.
+        With `bodies`, the operators that a loaded model has from plugins are saved with their
+        bodies, so that it runs without those plugins.
         """
         from opdock_graph._export.save import save
 
-        save(self, path, external_data)
+        save(self, path, external_data, bodies)
+
+    def to_onnx(self, *, bodies: bool = False) -> Any:
+        """Return what `save` would write, as an `onnx.ModelProto` with its weights inside."""
+        from opdock_graph._export.save import to_onnx
+
+        return to_onnx(self, bodies)
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(v.name for v in side) for side in (self.inputs, self.outputs))

@@ -7,6 +7,10 @@ from opdock_core import UnknownOperatorError
 from opdock_core.planning import newest_opset
 from opdock_graph._ir.graph import Node
 
+RANDOM = {
+    *("Bernoulli", "Dropout", "Multinomial"),
+    *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
+}
 _ALLOW_UNKNOWN_ATTRIBUTES = ("LayerNormalization", "SimplifiedLayerNormalization")
 
 #: What ONNX Runtime's optimiser writes for the layouts and the providers of one machine.

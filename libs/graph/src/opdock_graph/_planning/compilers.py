@@ -24,7 +24,7 @@ from opdock_core import (
 from opdock_core.planning import TARGET, Target, attributes_key, kernel_error
 from opdock_graph._ir.graph import Graph, Node, Value, nodes_in
 from opdock_graph._runtime.node_runners import mismatch, quiet
-from opdock_graph._runtime.plan import picker
+from opdock_graph._runtime.plan import Plan, picker
 from opdock_graph._shapes.facts import Fact
 from opdock_graph._tracing.builder import Builder
 
@@ -72,7 +72,7 @@ class CompileOptions(Mapping[str, Any]):
 def add_compiler(
     registry: Registry,
     device_type: str,
-    compile: Callable[[Graph, CompileOptions], Compiled],
+    compile: Callable[[Graph, CompileOptions], Compiled | str],
     *,
     engine: str,
     ops: Iterable[str],
@@ -85,8 +85,9 @@ def add_compiler(
     """Register `compile(region, options)` for the nodes of `ops` that it wins.
 
     It returns a callable that takes the region's inputs, contiguous and in order, and returns its
-    outputs in order, in memory that no later call reuses. In a graph, `accepts` sees None for each
-    size that is not fixed. With `static_shapes`, a region is compiled anew for each set of shapes.
+    outputs in order, in memory that no later call reuses. Or it returns a reason, as text, to leave
+    the region to the other engines. In a graph, `accepts` sees None for each size that is not
+    fixed. With `static_shapes`, a region is compiled anew for each set of shapes.
 
     In a graph it also competes for the operators in `decomposes`. It takes such a node if it wins
     every node of the operator's body, and then gets those nodes in its place.
@@ -147,7 +148,7 @@ def _among_others(call: Call) -> str | None:
 class Compiler:
     """What was given to `add_compiler`."""
 
-    compile: Callable[[Graph, CompileOptions], Compiled]
+    compile: Callable[[Graph, CompileOptions], Compiled | str]
     engine: str
     static_shapes: bool
     narrow_weights: bool
@@ -158,18 +159,26 @@ class Compiler:
 
     def build(self, region: Graph, target: Target) -> Compiled:
         """Compile now, or for static shapes that are not known yet, when they are."""
-        options = CompileOptions(target, self.engine)
         shapes = [value.shape for value in region.inputs]
         fixed = all(s is not None and all(isinstance(n, int) for n in s) for s in shapes)
         if fixed or not self.static_shapes:
-            return self.compile(region, options)
+            return self._compiled(region, target)
 
         @functools.lru_cache(_MAX_VARIANTS)
         def variant(*shapes: tuple[int, ...]) -> Compiled:
             inputs = [attrs.evolve(v, shape=s) for v, s in zip(region.inputs, shapes, strict=True)]
-            return self.compile(_typed(attrs.evolve(region, inputs=inputs), target), options)
+            return self._compiled(_typed(attrs.evolve(region, inputs=inputs), target), target)
 
         return lambda *inputs: variant(*(tuple(x.shape) for x in inputs))(*inputs)
+
+    def _compiled(self, region: Graph, target: Target) -> Compiled:
+        compiled = self.compile(region, CompileOptions(target, self.engine))
+        if not isinstance(compiled, str):
+            return compiled
+        # The planner builds compilers' regions, so it imports this module.
+        from opdock_graph._planning.declining import without_compiler
+
+        return without_compiler(self, region, target, compiled)
 
 
 class OneNodeKernel:
@@ -178,6 +187,7 @@ class OneNodeKernel:
     def __init__(self, compiler: Compiler, op: str) -> None:
         self.compiler = compiler
         self.__module__ = getattr(compiler.compile, "__module__", __name__)
+        self.__qualname__ = getattr(compiler.compile, "__qualname__", "")
         self._op = op
 
     def __call__(self, *inputs: Any, ctx: Context, **attributes: Any) -> Any:
@@ -188,7 +198,7 @@ class OneNodeKernel:
             if x is not None
         ]
         # Targets are made anew for each call or session. Options need not be hashable.
-        who = target if ctx.options else (target.device, target.threads)
+        who = target if ctx.options else (target.device, target.threads, target.engines)
         key: Hashable = self, who, tuple(values), attributes_key(attributes), ctx.wanted
         compiled = target.snapshot.cache.get(key)
         if compiled is None:
@@ -232,10 +242,24 @@ def _listed(returned: Any) -> list[Any]:
     return list(returned) if isinstance(returned, (list, tuple)) else [returned]
 
 
+@attrs.frozen
+class Declined:
+    """What runs a region that its compiler has declined: a plan of the other engines."""
+
+    plan: Plan
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        target = self.plan.target
+        return target.detach(target.place(self.plan(inputs)), [*inputs, *self.plan.weights()])
+
+
 def region_runner(
     compiler: Compiler, region: Graph, target: Target, plugin: str
 ) -> Callable[[Sequence[Any]], Sequence[Any]]:
-    """Compile a region, and hold what comes of it to the contract of a kernel."""
+    """Compile a region, and hold what comes of it to the contract of a kernel.
+
+    A region that is declined gives a `Plan`.
+    """
     ops = ", ".join(list(dict.fromkeys(node.op for node in nodes_in(region)))[:8])
     culprit = f"The {compiler.engine} region ({ops}) from {plugin}"
     driver, names = target.driver, [value.name for value in region.outputs]
@@ -260,6 +284,8 @@ def region_runner(
     compiled = guarded(compiler.build, region, target)
     if isinstance(compiled, Aliases):
         return picker(compiled.positions)
+    if isinstance(compiled, Declined):
+        return compiled.plan
 
     def invoke(inputs: Sequence[Any]) -> Any:
         return compiled(

@@ -9,14 +9,11 @@ from opdock_core import Call, KernelError, NoKernelError, OutOfMemoryError
 from opdock_core.planning import Operation, Target, newest_opset
 from opdock_graph._ir.graph import Node
 from opdock_graph._ir.limits import Budget
+from opdock_graph._ir.op_names import RANDOM
 from opdock_graph._runtime.size_check import check_result_size
 from opdock_graph._shapes.facts import Fact
 from opdock_graph._tracing.builder import Builder, padded
 
-RANDOM = {
-    *("Bernoulli", "Dropout", "Multinomial"),
-    *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
-}
 # Folding may make up to this many elements, or as many as unpacking 2-bit weights makes of bytes.
 _MAX_FOLDED, _MAX_GROWTH = 1 << 20, 4
 

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Mapping, Sequence
 import attrs
 
 from opdock_core.planning import attributes_key, newest_opset
-from opdock_graph._planning.constant_folding import RANDOM
+from opdock_graph._ir.op_names import RANDOM
 from opdock_graph._runtime.tasks import Task
 from opdock_graph._shapes.facts import MAX_ELEMENTS, Fact
 

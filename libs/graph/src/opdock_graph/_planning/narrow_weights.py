@@ -4,7 +4,7 @@ Constant folding passes over such a node if only matmuls and convolutions read i
 one of those end up outside the node's region, it is folded after all.
 """
 
-from collections.abc import Sequence
+from collections.abc import MutableMapping, Sequence
 from typing import Any
 
 from opdock_core import dtype_code
@@ -45,7 +45,9 @@ def widens(node: Node, inputs: Sequence[Any]) -> bool:
     return weights.dtype.name in ("int8", "uint8") and all(x.shape in shapes for x in others)
 
 
-def fold_strays(tasks: list[Task], outputs: Sequence[str], facts: dict[str, Fact]) -> list[Task]:
+def fold_strays(
+    tasks: list[Task], outputs: Sequence[str], facts: MutableMapping[str, Fact]
+) -> list[Task]:
     """Fold each task that was passed over, if its result would have to leave its region."""
     passed = {task.node.outputs[0]: task for task in tasks if task.fold}
     if not passed:

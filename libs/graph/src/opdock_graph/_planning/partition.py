@@ -8,6 +8,7 @@ import attrs
 from opdock_core import DeviceOption
 from opdock_graph._ir.graph import Graph, Node
 from opdock_graph._planning.compilers import region_runner
+from opdock_graph._runtime.plan import Plan
 from opdock_graph._runtime.tasks import Task
 from opdock_graph._tracing.builder import Builder
 
@@ -123,6 +124,11 @@ def _region_task(group: list[Task], visible: set[str], builder: Builder) -> Task
     run = region_runner(first.compiler, region, target, step.plugin or "" if step else "")
     node = Node("region", [name for name, _ in inputs], outputs, name=region.name)
     side_effects = any(task.side_effects for task in group)
+    if isinstance(run, Plan):
+        step = step and attrs.evolve(step, ops=())
+        return Task(
+            node, [None] * len(inputs), None, run, step, side_effects=side_effects, inner=[run]
+        )
     return Task(
         node,
         [place for _, place in inputs],

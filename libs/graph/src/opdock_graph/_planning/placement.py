@@ -23,9 +23,9 @@ from opdock_graph._ir.graph import Function, Graph, Node
 from opdock_graph._ir.limits import budget, inside
 from opdock_graph._ir.op_names import check_known
 from opdock_graph._passes.dead_code import node_has_side_effects, side_effects_in
+from opdock_graph._passes.inlining import inline
 from opdock_graph._planning.compilers import Decomposer, OneNodeKernel
 from opdock_graph._planning.constant_folding import fold
-from opdock_graph._planning.inlining import inline
 from opdock_graph._planning.narrow_weights import WIDENING, only_multiplied, widens
 from opdock_graph._planning.widening import Widener
 from opdock_graph._runtime import node_runners
@@ -51,6 +51,11 @@ class Policy:
     lenient: bool = False
 
 
+def _lacked(task: Task) -> str:
+    reason = task.missing[1] if task.missing else ""
+    return task.node.op if reason == "no kernel" else f"{task.node.op} ({reason})"
+
+
 class Placer(Builder):
     """Turns nodes into tasks. Old forms and bodies are replaced by the nodes that they call."""
 
@@ -73,8 +78,6 @@ class Placer(Builder):
         self._outermost: Node | None = None
         self._in_side_effect = False
         self.has_side_effects = side_effects_in(target.snapshot)
-        #: What the names of the graph being added mean here, for the subgraphs that capture them.
-        self.scope: dict[str, str] = {}
         #: The node being added makes the weights of matmuls, so it may be left unfolded.
         self._makes_weights = False
         self._widener = Widener() if target.device.device_type == CPU else None
@@ -96,16 +99,19 @@ class Placer(Builder):
         outer, weights = self._outermost, only_multiplied(graph)
         for node in graph.nodes:
             self._outermost = outer or node
-            inputs = [name and names[name] for name in node.inputs]
-            outputs = [name and self.claim(name) for name in node.outputs]
-            self.scope = names
-            add = self.add_weights if weights.intersection(node.outputs) else self.add
-            try:
-                results = add(attrs.evolve(node, inputs=inputs, outputs=outputs))
-            except ArgumentError as error:
-                raise ModelError(f"Node {node.label!r} is not valid: {error}") from None
-            names.update(zip(node.outputs, results, strict=False))
+            self.add_node(node, names, makes_weights=not weights.isdisjoint(node.outputs))
         self._outermost = outer
+
+    def add_node(self, node: Node, names: dict[str, str], makes_weights: bool) -> None:
+        """Add a node of a graph, and enter its outputs in `names`."""
+        inputs = [name and names[name] for name in node.inputs]
+        outputs = [name and self.claim(name) for name in node.outputs]
+        self.scope, add = names, self.add_weights if makes_weights else self.add
+        try:
+            results = add(attrs.evolve(node, inputs=inputs, outputs=outputs))
+        except ArgumentError as error:
+            raise ModelError(f"Node {node.label!r} is not valid: {error}") from None
+        names.update(zip(node.outputs, results, strict=False))
 
     def add_weights(self, node: Node) -> Sequence[str]:
         """Add a node whose result only matmuls and convolutions read, as their weights."""
@@ -328,7 +334,7 @@ class Placer(Builder):
             self._add_task(node, decision, facts, compiled=False)
             return self.define_outputs(node, facts)
         inner = self.tasks[start:]
-        lacking = dict.fromkeys(task.node.op for task in inner if task.missing)
+        lacking = dict.fromkeys(_lacked(task) for task in inner if task.missing)
         fell_back = any(task.step and task.step.device != self.target.device for task in inner)
         elsewhere, certain = None, False
         if self.policy.fallback and self._has_cpu and (results is None or lacking or fell_back):
@@ -388,7 +394,10 @@ class Placer(Builder):
         else:
             targets = [target, self.host] if self.policy.fallback and self._has_cpu else [target]
             expected = [fact.spec for fact in facts]
-            task.run = node_runners.dispatching(task, call, expected, targets, self.expanding)
+            fixed = {i for i, x in enumerate(inputs) if x and self.facts[x].constant is not None}
+            task.run = node_runners.dispatching(
+                task, call, expected, targets, self.expanding, fixed
+            )
         self.tasks.append(task)
         return task
 

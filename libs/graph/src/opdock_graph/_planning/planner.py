@@ -1,6 +1,7 @@
 """From a graph, or a body, to a plan."""
 
 import functools
+import types
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence, Set
 from typing import Any, cast
@@ -9,25 +10,28 @@ import attrs
 import numpy as np
 
 from opdock_core import CPU, ArgumentError, Call, KernelError, NoKernelError, Schema
-from opdock_core.planning import Body, BodyPlan, Target, kernel_error, run_stepwise
+from opdock_core.planning import Body, BodyPlan, Decision, Target, kernel_error
+from opdock_graph._gradients.expansion import expand_gradients
 from opdock_graph._ir.graph import Graph
 from opdock_graph._ir.limits import explain_exhaustion
 from opdock_graph._passes.dead_code import remove_dead_code
-from opdock_graph._passes.gradients import expand_gradients
 from opdock_graph._planning import subgraphs
 from opdock_graph._planning.cse import eliminate_common_subexpressions
 from opdock_graph._planning.loop_bodies import body_of
 from opdock_graph._planning.narrow_weights import fold_strays
 from opdock_graph._planning.partition import compile_regions
+from opdock_graph._planning.patterns.replacing import Finding, MatchingPlacer, sought_ops
 from opdock_graph._planning.placement import Placer, Policy
 from opdock_graph._planning.shape_steps import merge_shape_steps
 from opdock_graph._runtime.node_runners import compute_sizes
 from opdock_graph._runtime.plan import Plan
 from opdock_graph._runtime.tasks import Task
+from opdock_graph._shapes.control_flow import without_content
 from opdock_graph._shapes.facts import Fact
 from opdock_graph._shapes.rules import SHAPES
 from opdock_graph._sizes import Symbol, symbols_in
 from opdock_graph._tracing.builder import fact_of
+from opdock_graph._tracing.stepwise import CallByCall
 
 _MAX_PLANS = 32
 
@@ -53,7 +57,7 @@ def plan_body(target: Target, body: Body, call: Call, expanding: Set[Schema]) ->
     """Plan an eager call of a body, so that its nodes can be fused."""
     if (plan := _plan_body(target, body, call, expanding, {})) is not None:
         return plan
-    stepwise = run_stepwise(target, body, call, expanding)
+    stepwise = CallByCall(target, expanding).plan(body, call)
     host_inputs = {i: x for i, x in enumerate(call.inputs) if x and call.schema.input(i).host}
     if not host_inputs or any(x.dtype is None or x.dtype.hasobject for x in host_inputs.values()):
         return stepwise
@@ -79,10 +83,31 @@ class _ShapeError(KernelError, ArgumentError):
     """A call's shapes do not fit its body. That is a bad argument, which a kernel would report."""
 
 
-def _plan_body(
-    target: Target, body: Body, call: Call, expanding: Set[Schema], constants: Mapping[int, Any]
-) -> BodyPlan | None:
-    placer = _placer(target, Policy(origin="body"))
+def obstacle(decision: Decision) -> NoKernelError | None:
+    """Say what would stop a body that has won a call. This probes and compiles nothing."""
+    assert decision.body is not None
+    placer, call = _placer(decision.target, Policy(origin="body"), _unplanned), decision.call
+    try:
+        _, results = _place_body(placer, decision.body, call, {call.schema}, {})
+        _refuse_missing(_live(placer.tasks, results or []), placer)
+    except NoKernelError as error:
+        return error
+    return None
+
+
+def _unplanned(graph: Graph, target: Target, policy: Policy, given: Mapping[str, Fact]) -> Any:
+    placer = _placer(target, policy, _unplanned)
+    for name, fact in given.items():
+        placer.define(name, fact)
+    _, outputs = _add(placer, graph, list(given))
+    _refuse_missing(_live(placer.tasks, outputs), placer)
+    facts = [without_content(placer.facts[name]) for name in outputs]
+    return types.SimpleNamespace(output_facts=facts, input_places=(), body=None)
+
+
+def _place_body(
+    placer: Placer, body: Body, call: Call, expanding: Set[Schema], constants: Mapping[int, Any]
+) -> tuple[list[str], list[str] | None]:
     placer.expanding = frozenset(expanding)
     names = [f"input_{index}" for index in range(len(call.inputs))]
     for name, spec in zip(names, call.inputs, strict=True):
@@ -96,7 +121,14 @@ def _plan_body(
             placer.infer(call, present)
         except ValueError as error:
             raise _ShapeError(str(kernel_error(str(call), error))) from None
-    results = placer.try_body(body, call, present)
+    return names, placer.try_body(body, call, present)
+
+
+def _plan_body(
+    target: Target, body: Body, call: Call, expanding: Set[Schema], constants: Mapping[int, Any]
+) -> BodyPlan | None:
+    placer = _placer(target, Policy(origin="body"))
+    names, results = _place_body(placer, body, call, expanding, constants)
     if results is None:
         return None
     plan = _finish(placer, names, [name for name in results if name])
@@ -124,9 +156,9 @@ def infer_outputs(
 
 def live_tasks(
     graph: Graph, target: Target, policy: Policy, given: Mapping[str, Fact], plan_inner: Any
-) -> tuple[list[Task], list[str], Mapping[str, Fact]]:
-    """Stop short of a plan: return its tasks, missing ones too, its outputs and all facts."""
-    placer = Placer(target, policy, subgraphs.Planner(plan_inner).add)
+) -> tuple[list[Task], list[str], Mapping[str, Fact], list[Finding]]:
+    """Stop short of a plan: return its tasks, missing ones too, its outputs, facts and matches."""
+    placer = _placer(target, policy, plan_inner)
     for name, fact in given.items():
         placer.define(name, fact)
     tasks, outputs = _with_sizes(placer, _add(placer, graph, list(given))[1])
@@ -134,15 +166,19 @@ def live_tasks(
         eliminate_common_subexpressions(_live(tasks, outputs), outputs, placer.facts),
         outputs,
         placer.facts,
+        placer.findings() if isinstance(placer, MatchingPlacer) else [],
     )
 
 
-def _placer(target: Target, policy: Policy) -> Placer:
-    return Placer(target, policy, subgraphs.Planner(plan_subgraph).add)
+def _placer(target: Target, policy: Policy, plan_inner: Any = plan_subgraph) -> Placer:
+    kind = MatchingPlacer if policy.origin == "graph" and sought_ops(target) else Placer
+    return kind(target, policy, subgraphs.Planner(plan_inner).add)
 
 
 def _add(placer: Placer, graph: Graph, inputs: list[str]) -> tuple[list[str], list[str]]:
-    live = remove_dead_code(expand_gradients(graph), placer.has_side_effects)
+    live = remove_dead_code(
+        expand_gradients(graph, placer.target, placer.facts), placer.has_side_effects
+    )
     return inputs, placer.add_graph(live, {name: name for name in inputs})
 
 

@@ -5,7 +5,7 @@ to a result that does not. Each widened result is also cast back, for whatever n
 type, and those casts that nothing reads are dropped as dead code.
 """
 
-from collections.abc import Sequence
+from collections.abc import MutableMapping, Sequence
 from typing import Any, Protocol
 
 import attrs
@@ -14,7 +14,7 @@ import numpy as np
 from opdock_core import ArgumentError, Call, Kernel, dtype_code
 from opdock_core.planning import Decision
 from opdock_graph._ir.graph import Node
-from opdock_graph._planning.constant_folding import RANDOM
+from opdock_graph._ir.op_names import RANDOM
 from opdock_graph._planning.narrow_weights import MULTIPLYING
 from opdock_graph._runtime.tasks import Task
 from opdock_graph._shapes.facts import Fact
@@ -43,7 +43,7 @@ def _is_half(fact: Fact) -> bool:
 class _Placer(Protocol):
     """The plan in the making."""
 
-    facts: dict[str, Fact]
+    facts: MutableMapping[str, Fact]
     tasks: list[Task]
 
     def new_name(self, stem: str) -> str: ...

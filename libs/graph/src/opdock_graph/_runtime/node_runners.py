@@ -44,13 +44,12 @@ def dispatching(
     expected: Sequence[Spec],
     targets: Sequence[Target],
     expanding: Set[Schema],
+    constants: Set[int],
 ) -> Callable[[Sequence[Any]], Sequence[Any]]:
     """Run a node on the first of `targets` that accepts its shapes, and report the engine."""
     schema, label, names = call.schema, task.node.label, task.node.outputs
-    main, *spare = (
-        Operation(target, schema, call.attributes, call.wanted, node=label, expanding=expanding)
-        for target in targets
-    )
+    details: dict[str, Any] = {"node": label, "expanding": expanding, "constants": constants}
+    main, *spare = (Operation(x, schema, call.attributes, call.wanted, **details) for x in targets)
     #: The latest runner, and the quickest way to call it again.
     last: tuple[Any, Callable[[Sequence[Any]], Sequence[Any]]] = None, list
 
@@ -113,6 +112,7 @@ def _repeater(
     """Return the least that runs a kernel again, on inputs like those that gave these results."""
     kernel = getattr(runner, "kernel", None)
     is_plain = kernel and not (kernel.takes_context or kernel.contiguous) and runner.arity == count
+    is_plain = is_plain and not runner.stated
     gives_maps = is_plain and runner.call.op == "ai.onnx.ml.ZipMap" and _is_portable(runner)
     if not (gives_maps or (is_plain and all(type(x) is np.ndarray for x in results))):
         return lambda inputs: runner(inputs, None)
@@ -165,11 +165,7 @@ def mismatch(results: Sequence[Any], names: Sequence[str], expected: Sequence[Sp
     for result, name, spec in zip(results, names, expected, strict=True):
         if result is None or spec.kind != "tensor" or isinstance(result, list | dict):
             continue
-        fits = spec.dtype is None or result.dtype == spec.dtype
-        if spec.shape is not None and result.shape != spec.shape:
-            pairs = zip(result.shape, spec.shape, strict=False)
-            fits &= len(result.shape) == spec.ndim and all(n in (None, m) for m, n in pairs)
-        if not fits:
+        if spec.differs_from(result):
             return f"returned {spec_of(result)} for {name!r}, which must be {spec}."
     return None
 

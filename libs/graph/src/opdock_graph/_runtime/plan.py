@@ -185,7 +185,7 @@ class Plan:
         variables = [f"v{index}" for index in range(len(self._initial))]
         names.update(zip(variables, self._initial, strict=True))
         arrays, lines = range(1, 1 + len(self.input_shapes)), []
-        local = set()
+        local: set[int] = set()
         for index, each in enumerate(self._instructions):
             if each.task is None and each.inputs[0] in arrays:
                 variables[each.outputs[0]] = variables[each.inputs[0]]

@@ -6,11 +6,11 @@ from typing import Any
 import attrs
 
 from opdock_core.planning import ForkSafeLock, Target
+from opdock_graph._gradients.expansion import expand_gradients
 from opdock_graph._ir.graph import Graph, Value
 from opdock_graph._onnx.mapped_weights import with_own_weights
 from opdock_graph._passes.cut import cut
 from opdock_graph._passes.dead_code import side_effects_in
-from opdock_graph._passes.gradients import expand_gradients
 from opdock_graph._planning.placement import Policy
 from opdock_graph._planning.planner import plan_graph
 from opdock_graph._runtime.plan import Plan
@@ -74,7 +74,7 @@ class PlanCache:
         return variant
 
     def _make(self, outputs: Sequence[str], overridden: Set[str]) -> Variant:
-        graph = expand_gradients(self._get_graph())
+        graph = expand_gradients(self._get_graph(), self._target)
         inputs = [value for value in graph.overridable if value.name in overridden]
         wanted = [Value(name) for name in dict.fromkeys(outputs)]
         part = cut(graph, inputs, wanted, side_effects_in(self._target.snapshot))

@@ -1,8 +1,9 @@
 """What is known of the values that go into, and come out of, the subgraphs of control flow."""
 
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import attrs
 import numpy as np
@@ -141,6 +142,49 @@ CONTROL_FLOW_RULES: dict[str, Callable[[Call, _Plan, list[Fact]], list[Fact]]] =
     "Scan": _scan,
     "SequenceMap": _sequence_map,
 }
+
+
+def settled(
+    op: str, attributes: Mapping[str, Any], inputs: Sequence[Fact], run: _Plan
+) -> list[Fact]:
+    """Return the outputs of an If, a Loop or a Scan, keeping each size that no iteration changes.
+
+    A plan keeps none, so that one compiled body serves all sizes. A trace needs them.
+    """
+    if op == "If":
+        branches = run("then_branch", []), run("else_branch", [])
+        return [_either(*pair) for pair in zip(*branches, strict=False)]
+    inputs, count = list(map(without_content, inputs)), attributes.get("num_scan_inputs") or 0
+    before, rows, length = [], [], None
+    if op == "Loop":
+        declared = getattr(attributes["body"], "inputs", [Value(""), Value("")])
+        iteration, condition = map(counter_shape, declared[:2])
+        before = [Fact(np.dtype(np.int64), iteration), Fact(np.dtype(bool), condition)]
+    else:
+        axes = attributes.get("scan_input_axes") or [0] * count
+        rows = list(map(_row, inputs[-count:], axes))
+        length = inputs[-1].dims[axes[-1]] if rows and rows[-1].shape is not None else None
+    carried = initial = inputs[len(before) : len(inputs) - count]
+
+    def outline(facts: Sequence[Fact]) -> list[tuple[Any, ...]]:
+        return [
+            (str(x.dtype), x.kind, x.spec.ndim, *map(operator.eq, x.shape or (), y.shape or ()))
+            for x, y in zip(facts, initial, strict=False)
+        ]
+
+    while True:
+        results = run("body", [*before, *carried, *rows])[op == "Loop" :]
+        if len(results) < len(carried):
+            raise ArgumentError(
+                f"The body of this {op} must return {'its condition, then ' * (op == 'Loop')}"
+                f"each of its {len(carried)} carried value(s)."
+            )
+        wider = [_either(*pair) for pair in zip(carried, results, strict=False)]
+        if outline(wider) == outline(carried):
+            scans = results[len(carried) :]
+            axes = attributes.get("scan_output_axes") or [0] * len(scans)
+            return [*wider, *(_stacked(x, n, length) for x, n in zip(scans, axes, strict=False))]
+        carried = wider
 
 
 def counter_shape(declared: Value) -> tuple[int, ...]:

@@ -120,20 +120,16 @@ def _by_author(
     typed: list[Fact],
 ) -> list[Fact]:
     """Run a third party's rule. One that trips on a size that is not fixed says nothing."""
-    if schema.infer is None or any(x and (x.shape is None or x.dtype is None) for x in inputs):
+    if any(x and x.shape is None for x in inputs):
         return typed
-    specs = [x and Spec(x.dtype, tuple(map(GuardedSize.around, x.dims)), x.kind) for x in inputs]
+    specs: Any = [x and Spec(x.dtype, (*map(GuardedSize.around, x.dims),), x.kind) for x in inputs]
     try:
-        answer = schema.infer(*specs, **attributes)
-        single = isinstance(answer, Spec) or not isinstance(answer[0], Spec | tuple | list)
-        stated = [answer] if single else list(answer)
-        pairs = [(x.dtype, x.shape) if isinstance(x, Spec) else x for x in stated]
         facts = [
             Fact(
-                None if dtype is None else as_dtype(dtype),
-                None if shape is None else tuple(GuardedSize.inside(n, r) for n in shape),
+                x.dtype,
+                None if x.shape is None else tuple(GuardedSize.inside(n, r) for n in x.shape),
             )
-            for dtype, shape in pairs
+            for x in schema.inferred(specs, attributes)
         ]
     except UnknownError:
         return typed

@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from opdock_core.planning import Placeholder
 from opdock_graph._errors import UnknownError
 from opdock_graph._sizes import Dim, Size
 from opdock_graph._sizes.reasoner import Reasoner
@@ -11,6 +12,8 @@ from opdock_graph._sizes.reasoner import Reasoner
 
 def _arithmetic(function: Callable[[Any, Any], Any], swap: bool = False) -> Callable[..., Any]:
     def method(self: "GuardedSize", other: Any) -> Any:
+        if isinstance(other, Placeholder):
+            return NotImplemented
         pair = self.size, other.size if isinstance(other, GuardedSize) else other
         if not isinstance(pair[1], int | Size):
             self._refuse()

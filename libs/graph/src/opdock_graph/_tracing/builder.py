@@ -12,26 +12,40 @@ from opdock_core import (
     ArgumentError,
     Call,
     DeviceOption,
+    OpdockError,
     Schema,
     Spec,
     UnknownOperatorError,
     dtype_code,
 )
-from opdock_core.planning import Body, Interceptor, Placeholder, Target, decide
+from opdock_core.planning import (
+    Body,
+    Decision,
+    Held,
+    Interceptor,
+    Placeholder,
+    Target,
+    decide,
+    signal_error,
+)
 from opdock_graph._errors import UnknownError
-from opdock_graph._ir.graph import Node, Value
+from opdock_graph._ir.graph import Graph, Node, Value
 from opdock_graph._ir.op_names import attributes_meant, refuse_if_of_one_build
+from opdock_graph._shapes.control_flow import settled
 from opdock_graph._shapes.facts import Fact
 from opdock_graph._shapes.inference import has_rule, infer, typed_outputs
 from opdock_graph._sizes import Dim, Size, Symbol, size_of, symbols_in
 from opdock_graph._sizes.opaque import GuardedSize
 from opdock_graph._sizes.reasoner import Reasoner
+from opdock_graph._tracing.python_operators import PythonOperators
 
 # A device with no kernels: what is decided for it is what the operator itself means.
 _NOWHERE = DeviceOption("_nowhere")
+#: Each round of a loop's inference goes through all the loops inside it again.
+_MAX_INFERRED_DEPTH = 4
 
 
-class Traced(Placeholder):
+class Traced(PythonOperators):
     """A value of the graph being built, as a body or a traced function holds it."""
 
     def __init__(self, builder: "Builder", name: str) -> None:
@@ -60,7 +74,7 @@ class Builder(Interceptor):
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
-        self.facts: dict[str, Fact] = {}
+        self.facts: MutableMapping[str, Fact] = {}
         #: For each symbol, the value and the axis whose size it is.
         self.sources: MutableMapping[Symbol, tuple[str, int]] = {}
         self.nodes: list[Node] = []
@@ -70,6 +84,16 @@ class Builder(Interceptor):
         self._numbers = itertools.count()
         #: The operators whose bodies are being run.
         self.expanding: frozenset[Schema] = frozenset()
+        #: The builders of the graphs around this one, whose values it may capture.
+        self.around: tuple[Builder, ...] = ()
+        #: What the names of the graph being added mean here, for the subgraphs that capture them.
+        self.scope: dict[str, str] = {}
+
+    def nest_in(self, outer: "Builder") -> None:
+        """Become the builder of a subgraph."""
+        self.around, self.expanding = (*outer.around, outer), outer.expanding
+        self.facts, self.sources = ChainMap({}, outer.facts), ChainMap({}, outer.sources)
+        self._numbers = outer._numbers
 
     def new_name(self, stem: str) -> str:
         return self.claim(f"{stem}_{next(self._numbers)}")
@@ -120,8 +144,10 @@ class Builder(Interceptor):
         if isinstance(value, list):
             items = [self.name_of(item) for item in value]
             return self.add_call("SequenceConstruct" if items else "SequenceEmpty", items)
+        if isinstance(value, Held) and self.around:
+            return self.name_of(value._value)
         if isinstance(value, Placeholder):
-            if not isinstance(value, Traced) or value.builder is not self:
+            if not isinstance(value, Traced) or value.builder not in (self, *self.around):
                 raise UnknownError(f"{value!r} belongs to another trace. Pass it as an argument.")
             return value.name
         constant = np.array(self.target.place(value, host=True))
@@ -158,6 +184,11 @@ class Builder(Interceptor):
                 if dtype != np.int64:
                     name = self.add_call("Cast", [name], to=dtype_code(dtype))
                 inputs[position] = Traced(self, name)
+        if any(map(callable, keywords.values())):
+            # A subgraph is built by a subclass.
+            from opdock_graph._tracing.subgraph_functions import trace_functions
+
+            trace_functions(self, schema, inputs, keywords)
         return inputs
 
     def add_sizes(self, content: Any) -> str:
@@ -175,6 +206,8 @@ class Builder(Interceptor):
         outputs = [self.new_name(schema.name.rpartition(".")[2]) for _ in wanted]
         given = {name: value for name, value in attributes.items() if value is not None}
         node = Node(schema.name, map(self.name_of, inputs), outputs, given, opset=schema.version)
+        if captured := [name for graph in node.subgraphs() for name in graph.captures()]:
+            self.scope = {name: name for name in captured}
         return [Traced(self, name) for name in self.add(node)]
 
     def add_call(self, op: str, inputs: Sequence[str], **attributes: Any) -> str:
@@ -211,8 +244,10 @@ class Builder(Interceptor):
         """Infer by the operator's rule, or else by following its body."""
         inputs = [self.facts[name] if name else None for name in padded(names, call)]
         count = len(call.wanted)
+        if call.op in ("If", "Loop", "Scan") and "directions" not in call.attributes:
+            return [*self._infer_control_flow(call, inputs), *[Fact()] * count][:count]
         try:
-            form = decide(self._bare, call, self.expanding)
+            form = self.meaning(call)
         except ArgumentError:
             # An old form that cannot be rewritten may still have a kernel of its own.
             return infer(self.reasoner, call.schema, inputs, call.attributes, count)
@@ -230,6 +265,46 @@ class Builder(Interceptor):
         facts = [scratch.facts[name] if name else Fact() for name in results]
         # What the body computes is not what a kernel must give, so only its type is kept.
         return [Fact(fact.dtype, fact.shape, fact.kind) for fact in facts]
+
+    def _infer_control_flow(self, call: Call, inputs: Sequence[Fact | None]) -> list[Fact]:
+        def run(key: str, own: Sequence[Fact]) -> list[Fact]:
+            graph, inner = call.attributes[key], Builder(self.target)
+            inner.nest_in(self)
+            for value, fact in zip(graph.inputs, own, strict=True):
+                inner.define(value.name, fact)
+            inner.follow(graph)
+            return [inner.facts.get(value.name, Fact()) for value in graph.outputs]
+
+        if len(self.around) >= _MAX_INFERRED_DEPTH:
+            return []
+        try:
+            return settled(call.op, call.attributes, [x or Fact() for x in inputs], run)
+        except (OpdockError, ValueError, IndexError):  # The planner says what is wrong.
+            if signal_error():
+                raise
+            return []
+
+    def follow(self, graph: Graph) -> None:
+        """Infer what can be of a graph's values, under their own names. It need not be valid."""
+        for name, array in graph.constants.items():
+            self.define(name, Fact.of(array))
+        for name in graph.captures():
+            self.facts.setdefault(name, Fact())
+        for node in graph.nodes:
+            try:
+                facts = self.infer(self.describe(node), node.inputs)
+            except (OpdockError, ValueError):
+                if signal_error():
+                    raise
+                facts = []
+            for name, fact in zip(
+                node.outputs, [*facts, *[Fact()] * len(node.outputs)], strict=False
+            ):
+                self.define(name, fact)
+
+    def meaning(self, call: Call) -> Decision:
+        """Return a call's newest form, or its adapter, and its body: no kernel has a say."""
+        return decide(self._bare, call, self.expanding)
 
     def expand(self, body: Body, call: Call, names: Sequence[str]) -> list[str]:
         """Add the nodes of a body, and return the names of its results."""

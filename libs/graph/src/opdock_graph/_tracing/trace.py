@@ -13,6 +13,7 @@ from opdock_core import CPU, ArgumentError, Call, as_dtype, registry
 from opdock_core.planning import Target, as_array
 from opdock_graph._ir.graph import Graph, Node, Value
 from opdock_graph._passes.dead_code import remove_dead_code, side_effects_in
+from opdock_graph._passes.inlining import inline, recaptured
 from opdock_graph._shapes.facts import Fact
 from opdock_graph._sizes import Applied, Dim, Size, Symbol, applied_in
 from opdock_graph._tracing.builder import Builder, Traced
@@ -80,6 +81,22 @@ class Recorder(Builder):
         super().__init__(target)
         #: The tensor of one element that holds each. Nested sizes use their parts many times.
         self._computed: dict[Symbol | Applied, str] = {}
+        self.has_side_effects = side_effects_in(target.snapshot)
+
+    def add_graph(self, graph: Graph, names: dict[str, str]) -> list[str]:
+        """Add a graph whose inputs and captures `names` maps to values here. Return its outputs."""
+        for name, array in graph.constants.items():
+            names[name] = self.define(self.new_name(name), Fact.of(array))
+        for node in graph.nodes:
+            inputs, self.scope = [name and names[name] for name in node.inputs], names
+            if node.function is not None and not self.target.snapshot.versions(node.op):
+                wanted = list(map(bool, node.outputs))
+                outputs = inline(self, node.function, inputs, node.attributes, wanted)
+            else:
+                outputs = [name and self.new_name(name) for name in node.outputs]
+                self.add(recaptured(attrs.evolve(node, inputs=inputs, outputs=outputs), names))
+            names.update(zip(node.outputs, outputs, strict=True))
+        return [names[value.name] for value in graph.outputs]
 
     def infer(self, call: Call, names: Sequence[str]) -> list[Fact]:
         try:
@@ -134,12 +151,12 @@ class Recorder(Builder):
     def finish(self, inputs: list[Value], results: Mapping[str, Any], title: str) -> Graph:
         written = {name for node in self.nodes for name in node.outputs}
         renamed: dict[str, str] = {}
-        outputs = []
+        outputs, captured = [], {n for x in self.nodes for g in x.subgraphs() for n in g.captures()}
         for public, result in results.items():
             name = self.name_of(as_array(self.adopt(result), self.target))
             if public != name and public in self.facts:
                 raise ArgumentError(f"The output {public!r} has the name of another value.")
-            if public != name and (name not in written or name in renamed):
+            if public != name and (name not in written or name in renamed or name in captured):
                 name = self.add_call("Identity", [name])
             renamed[name] = public
             outputs.append(self._output(public, name, inputs))
@@ -155,7 +172,7 @@ class Recorder(Builder):
             if fact.constant is not None and name not in written
         }
         graph = Graph(map(rename, self.nodes), inputs, outputs, constants, name=title)
-        return remove_dead_code(graph, side_effects_in(self.target.snapshot))
+        return remove_dead_code(graph, self.has_side_effects)
 
     def _output(self, public: str, name: str, inputs: list[Value]) -> Value:
         """Describe an output of the traced graph.

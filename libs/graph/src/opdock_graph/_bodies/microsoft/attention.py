@@ -99,11 +99,12 @@ def _attend_to_projections(
     qkv: Value, sizes: list[int] | None, mask: Value, bias: Value, past: Value, ctx: Any, **how: Any
 ) -> tuple[Value, ...]:
     """Self-attention, with keys and values cached as one [2, batch, heads, tokens, size]."""
+    parts: Any
     if sizes:
         parts = Functional.Split(qkv, sizes, axis=-1)
     else:
         parts = Functional.Split(qkv, axis=-1, num_outputs=3)
-    cache = (None, None) if past is None else tuple(Functional.Gather(past, i) for i in (0, 1))
+    cache = (None, None) if past is None else (past[0], past[1])
     y, *present = _attend(parts, mask, bias, cache, outputs=3 if wants(ctx, 1) else 1, **how)
     if not present:
         return (y,)

@@ -6,26 +6,28 @@ from typing import Any
 
 import numpy as np
 
-from opdock_core._calls.operation import QUIET, KernelRun, Operation
-from opdock_core._calls.target import Target
-from opdock_core._device import HOST
-from opdock_core._eager import Request
-from opdock_core._errors import kernel_error
+from opdock_core.planning import QUIET, KernelRun, Operation, Target, kernel_error
 
 
 def shortcut(
-    request: Request, operation: Operation, given: Sequence[Any], result: Any
+    operation: Operation,
+    inputs: Sequence[Any],
+    given: Sequence[Any],
+    result: Any,
+    package: Callable[[Sequence[Any]], Any],
 ) -> Callable[..., Any] | None:
     """`given` is arrays, or an array and a number. None means that there is no short way."""
-    target, inputs = operation.target, request.inputs
-    if target.device != HOST or any(x is not None for x in inputs[len(given) :]):
+    target = operation.target
+    if any(x is not None for x in inputs[len(given) :]):
+        return None
+    if any(type(x) not in (np.ndarray, int, float) for x in given):
         return None
     # Any number fits a float, where an integer dtype needs a check of each value.
     last = inputs[len(given) - 1]
     is_number = type(given[-1]) is not np.ndarray and last.dtype.kind == "f"
     if any(x is not y for x, y in zip(inputs, given[: len(given) - is_number], strict=False)):
         return None
-    run, package = operation.runner(inputs), request.package
+    run = operation.runner(inputs)
     absent = [None] * (len(inputs) - len(given))
 
     def repeat(*arrays: Any) -> Any:
@@ -33,7 +35,8 @@ def shortcut(
         return package(target.detach(run([*ready, *absent], None), arrays))
 
     chosen: Callable[..., Any] = repeat
-    if isinstance(run, KernelRun) and type(result) is np.ndarray and len(given) == run.arity <= 2:
+    is_simple = type(result) is np.ndarray and operation.schema.infer is None
+    if isinstance(run, KernelRun) and is_simple and len(given) == run.arity <= 2:
         if (ufunc := _ufunc_in(run.function)) and ufunc.nin == 2 and result.ndim:
             chosen = _straight_to_ufunc(run, ufunc, result.ndim)
         elif not run.kernel.takes_context and not run.kernel.contiguous:

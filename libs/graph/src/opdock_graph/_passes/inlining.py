@@ -57,6 +57,18 @@ def _enclosed(graph: Graph, scope: Mapping[str, str], names: dict[str, str]) -> 
     return attrs.evolve(graph, nodes=[*copies, *graph.nodes])
 
 
+def recaptured(node: Node, names: Mapping[str, str]) -> Node:
+    """Return a node whose subgraphs capture the values that `names` gives for their own."""
+
+    def tied(graph: Graph) -> Graph:
+        moved = [name for name in graph.captures() if names.get(name, name) != name]
+        copies = [Node("Identity", [names[name]], [name]) for name in moved]
+        return attrs.evolve(graph, nodes=[*copies, *graph.nodes])
+
+    graphs = {key: tied(x) for key, x in node.attributes.items() if isinstance(x, Graph)}
+    return attrs.evolve(node, attributes={**node.attributes, **graphs}) if graphs else node
+
+
 def _bound(graph: Graph, given: Mapping[str, Any], absent: Set[str]) -> Graph:
     """Fill in the references to attributes, and leave out the inputs that the caller left out."""
     absent = absent - {value.name for value in graph.inputs} - set(graph.constants)

@@ -1,0 +1,1 @@
+"""Reverse-mode differentiation of recorded nodes, for the operator Gradient and for torch."""
