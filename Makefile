@@ -10,7 +10,7 @@ DEVICE ?= cpu
 
 # pip cannot mix -e with the folder URIs that a setup.py names, so those come without their
 # dependencies, and those that nothing else brings are named here.
-STATIC := core libs/array libs/kernel libs/graph libs/gpu
+STATIC := core libs/array libs/kernel libs/graph libs/gpu libs/simulator
 DYNAMIC := plugins/cpu plugins/cuda plugins/rocm .
 DYNAMIC_NEEDS := "cuda-pathfinder>=1.7" "llvmlite>=0.50"
 

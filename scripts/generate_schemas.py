@@ -240,6 +240,7 @@ def stub_text() -> str:
         "",
         "class _OnHost(TypedDict, total=False):",
         "    engine: str | None",
+        "    engine_options: dict[str, dict[str, Any]]",
         "    out: Any",
         "",
         "class _BareOptions(_OnHost, total=False):",

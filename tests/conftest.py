@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 
@@ -10,10 +11,13 @@ import opdock
 from opdock_core.planning import usable_cores
 from opdock_graph import fuser
 from opdock_graph._fusion import region
+from opdock_simulator._kernels import building
 from standins import zeta as zeta_device
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+# Each run of the tests has a cache of its own, but need not build every kernel again.
+building.FOLDER = Path(__file__).parent / "standins/__pycache__/builds"
 # A shell has a background job ignore Ctrl-C, and the processes that tests start would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -5,8 +5,8 @@ import numpy as np
 from opdock import Functional
 from opdock_array._bounds import raise_deferred_errors
 from opdock_array._numeric import widen
+from opdock_simulator._strict_namespace import DTYPES
 from standins.strict_device import STRICT, strict_registry
-from standins.strict_namespace import DTYPES
 
 
 def f32(values):

@@ -9,7 +9,7 @@ import onnx
 from onnx.backend.test.loader import load_model_tests
 
 from kernel_checks import f32, i64
-from standins.strict_namespace import DTYPES
+from opdock_simulator._strict_namespace import DTYPES
 
 MATRIX = f32([[1, -2], [3, 4]])
 PARTS = [MATRIX, -MATRIX]

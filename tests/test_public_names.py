@@ -26,11 +26,12 @@ LIBRARIES = {
         "attributes_key check_bytes decide did_you_mean kernel_error newest_opset run_quietly "
         "run_stepwise spec_of stats_of usable_cores"
     ),
+    "opdock_simulator": ("simulated"),
     "opdock_gpu": ("Vendor register_array_kernels register_device"),
     "opdock_gpu.dnn": (
         "Activation Api BatchNorm Convolution Library Plan Pooling Softmax register"
     ),
-    "opdock_gpu.kernels": ("LaunchSettings Toolchain launcher register"),
+    "opdock_gpu.kernels": ("LaunchSettings Toolchain launch_settings launcher register"),
     "opdock_graph.compiling": (
         "Access Address DECODER_OPS Dim Formula FusedRegion Lookup Loop OPS PRODUCT_OPS "
         "Product QUANTIZED_OPS Relay Term cached_binary declines maximum minimum"
@@ -79,7 +80,7 @@ def test_the_registry_has_these_methods():
         *("op", "declare", "body", "kernel", "add_device", "set_body_runner"),
         *("set_allocator", "get_allocator", "wrap_allocator", "alias_engine", "prefer_engine"),
         *("list_ops", "list_devices", "list_plugins", "schema", "kernels", "explain"),
-        *("functional", "target"),
+        *("functional", "target", "pattern", "gradient", "scope"),
     }
 
 
@@ -90,6 +91,7 @@ def test_a_graph_has_these_fields_and_methods():
     assert public(opdock.Graph) == {
         *("nodes", "inputs", "outputs", "constants", "overridable", "value_info"),
         *("name", "doc_string", "metadata", "header", "captures", "functions", "prune", "save"),
+        "to_onnx",
     }
     assert public(opdock.Graph([], [], []).header) == {
         *("producer_name", "producer_version", "domain", "model_version", "doc_string"),

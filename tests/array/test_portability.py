@@ -10,9 +10,9 @@ from opdock import Functional
 from opdock_array._bounds import raise_deferred_errors
 from opdock_array._table import ENTRIES
 from opdock_core import NoKernelError
+from opdock_simulator._strict_namespace import waits, xp
 from operator_cases import MATRIX, cases
 from standins.strict_device import STRICT, strict_registry
-from standins.strict_namespace import waits, xp
 
 PORTABLE = strict_registry().list_ops(device=STRICT, engine="PORTABLE")
 SHAPED_BY_DATA = {"Compress", "NonMaxSuppression", "NonZero", "Unique"}

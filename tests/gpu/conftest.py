@@ -11,10 +11,11 @@ import pytest
 
 from opdock import CUDA, HIP, DeviceOption, Registry, Session
 from opdock_core.planning import TARGET
-from standins import cupy as stand_in
-from standins import dnn_libraries, host_gpu
-from standins.cupy.machine import Machine
-from standins.guarded_allocator import GuardedAllocator
+from opdock_simulator import _cupy as stand_in
+from opdock_simulator import _dnn as dnn_libraries
+from opdock_simulator import _kernels as host_gpu
+from opdock_simulator._guarded_allocator import GuardedAllocator
+from opdock_simulator._machine import Machine
 
 ARCHITECTURES = {CUDA: "sm_90", HIP: "gfx942"}
 LEFT_OUT = {
@@ -67,12 +68,11 @@ class Gpu:
 
 
 @contextlib.contextmanager
-def _on_stand_ins(device_type, architecture, request):
-    folder = request.getfixturevalue("tmp_path_factory").getbasetemp()
+def _on_stand_ins(device_type, architecture):
     with (
         stand_in.playing(Machine(architecture)) as machine,
         host_gpu.playing(machine) as kernels,
-        dnn_libraries.playing(machine, folder) as dnn,
+        dnn_libraries.playing(machine) as dnn,
     ):
         registry = Registry(plugins=True)
         registry.wrap_allocator(device_type, functools.partial(GuardedAllocator, machine))
@@ -99,7 +99,7 @@ def _gpu(request):
     if where == "card":
         yield _on_a_card(device_type)
     else:
-        with _on_stand_ins(device_type, where or ARCHITECTURES[device_type], request) as gpu:
+        with _on_stand_ins(device_type, where or ARCHITECTURES[device_type]) as gpu:
             yield gpu
 
 

@@ -4,6 +4,7 @@ import functools
 import inspect
 import json
 import re
+import runpy
 import subprocess
 import sys
 import types
@@ -14,9 +15,9 @@ import pytest
 
 from opdock import CUDA, HIP, Allocator, Registry
 from opdock_gpu._array_engine import DTYPES
-from standins import cupy as stand_in
-from standins.cupy import cuda, runtime
-from standins.strict_namespace import NAMES
+from opdock_simulator import _cupy as stand_in
+from opdock_simulator._cupy import cuda, runtime
+from opdock_simulator._strict_namespace import NAMES
 
 pytestmark = pytest.mark.toolchains
 
@@ -47,8 +48,7 @@ def parameters(thing):
 
 
 def test_the_names_shared_with_numpy_are_those_of_the_wheel(cupy):
-    from standins.list_cupy_names import all_names
-
+    all_names = runpy.run_path(str(ROOT / "scripts/list_cupy_names.py"))["all_names"]
     assert all_names() | {"__version__": None} == NAMES | {"__version__": None}
 
 
@@ -57,7 +57,11 @@ def _claims(ours, theirs, path):
         home = getattr(thing, "__module__", None) or ""
         if (name.startswith("_") and not name.startswith("__dlpack")) or inspect.ismodule(thing):
             continue
-        if name == "playing" or (callable(thing) and not home.startswith("standins.")):
+        if (
+            name == "playing"
+            or name == "Machine"
+            or (callable(thing) and not home.startswith("opdock_simulator."))
+        ):
             continue
         yield f"{path}.{name}", thing, getattr(theirs, name)
         if isinstance(thing, type):

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from kernel_checks import f32
-from opdock_core import as_dtype
-from standins import cupy
-from standins.cupy.machine import Machine
+from opdock_core import KernelError, as_dtype
+from opdock_simulator import _cupy as cupy
+from opdock_simulator._machine import Machine
 
 
 def test_numpy_cannot_see_into_an_array_but_compiled_code_can(stand_in_gpu):
@@ -33,7 +33,7 @@ def test_a_write_just_past_a_buffer_is_seen_although_the_pool_rounds_up(stand_in
 
 
 def test_a_write_just_before_a_block_fails_the_test():
-    with pytest.raises(AssertionError, match="outside a block"), cupy.playing(Machine()):
+    with pytest.raises(KernelError, match="outside a block"), cupy.playing(Machine()):
         x = cupy.zeros(3)
         ctypes.memset(x.data.ptr - 1, 0, 1)
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from opdock import CUDA, HIP, DeviceOption, DeviceUnavailableError, Registry
-from standins import cupy as stand_in
-from standins.cupy.machine import Machine
+from opdock_simulator import _cupy as stand_in
+from opdock_simulator._machine import Machine
 
 ARCHITECTURE = {CUDA: "sm_90", HIP: "gfx942"}
 BUILD = {CUDA: "cupy-cuda13x", HIP: "cupy-rocm-7-0"}
@@ -170,7 +170,7 @@ def test_a_program_ends_quietly_with_arrays_still_on_the_card():
 import sys
 import numpy as np
 import opdock
-from standins import cupy
+from opdock_simulator import _cupy as cupy
 sys.modules["cupy"] = cupy
 opdock.kept = y = opdock.Functional.Neg(np.float32([1]), device_option="cuda", engine="CUPY")
 opdock.synchronize("cuda")

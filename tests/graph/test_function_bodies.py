@@ -16,8 +16,8 @@ import opdock
 from one_node import assert_same, normal
 from onnx_suite import data_of, floats, node_cases, parse
 from opdock_graph._bodies import onnx_functions
+from opdock_simulator._strict_namespace import xp
 from standins.strict_device import STRICT, strict_registry
-from standins.strict_namespace import xp
 
 pytestmark = pytest.mark.slow
 

@@ -37,13 +37,34 @@ def loop(x):
 
 
 FUNCTIONS = [
-    *(f"F.{op}(x)" for op in ["Elu", "Relu", "Sigmoid", "Tanh", "Gelu", "Softplus", "Swish", "Abs"]),
-    *(f"F.{op}(x)" for op in ["LeakyRelu", "Softmax", "LogSoftmax", "Erf", "Mish", "Selu", "Floor"]),
-    *("F.Elu(x, alpha=-0.5)", "F.Clip(x, -1, 1)", "F.Max(x, x[0] * 0.5)", "F.Where(x > 0, x, x * x)"),
+    *(
+        f"F.{op}(x)"
+        for op in ["Elu", "Relu", "Sigmoid", "Tanh", "Gelu", "Softplus", "Swish", "Abs"]
+    ),
+    *(
+        f"F.{op}(x)"
+        for op in ["LeakyRelu", "Softmax", "LogSoftmax", "Erf", "Mish", "Selu", "Floor"]
+    ),
+    *(
+        "F.Elu(x, alpha=-0.5)",
+        "F.Clip(x, -1, 1)",
+        "F.Max(x, x[0] * 0.5)",
+        "F.Where(x > 0, x, x * x)",
+    ),
     *("x / x[:, :1] - x[0, 0]", "abs(x) ** x + x**3", "F.Sqrt(F.Exp(x)) + F.Log(x * x)"),
-    *("x @ W", "x @ x.mT", "x[0, 0] @ x.mT", "x @ x[0, 0]", "F.Gemm(x[0], x[1], x[0, :, 0], transB=1)"),
+    *(
+        "x @ W",
+        "x @ x.mT",
+        "x[0, 0] @ x.mT",
+        "x @ x[0, 0]",
+        "F.Gemm(x[0], x[1], x[0, :, 0], transB=1)",
+    ),
     *("F.ReduceMean(x, [1], keepdims=0)", "F.ReduceMax(x, [0, 2])", "F.ReduceL2(x, [2])"),
-    *("x[:, [0, 0, 2], ::-2]", "F.Concat(x, x[:, :1] * 2, axis=1)", "F.Split(x, [1, 3], axis=2)[1]"),
+    *(
+        "x[:, [0, 0, 2], ::-2]",
+        "F.Concat(x, x[:, :1] * 2, axis=1)",
+        "F.Split(x, [1, 3], axis=2)[1]",
+    ),
     *("F.Transpose(x, perm=[2, 0, 1]) * x[..., 0]", "F.Pad(x, [0, 1, 0, 0, 0, 2]) + 1"),
     *("F.LayerNormalization(x, x[0, 0], x[1, 1])", "F.opset(11).Softmax(x, axis=1)"),
     *("F.Conv(x, x[..., :2])", "F.MaxPool(x, kernel_shape=[2])", "scan(x)", "loop(x)"),

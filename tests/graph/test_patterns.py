@@ -182,7 +182,11 @@ def test_an_inner_value_can_still_be_asked_for(linear_gelu):
 def layer_norm(x, axes=(-1,), bias=True):
     shape = X.shape[axes[0] :]
     centred = x - F.ReduceMean(x, list(axes))
-    y = centred / F.Sqrt(F.ReduceMean(centred**2, list(axes)) + 1e-3) * np.resize(B, shape).astype(x.dtype)
+    y = (
+        centred
+        / F.Sqrt(F.ReduceMean(centred**2, list(axes)) + 1e-3)
+        * np.resize(B, shape).astype(x.dtype)
+    )
     return np.resize(W, shape).astype(x.dtype) + y if bias else y
 
 
@@ -195,16 +199,28 @@ def attention(x, scale, mask=None):
 SPELLED = [
     ("Gelu", gelu, {"approximate": "none"}),
     ("Gelu", lambda x: 0.5 * x * (1 + F.Erf(x * 0.70710678)), {"approximate": "none"}),
-    ("Gelu", lambda x: 0.5 * x * (1 + F.Tanh(0.797885 * (x + 0.044715 * x**3))), {"approximate": "tanh"}),
+    (
+        "Gelu",
+        lambda x: 0.5 * x * (1 + F.Tanh(0.797885 * (x + 0.044715 * x**3))),
+        {"approximate": "tanh"},
+    ),
     ("Swish", lambda x: F.Sigmoid(x) * x, {"alpha": 1.0}),
     ("Swish", lambda x: x * F.Sigmoid(1.75 * x), {"alpha": 1.75}),
     ("Softmax", lambda x: (e := F.Exp(x - F.ReduceMax(x, [1]))) / F.ReduceSum(e, [-2]), {}),
     ("LayerNormalization", layer_norm, {"axis": -1, "epsilon": pytest.approx(1e-3)}),
     ("LayerNormalization", lambda x: layer_norm(x, (1, 2)), {"axis": 1}),
     ("LayerNormalization", lambda x: layer_norm(x, bias=False) + x, {"axis": -1}),
-    ("RMSNormalization", lambda x: B * (x * (1 / F.Sqrt(F.ReduceMean(x * x, [2]) + 0.5))), {"epsilon": 0.5}),
+    (
+        "RMSNormalization",
+        lambda x: B * (x * (1 / F.Sqrt(F.ReduceMean(x * x, [2]) + 0.5))),
+        {"epsilon": 0.5},
+    ),
     ("Attention", lambda x: attention(x, lambda q, k: q @ k / 4), {"scale": 0.25}),
-    ("Attention", lambda x: attention(x, lambda q, k: (q * 0.5) @ (k * 0.5), B[:3]), {"scale": 0.25}),
+    (
+        "Attention",
+        lambda x: attention(x, lambda q, k: (q * 0.5) @ (k * 0.5), B[:3]),
+        {"scale": 0.25},
+    ),
     ("Attention", lambda x: attention(x, lambda q, k: q @ k, B[:3, None]), {"scale": 1.0}),
 ]
 
@@ -243,7 +259,9 @@ def test_places_in_functions_and_loops_are_found(registry):
     assert taken(looping) == ["Swish"]
     model = parse("m (float[n,t,4] x) => (y) { y = local.silu(x) }")
     model.opset_import.add(domain="local", version=1)
-    text = '<domain: "local", opset_import: ["": 21]> silu (x) => (y) { s = Sigmoid(x) y = Mul(x, s) }'
+    text = (
+        '<domain: "local", opset_import: ["": 21]> silu (x) => (y) { s = Sigmoid(x) y = Mul(x, s) }'
+    )
     model.functions.append(onnx.parser.parse_function(text))
     assert taken(model) == ["Swish"]
 
@@ -300,7 +318,9 @@ def test_a_compiler_can_decline_a_region(registry, static):
         names = [value.name for value in region.inputs]
         return lambda *inputs: peer.run(None, dict(zip(names, inputs, strict=True)))
 
-    opdock.add_compiler(registry, CPU, compile, engine="ACME", ops=["Exp", "Mul"], static_shapes=static)
+    opdock.add_compiler(
+        registry, CPU, compile, engine="ACME", ops=["Exp", "Mul"], static_shapes=static
+    )
     graph = traced(lambda x: F.Exp(F.Sin(F.Exp(x * B))))
     assert taken(graph) == ["Mul", "Exp"][: 1 + static]
     assert [op for step in opdock.Session(graph).placement() for op in step.ops][-1] == "Exp"

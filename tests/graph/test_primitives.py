@@ -16,13 +16,13 @@ from one_node import assert_same, codes, model_of, normal
 from onnx_suite import data_of, floats, node_cases
 from opdock import PRIMITIVES, Functional
 from opdock_graph._bodies.standard import BODIES, gradients
+from opdock_simulator._strict_namespace import DTYPES
 from standins.primitive_device import (
     assert_only_primitives_ran,
     primitive_registry,
     primitive_session,
 )
 from standins.strict_device import STRICT
-from standins.strict_namespace import DTYPES
 
 pytestmark = pytest.mark.slow
 

@@ -7,7 +7,9 @@ import pytest
 import opdock
 from opdock import Functional as F
 
-FLOATS = np.random.default_rng(0).uniform(0.5, 4, (3, 4, 5)).astype("f") * np.float32([1, -1, 1, -1, 1])
+FLOATS = np.random.default_rng(0).uniform(0.5, 4, (3, 4, 5)).astype("f") * np.float32(
+    [1, -1, 1, -1, 1]
+)
 INTEGERS = np.arange(-30, 30).reshape(3, 4, 5)
 
 
@@ -31,12 +33,21 @@ def run(request, registry):
 @pytest.mark.parametrize(
     ("text", "x"),
     [
-        *((text, FLOATS) for text in ["-(1 - x) * 2 + abs(x) / 3", "2**x + x**2", "x // 0.7", "x % 0.7"]),
+        *(
+            (text, FLOATS)
+            for text in ["-(1 - x) * 2 + abs(x) / 3", "2**x + x**2", "x // 0.7", "x % 0.7"]
+        ),
         *((text, FLOATS) for text in ["x @ x.mT", "x.T", "np.float32(2) * x", "FLOATS[0] < x"]),
-        *((text, FLOATS) for text in ["(x > 1) & ~(x >= 3) | (x == x[0]) ^ (x != 2)", "x.shape[0] * x"]),
+        *(
+            (text, FLOATS)
+            for text in ["(x > 1) & ~(x >= 3) | (x == x[0]) ^ (x != 2)", "x.shape[0] * x"]
+        ),
         *((text, INTEGERS) for text in ["x // 7", "x // -7", "x % -7", "(x & 5) | ~x", "x << 2"]),
         *((f"x[{index}]", FLOATS) for index in ["1", "-1, 2", "1:, ::2", "..., ::-1", ":, -3:-1"]),
-        *((f"x[{index}]", FLOATS) for index in ["None, :, None", "0, ..., None, 1", ":, 3:0:-2, 1"]),
+        *(
+            (f"x[{index}]", FLOATS)
+            for index in ["None, :, None", "0, ..., None, 1", ":, 3:0:-2, 1"]
+        ),
         *((f"x[{index}]", FLOATS) for index in [":, [[0, 3]], 1:", ": x.shape[0] - 1", "..., :0"]),
         ("x[x[0, 0] % 3]", INTEGERS),
         ("sum(x[0])", INTEGERS),

@@ -10,15 +10,16 @@ import signal
 import sys
 import tempfile
 import traceback
-from pathlib import Path
 
 import opdock
 from jit.guarded_memory import GuardedAllocator
 from mutation.judging import Failure, judge
 from mutation.mutants import mutant
-from standins import cupy, dnn_libraries, host_gpu
-from standins.cupy.machine import Machine
-from standins.guarded_allocator import GuardedAllocator as GuardedCard
+from opdock_simulator import _cupy as cupy
+from opdock_simulator import _dnn as dnn_libraries
+from opdock_simulator import _kernels as host_gpu
+from opdock_simulator._guarded_allocator import GuardedAllocator as GuardedCard
+from opdock_simulator._machine import Machine
 
 _ADDRESS_SPACE, _CARD_BYTES = 2 << 30, 8 << 20
 _ARCHITECTURES = {"cuda": "sm_90", "hip": "gfx942"}
@@ -80,7 +81,7 @@ def _stand_ins(device):
         tempfile.TemporaryDirectory() as folder,
         cupy.playing(machine),
         host_gpu.playing(machine),
-        dnn_libraries.playing(machine, Path(folder)),
+        dnn_libraries.playing(machine),
     ):
         opdock.registry.wrap_allocator(device, functools.partial(GuardedCard, machine))
         yield machine.check

@@ -8,10 +8,10 @@ import pytest
 import opdock
 from opdock import ort
 from opdock.ort import OrtValue
+from opdock_simulator import _cupy as stand_in
+from opdock_simulator import _kernels as host_gpu
+from opdock_simulator._machine import Machine
 from ort.side_by_side import CPU, RUNTIMES, TWO_WAYS, ZETA, X, assert_alike, options_of, written
-from standins import cupy as stand_in
-from standins import host_gpu
-from standins.cupy.machine import Machine
 
 RELU = np.maximum(X, 0).tolist()
 

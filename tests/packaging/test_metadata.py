@@ -1,6 +1,7 @@
 """The distributions agree with each other, and declare what they import."""
 
 import ast
+import itertools
 import runpy
 import sys
 import tomllib
@@ -31,7 +32,9 @@ def requirements(monkeypatch):
             found += extra
         if (folder / "setup.py").exists():
             stand_in = type(sys)("setuptools")
-            stand_in.setup = lambda install_requires: found.extend(install_requires)
+            stand_in.setup = lambda install_requires, extras_require={}: found.extend(
+                itertools.chain(install_requires, *extras_require.values())
+            )
             monkeypatch.setitem(sys.modules, "setuptools", stand_in)
             runpy.run_path(str(folder / "setup.py"))
         return {canonicalize_name(each.name): each for each in map(Requirement, found)}

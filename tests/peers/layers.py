@@ -6,7 +6,7 @@ import numpy as np
 from onnx import helper, numpy_helper
 
 from opdock import Functional
-from standins import strict_namespace
+from opdock_simulator import _strict_namespace as strict_namespace
 from standins.strict_device import STRICT, strict_registry
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import opdock
 import opdock_array
+from opdock_simulator._strict_namespace import xp
 from standins.strict_device import STRICT, strict_registry
-from standins.strict_namespace import xp
 
 
 @functools.cache

@@ -6,7 +6,7 @@ import numpy as np
 
 import opdock_array
 from opdock_core import Allocator, Device, Registry
-from standins.strict_namespace import StrictArray, xp
+from opdock_simulator._strict_namespace import StrictArray, xp
 
 STRICT = "strict"
 

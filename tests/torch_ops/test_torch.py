@@ -98,7 +98,9 @@ def test_one_compiled_graph_serves_all_sizes(torch, registry, by_rule):
     rule = (lambda x: (x.dtype, (2 * x.shape[0], x.shape[1]))) if by_rule else None
     registry.op("acme.Twice", infer=rule)(lambda x: Functional.Concat(x, x * x, axis=0))
     twice = opdock.torch.op("acme.Twice")
-    compiled = torch.compile(lambda x: twice(x + 1), fullgraph=True, dynamic=True, backend="aot_eager")
+    compiled = torch.compile(
+        lambda x: twice(x + 1), fullgraph=True, dynamic=True, backend="aot_eager"
+    )
     for count, stance in ((3, "default"), (7, "fail_on_recompile")):
         x = torch.randn(count, 5, requires_grad=True)
         with torch.compiler.set_stance(stance):

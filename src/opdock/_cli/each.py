@@ -6,6 +6,7 @@ from typing import Any
 
 from opdock import ArgumentError
 from opdock._batch.job import Job
+from opdock._cli import options
 from opdock._cli.input_options import read_inputs
 from opdock._cli.printing import print_json
 from opdock._terminal import counted, printable, tell
@@ -43,6 +44,7 @@ def execute(arguments: argparse.Namespace) -> int:
         "ignored": report.ignored,
         "failed": [{"input": name, "error": reason} for name, reason in report.failed.items()],
         "saved": arguments.output,
+        **(options.simulation_note(arguments) if arguments.simulate else {"simulated": None}),
     }
     print_json(facts) if arguments.json else _print_report(facts)
     return 1 if report.failed else 0
@@ -56,6 +58,7 @@ def _print_report(facts: dict[str, Any]) -> None:
     }
     parts = ", ".join(f"{count} {fate}" for fate, count in counts.items() if count)
     print(f"{counted(sum(counts.values()), 'input')}: {parts}.")
+    options.print_simulation_note(facts)
     if facts["ignored"]:
         print(f"Left out {counted(facts['ignored'], 'file')}: not .npy, .npz or .pb.")
     if facts["done"] or facts["skipped"]:

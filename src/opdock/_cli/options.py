@@ -1,6 +1,7 @@
 """The options that several commands share."""
 
 import argparse
+from typing import Any
 
 import opdock
 
@@ -22,6 +23,25 @@ def add_placement(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--fallback", action="store_true", help="run on the CPU what the device cannot"
     )
+
+
+def add_simulation(parser: Any) -> None:
+    parser.add_argument(
+        "--simulate",
+        metavar="CARD",
+        help="use a simulated GPU: cuda, hip, or an architecture such as sm_80 or gfx1100",
+    )
+
+
+def simulation_note(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Return the keys by which a report says that its device is simulated."""
+    target = opdock.registry.target(arguments.device)
+    return {"simulated": getattr(target.driver, "simulated", None)}
+
+
+def print_simulation_note(report: dict[str, Any]) -> None:
+    if report["simulated"]:
+        print(f"The card was a simulated {report['simulated']}: no GPU ran this.")
 
 
 def add_threads(parser: argparse.ArgumentParser) -> None:

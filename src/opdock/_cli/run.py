@@ -15,6 +15,7 @@ from opdock._cli.input_options import read_inputs
 from opdock._cli.printing import print_json, print_table
 from opdock._files.destinations import check_destination
 from opdock._files.writing import as_plain_arrays, write_npy, write_npz
+from opdock._simulating import device_type_of, simulating
 from opdock._terminal import counted, printable
 from opdock_graph.files import files_of, whole_file
 
@@ -33,12 +34,28 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--each", metavar="FOLDER", help="run every input file in it, or resume")
     parser.add_argument("--scheduler", metavar="ADDRESS", help="with --each, run on a Dask cluster")
     options.add_placement(parser)
+    parser.set_defaults(device=None)
+    options.add_simulation(parser)
     options.add_threads(parser)
     parser.add_argument("--profile", action="store_true", help="run again, and time each step")
     parser.add_argument("--trace", metavar="FILE", help="save that profile as a Chrome trace")
 
 
 def execute(arguments: argparse.Namespace) -> int:
+    card = arguments.simulate
+    usual = opdock.CPU if card is None else device_type_of(card)
+    arguments.device = usual if arguments.device is None else arguments.device
+    if card is not None and opdock.DeviceOption.parse(arguments.device).device_type != usual:
+        raise opdock.ArgumentError(f"--simulate {card} plays {usual}. Leave --device out.")
+    if card is not None and arguments.scheduler is not None:
+        raise opdock.ArgumentError(
+            "A cluster's workers cannot be simulated. Leave --scheduler out."
+        )
+    with simulating(card):
+        return _run(arguments)
+
+
+def _run(arguments: argparse.Namespace) -> int:
     if arguments.each is not None:
         return each.execute(arguments)
     if arguments.scheduler is not None:
@@ -64,6 +81,7 @@ def execute(arguments: argparse.Namespace) -> int:
         "outputs": [_summary(name, array) for name, array in outputs.items()],
         "placement": [{"device": d, "engine": e, "steps": n} for (d, e), n in steps.most_common()],
         "saved": arguments.output,
+        **options.simulation_note(arguments),
     }
     profile = None
     if arguments.profile or arguments.trace is not None:
@@ -142,6 +160,7 @@ def _print_report(report: dict[str, Any], profile: object) -> None:
         for place in report["placement"]
     ]
     print(f"Ran {', '.join(places) or 'no steps'}.")
+    options.print_simulation_note(report)
     if report["saved"] is not None:
         print(f"Saved to {printable(report['saved'])}.")
     if profile is not None:

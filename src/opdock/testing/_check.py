@@ -3,11 +3,14 @@
 import re
 from collections.abc import Collection, Iterable, Iterator
 from importlib import metadata
+from typing import Any
 
 import numpy as np
 
 import opdock_core
+from opdock._simulating import compiling_for
 from opdock._terminal import counted
+from opdock.testing._compiling import check_compiling
 from opdock.testing._kernels import Bench, check_body, check_kernel, code_of
 from opdock.testing._memory import check_allocator, check_device
 from opdock.testing._references import plainest
@@ -15,7 +18,7 @@ from opdock.testing._report import FAILED, UNEXERCISED, Report, Result
 from opdock.testing._samples import Sample, authors_trials
 from opdock.testing._start_up import check_start_up
 from opdock.testing._suite import check_suite
-from opdock_core import CPU, ArgumentError, DeviceOption, OpdockError, Registry
+from opdock_core import CPU, CUDA, HIP, ArgumentError, DeviceOption, OpdockError, Registry
 from opdock_core.planning import Target, did_you_mean
 
 
@@ -36,7 +39,25 @@ def check(
     those operators, and `calls` to so many calls for each kernel. With `suite=False`, ONNX's suite
     is not run on the plugin's devices.
     """
-    registry = registry or opdock_core.registry
+    return _check(plugin, samples, ops, calls, suite, registry or opdock_core.registry, None)
+
+
+def check_only_compiling(
+    plugin: str, architecture: str, ops: Collection[str] | None, calls: int | None
+) -> Report:
+    with compiling_for(architecture) as compilations:
+        return _check(plugin, (), ops, calls, False, opdock_core.registry, compilations)
+
+
+def _check(
+    plugin: str,
+    samples: Iterable[Sample],
+    ops: Collection[str] | None,
+    calls: int | None,
+    suite: bool,
+    registry: Registry,
+    compilations: Any,
+) -> Report:
     installed = {_canonical(info.name): info for info in registry.list_plugins()}
     info = installed.get(_canonical(plugin))
     host = registry.target(CPU)
@@ -61,12 +82,19 @@ def check(
         samples = [*_own_samples(plugin), *samples]
     bench = Bench(host, plainest(host), authors_trials(samples, host), calls)
     with np.errstate(all="ignore"):
-        found = list(_parts(plugin, registry, bench, ops, suite))
+        if compilations:
+            found = check_compiling(bench, plugin, ops, compilations)
+        else:
+            found = list(_parts(plugin, registry, bench, ops, suite))
     if not found:
         which = "" if ops is None else f" for {', '.join(ops)}"
         detail = f"it has no body, device or allocator, and no kernel{which} on a device here"
         found = [Result("loading", "loading", UNEXERCISED, detail)]
-    return Report(plugin, (*results, *found))
+    cards = {
+        name: getattr(x.device, "simulated", None) for name, x in host.snapshot.devices.items()
+    }
+    note = " that ran nothing" if compilations else ""
+    return Report(plugin, (*results, *found), {k: f"{x}{note}" for k, x in cards.items() if x})
 
 
 def _canonical(name: str) -> str:
@@ -124,6 +152,7 @@ def _parts(
         if not entry.available:
             lost = counted(len(kernels), "kernel") if kernels else "its memory"
             detail = f"the hardware is absent, so {lost} could not be tried\n{entry.reason}"
+            detail += f"\nOr try --simulate {name}." * (name in (CUDA, HIP))
             yield Result("device", f"device {name}", UNEXERCISED, detail)
             continue
         try:

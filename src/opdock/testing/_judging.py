@@ -51,7 +51,7 @@ class Subject:
 def judge(subject: Subject, trial: Trial) -> str | None:
     """Return what the values agreed with, if anything. Raise `Fault` or `Skipped` otherwise."""
     target, schema = subject.target, trial.schema
-    call = _accepted(subject, trial)
+    call = accepted(subject, trial)
     try:
         stated = stated_outputs(target, call, schema.pad_inputs(trial.inputs))
         answer = ask(subject.references, trial)
@@ -60,14 +60,14 @@ def judge(subject: Subject, trial: Trial) -> str | None:
             raise Fault("sample", f"the operator refuses this sample: {_brief(error)}") from None
         raise Skipped(_brief(error)) from None
     operation = Operation(target, schema, call.attributes, call.wanted)
-    placed, bases = _placed(target, trial)
+    inputs, bases = placed(target, trial)
     differences: list[Fault] = []
     try:
         with contextlib.ExitStack() as stack:
             # Python's `math` computes in float64, so it overflows later than a kernel's does.
             if subject.kernel is not None and not trial.extreme:
                 differences = stack.enter_context(beside_python(target, subject.launches))
-            results = list(operation(placed))
+            results = list(operation(inputs))
         outputs = _fetched(target, results)
     except Exception as error:
         # There is no cause where a kernel returned, but broke its contract.
@@ -93,7 +93,7 @@ def judge(subject: Subject, trial: Trial) -> str | None:
     return answer.source if answer is not None and agree is not None else None
 
 
-def _accepted(subject: Subject, trial: Trial) -> Call:
+def accepted(subject: Subject, trial: Trial) -> Call:
     try:
         call = trial.call(subject.target.device)
         decision = decide(subject.target, call)
@@ -129,7 +129,7 @@ def _check_rule(name: str, output: Any, stated: Spec) -> None:
         raise Fault("shape", f"{name} has the shape {output.shape}, but the rule says {shape}")
 
 
-def _placed(target: Target, trial: Trial) -> tuple[list[Any], list[tuple[Any, Any]]]:
+def placed(target: Target, trial: Trial) -> tuple[list[Any], list[tuple[Any, Any]]]:
     """Return the inputs on the device, and for each the memory behind it with its content."""
     inputs, bases = [], []
     try:
@@ -201,7 +201,7 @@ def _check_second_run(
     """The second run has inputs of its own, so a result that is a view of an input is allowed."""
     target = operation.target
     try:
-        again = list(operation(_placed(target, trial)[0]))
+        again = list(operation(placed(target, trial)[0]))
         repeated = _fetched(target, again)
     except OpdockError as error:
         raise Fault("error", f"raised {_brief(error)} when the call was repeated") from None
@@ -236,7 +236,7 @@ def check_for_leak(subject: Subject, trial: Trial) -> None:
     def growth(collect: bool) -> int:
         held = []
         for _ in range(_LEAK_ROUNDS):
-            operation(_placed(target, trial)[0])
+            operation(placed(target, trial)[0])
             target.driver.synchronize(target.device.device_id)
             if collect:
                 gc.collect()

@@ -48,7 +48,7 @@ class Bench:
 
 
 @attrs.define
-class _Record:
+class Record:
     worked: list[Trial] = attrs.Factory(list)
     #: What each of those agreed with.
     sources: list[str | None] = attrs.Factory(list)
@@ -109,8 +109,8 @@ def _named(bench: Bench, schema: Schema) -> str:
 def _exercise(
     bench: Bench, subject: Subject, schemas: list[Schema], kind: str, title: str
 ) -> Result:
-    record = _Record()
-    for trial in itertools.chain(*(_trials(bench, subject, schema, record) for schema in schemas)):
+    record = Record()
+    for trial in itertools.chain(*(trials(bench, subject, schema, record) for schema in schemas)):
         try:
             record.sources.append(judge(subject, trial))
             if not record.worked and not trial.schema.side_effects:
@@ -130,7 +130,7 @@ def _exercise(
     return _summary(subject, record, kind, title)
 
 
-def _trials(bench: Bench, subject: Subject, schema: Schema, record: _Record) -> Iterator[Trial]:
+def trials(bench: Bench, subject: Subject, schema: Schema, record: Record) -> Iterator[Trial]:
     """Yield calls. `record` shows which of the earlier ones worked, and those are varied."""
     start = len(record.worked)
     dtypes = dtypes_to_try(schema, subject.kernel.dtypes if subject.kernel else None)
@@ -161,16 +161,16 @@ def _trials(bench: Bench, subject: Subject, schema: Schema, record: _Record) -> 
         yield from grown(base)
 
 
-def _sizes_covered(trials: list[Trial]) -> str:
+def _sizes_covered(worked: list[Trial]) -> str:
     """Give the largest size of each axis of the first input, at the rank of its first call."""
-    shapes = [t.inputs[0].shape for t in trials if t.inputs and t.is_data(0) and t.inputs[0].ndim]
+    shapes = [t.inputs[0].shape for t in worked if t.inputs and t.is_data(0) and t.inputs[0].ndim]
     alike = [shape for shape in shapes if len(shape) == len(shapes[0])]
     if not alike:
         return ""
-    return f"; {trials[0].schema.input(0).name} up to {np.max(alike, axis=0).tolist()}"
+    return f"; {worked[0].schema.input(0).name} up to {np.max(alike, axis=0).tolist()}"
 
 
-def _summary(subject: Subject, record: _Record, kind: str, title: str) -> Result:
+def _summary(subject: Subject, record: Record, kind: str, title: str) -> Result:
     if not any(all(x.size for x in arrays_in(t.inputs)) for t in record.worked):
         cause = f"The first guess: {record.first_refusal}\n" if record.first_refusal else ""
         detail = f"no call was found for it\n{cause}Give it one in the hook opdock_samples."

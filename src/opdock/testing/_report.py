@@ -2,6 +2,7 @@
 
 import collections
 import textwrap
+from collections.abc import Mapping
 from typing import Any
 
 import attrs
@@ -44,6 +45,8 @@ class Report:
     plugin: str
     #: The outcome for each of its parts.
     results: tuple[Result, ...]
+    #: By device type, the architecture that was only simulated.
+    simulated: Mapping[str, str] = attrs.field(factory=dict, hash=False)
 
     @property
     def verdict(self) -> str:
@@ -54,7 +57,12 @@ class Report:
     def as_json(self) -> dict[str, Any]:
         """Return the report as the plain data that `opdock check --json` prints."""
         results = [attrs.asdict(result) for result in self.results]
-        return {"plugin": self.plugin, "verdict": self.verdict, "results": results}
+        return {
+            "plugin": self.plugin,
+            "verdict": self.verdict,
+            "results": results,
+            "simulated": dict(self.simulated),
+        }
 
     def __str__(self) -> str:
         order = [PASSED, UNCOMPARED, UNEXERCISED, FAILED]
@@ -69,7 +77,8 @@ class Report:
                 lines.append(f"{status:14} {len(kernels)} kernels {said}; --json lists them")
         counts = collections.Counter(result.status for result in self.results)
         tally = ", ".join(f"{counts[status]} {status}" for status in order if counts[status])
-        return "\n".join([*lines, "", f"{self.plugin}: {self.verdict} ({tally})"])
+        cards = "".join(f", on a simulated {card}" for card in self.simulated.values())
+        return "\n".join([*lines, "", f"{self.plugin}: {self.verdict} ({tally}){cards}"])
 
 
 def _entry(result: Result) -> str:

@@ -80,7 +80,7 @@ def test_our_enums_are_those_of_the_headers(constants):
 
 
 def test_the_enums_of_the_stand_in_are_those_of_the_headers(constants):
-    source = Path(__file__).parents[2] / "standins" / "cudnn.c"
+    source = Path(__file__).parents[3] / "libs/simulator/src/opdock_simulator/_dnn/cudnn.c"
     text = subprocess.check_output(["gcc", "-E", "-fpreprocessed", source], text=True)
     theirs = {name: int(n) for name, n in re.findall(r"\bCUDNN_(\w+) = (\d+)", text)}
     assert len(theirs) > 60

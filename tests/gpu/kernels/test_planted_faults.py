@@ -6,7 +6,7 @@ from gpu.kernels.checking import check, host_of, normal
 from opdock import KernelError
 from opdock_gpu._kernels import launch_config
 from opdock_gpu._kernels.codegen import library
-from standins.cupy import machine
+from opdock_simulator import _machine as machine
 
 
 def plant(monkeypatch, right, wrong):

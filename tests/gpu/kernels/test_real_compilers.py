@@ -22,8 +22,9 @@ from opdock_gpu._kernels.module_cache import Kernel
 from opdock_gpu._kernels.runtime_compiler import RuntimeCompiler
 from opdock_graph.fuser import SCALAR_OPS
 from opdock_rocm._toolchain import TOOLCHAIN as AMD
-from standins import cupy, host_gpu
-from standins.cupy.machine import CARDS, Machine
+from opdock_simulator import _cupy as cupy
+from opdock_simulator import _kernels as host_gpu
+from opdock_simulator._machine import CARDS, Machine
 
 pytestmark = pytest.mark.toolchains
 LAST = np.array([-1])

@@ -18,10 +18,10 @@ from opdock_core.planning import TARGET
 from opdock_gpu._language.statements import stage_source
 from opdock_kernel._frontend import MAX_PRIVATE_BYTES
 from opdock_kernel.scalar_ops import DTYPES
+from opdock_simulator import _cupy as cupy
+from opdock_simulator._machine import Machine
 from random_kernels.cases import defined, kernel_and_cases
 from random_kernels.checking import placed
-from standins import cupy
-from standins.cupy.machine import Machine
 
 pytestmark = pytest.mark.toolchains
 each_vendor = pytest.mark.parametrize(

@@ -54,6 +54,21 @@ class Target:
     def _allocator(self) -> Allocator:
         return self.snapshot.allocator(self.device.device_type)
 
+    def with_options(self, options: Mapping[str, Any]) -> "Target":
+        places, found = (self.device.device_type, CPU), {}
+        known = {
+            k.engine for key, ks in self.snapshot.kernels.items() if key[0] in places for k in ks
+        }
+        for name, values in options.items():
+            engine = self.snapshot.setting("alias", places[0], name.upper()) or name.upper()
+            if engine not in known or not isinstance(values, Mapping):
+                raise ArgumentError(
+                    f"engine_options maps an engine to its options, as {{'JIT': {{...}}}}, but has "
+                    f"{name!r}: {values!r}. The engines here are {', '.join(sorted(known))}."
+                )
+            found[engine] = dict(values)
+        return attrs.evolve(self, engine_options=found)
+
     def activated(self) -> AbstractContextManager[Any]:
         """Make the device current, for a `with` block."""
         context = self.driver.activate(self.device.device_id)

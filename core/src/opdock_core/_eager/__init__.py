@@ -89,7 +89,7 @@ def _split_count(schema: Schema, inputs: list[Any], keywords: dict[str, Any], co
 def call_intercepted(
     interceptor: Interceptor, schema: Schema, given: Sequence[Any], keywords: dict[str, Any]
 ) -> Any:
-    for name in ("device_option", "engine", "out"):
+    for name in ("device_option", "engine", "out", *{"engine_options"} - {*schema.attributes}):
         if keywords.pop(name, None) is not None:
             raise ArgumentError(
                 f"{schema.name}: {name}= cannot be used in a body or a traced function. "
@@ -107,6 +107,7 @@ def prepare_call(
 ) -> tuple[Request, Operation, list[Any]]:
     """Return the request, the operation that serves it, and the arrays passed as `out`."""
     option, engine = keywords.pop("device_option", None), keywords.pop("engine", None)
+    options = {} if "engine_options" in schema.attributes else keywords.pop("engine_options", {})
     out = keywords.pop("out", None)
     outs = [] if out is None else list(out) if isinstance(out, list | tuple) else [out]
     if len(outs) > 1 and keywords.get("num_outputs") is None:
@@ -123,7 +124,9 @@ def prepare_call(
     # A body folds its constants with the host's kernels, on whichever device it runs.
     target = Target(store.loaded(device.device_type, HOST.device_type), device, engine)
     target.snapshot.device_type(device.device_type)
+    target = target.with_options(options) if options else target
     key = schema, device, target.engines, attributes_key(request.attributes), request.wanted
+    key = key if not options else (*key, repr(options))  # type: ignore[assignment]
     operation = target.snapshot.cache.get(key) or target.snapshot.remember(
         key, Operation(target, schema, request.attributes, request.wanted)
     )

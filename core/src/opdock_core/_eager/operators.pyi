@@ -13,6 +13,7 @@ _Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
 class _OnHost(TypedDict, total=False):
     engine: str | None
+    engine_options: dict[str, dict[str, Any]]
     out: Any
 
 class _BareOptions(_OnHost, total=False):

@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import opdock_core
 from opdock_array import NATIVE_OPERATORS
 from opdock_core import ArgumentError, Call, Context, Registry
 from opdock_gpu._cupy import cupy
@@ -12,7 +13,7 @@ from opdock_gpu._kernels.program import CAPABILITIES, compile_region
 from opdock_gpu._kernels.toolchain import TOOLCHAINS, LaunchSettings, Toolchain
 from opdock_graph import CompileOptions, Graph, add_compiler, fuser
 
-__all__ = ["LaunchSettings", "Toolchain", "launcher", "register"]
+__all__ = ["LaunchSettings", "Toolchain", "launch_settings", "launcher", "register"]
 
 _VIEWS = frozenset(["Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"])
 #: The arguments of a kernel may take 4 KB.
@@ -48,6 +49,16 @@ def _accepts(call: Call) -> str | None:
     if len(call.inputs) > _MAX_INPUTS:
         return f"takes up to {_MAX_INPUTS} inputs"
     return fuser.declines(call, CAPABILITIES)
+
+
+def launch_settings(device_type: str, architecture: str) -> LaunchSettings:
+    """Return the row of a vendor's launch table that an architecture uses. It needs no card."""
+    name = opdock_core.registry.target(device_type).device.device_type
+    if name not in TOOLCHAINS:
+        raise ArgumentError(
+            f"{device_type} has no launch table. Install opdock-cuda or opdock-rocm."
+        )
+    return TOOLCHAINS[name].settings(architecture)
 
 
 def launcher(source: str, name: str, *, options: Sequence[str] = ()) -> Callable[..., None]:

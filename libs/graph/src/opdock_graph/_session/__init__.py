@@ -58,7 +58,7 @@ class Session:
             device_option or CPU, CPU, engines=engine, threads=_thread_count(threads)
         )
         target.snapshot.device(target.device)
-        self._target = attrs.evolve(target, engine_options=_by_engine(engine_options or {}, target))
+        self._target = target.with_options(engine_options or {})
         self._source, graph = Source.open(model)
         self._inputs, self._outputs = graph.inputs, graph.outputs
         self._overridable = graph.overridable
@@ -204,20 +204,3 @@ def _thread_count(threads: int | None) -> int | None:
             f"threads must be a positive integer, or None for all, not {threads!r}."
         )
     return count or None
-
-
-def _by_engine(options: Mapping[str, Any], target: Target) -> dict[str, dict[str, Any]]:
-    snapshot, found = target.snapshot, {}
-    places = (target.device.device_type, CPU)
-    engines = {
-        k.engine for (at, _), kernels in snapshot.kernels.items() if at in places for k in kernels
-    }
-    for name, values in options.items():
-        engine = snapshot.setting("alias", places[0], name.upper()) or name.upper()
-        if engine not in engines or not isinstance(values, Mapping):
-            raise ArgumentError(
-                f"engine_options maps an engine to its options, as {{'JIT': {{...}}}}, but has "
-                f"{name!r}: {values!r}. The engines here are {', '.join(sorted(engines))}."
-            )
-        found[engine] = dict(values)
-    return found

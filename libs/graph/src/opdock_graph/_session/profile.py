@@ -56,6 +56,7 @@ class Profile:
     #: The seconds spent checking the inputs, going from step to step, and in the timing itself.
     overhead: float
     _spans: Sequence[Span]
+    _simulated: str | None = None
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
         """Write the run in Chrome's trace format, which Perfetto also reads."""
@@ -92,7 +93,8 @@ class Profile:
         rows: list[Sequence[str]] = [("ms", "share", "calls", "where", "step")]
         rows += [(f"{s * 1e3:.3f}", f"{s / (self.seconds or 1):.1%}", *more) for s, *more in parts]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return "\n".join(
+        note = f"These are the times of a simulated {self._simulated}, and not of a GPU.\n"
+        return note * bool(self._simulated) + "\n".join(
             f"{ms:>{widths[0]}}  {share:>{widths[1]}}  {calls:>{widths[2]}}  "
             f"{where:{widths[3]}}  {what}"
             for ms, share, calls, where, what in rows

@@ -99,4 +99,5 @@ class _Stopwatch:
             shapes=sum(self._seconds[task] for task in tasks if not task.step),
             overhead=total - self._accounted,
             spans=[Span("run", 0.0, total), *self._spans],
+            simulated=getattr(self._driver, "simulated", None),
         )

@@ -5,8 +5,9 @@ import itertools
 import re
 import types
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
+from typing import Any
 
-from standins.host_gpu import building
+from opdock_simulator._kernels import building
 
 _INVALID_OPTION, _COMPILATION = 5, 6
 _TARGETS = {"nvrtc": r"-arch=(sm_\d+)", "hiprtc": r"--offload-arch=(gfx\w+)"}
@@ -14,16 +15,16 @@ _MESSAGE = ctypes.create_string_buffer(b"the stand-in refused it")
 
 
 class Compiler:
-    def __init__(self, prefix, host):
+    def __init__(self, prefix: str, host: Any) -> None:
         self._prefix = prefix
         self._host = host
         self._handles = itertools.count(1)
-        self.programs = {}
+        self.programs: dict[int, dict[str, Any]] = {}
 
-    def library(self):
+    def library(self) -> Any:
         """Return real C functions, so that what calls them meets ctypes' own conversions."""
         handle, texts = POINTER(c_void_p), POINTER(c_char_p)
-        table = {
+        table: dict[str, Any] = {
             "Version": (self._version, POINTER(c_int), POINTER(c_int)),
             "CreateProgram": (self._create, handle, c_char_p, c_char_p, c_int, texts, texts),
             "CompileProgram": (self._compile, c_void_p, c_int, texts),
@@ -42,18 +43,20 @@ class Compiler:
         prefixed = {self._prefix + name: function for name, function in functions.items()}
         return types.SimpleNamespace(_name="stand-in", **prefixed)
 
-    def _version(self, major, minor):
+    def _version(self, major: Any, minor: Any) -> None:
         # No real compiler has this version, so ours and theirs never share a cached binary.
         major[0], minor[0] = 0, building.digest()
 
-    def _create(self, handle, source, name, headers, contents, names):
+    def _create(
+        self, handle: Any, source: bytes, name: bytes, headers: Any, contents: Any, names: Any
+    ) -> None:
         handle[0] = next(self._handles)
         self.programs[handle[0]] = {"source": source.decode(), "log": b"", "binary": b""}
 
-    def _destroy(self, handle):
+    def _destroy(self, handle: Any) -> None:
         del self.programs[handle[0]]
 
-    def _compile(self, handle, count, options):
+    def _compile(self, handle: Any, count: int, options: Any) -> int:
         program, flags = self.programs[handle], b" ".join(options[:count]).decode()
         if not (target := re.search(_TARGETS[self._prefix], flags)):
             return _INVALID_OPTION
@@ -68,11 +71,11 @@ class Compiler:
         program["binary"] = f"{target[1]}\n".encode() + library
         return 0
 
-    def _getters(self, part):
-        def size(handle, result):
+    def _getters(self, part: str) -> Any:
+        def size(handle: Any, result: Any) -> None:
             result[0] = len(self.programs[handle][part])
 
-        def content(handle, result):
+        def content(handle: Any, result: Any) -> None:
             ctypes.memmove(result, self.programs[handle][part], len(self.programs[handle][part]))
 
         return size, content

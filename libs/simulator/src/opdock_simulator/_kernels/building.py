@@ -3,15 +3,19 @@
 import functools
 import hashlib
 import os
+import platform
 import re
 import subprocess
 import tempfile
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from opdock_graph.compiling import cached_binary
 from opdock_graph.fuser import SCALAR_OPS
 
 _HERE = Path(__file__).parent
-_BUILDS = _HERE / "__pycache__" / "builds"
+#: Where the libraries are put to be loaded. None means a folder that ends with the process.
+FOLDER: Path | None = None
 _KERNEL = re.compile(r'extern "C"\s+__global__\s+void\s+(?:__launch_bounds__\(\d+\)\s+)?(\w+)')
 _NAMESPACE = re.compile(r"^namespace (opdock::[\w:]+)", re.MULTILINE)
 #: The PTX that we use, as the PTX manual defines it.
@@ -41,7 +45,7 @@ class BuildError(Exception):
 
 
 @functools.cache
-def _dialect():
+def _dialect() -> str:
     """Return dialect.h, and the functions of C's library that generated code may call."""
     arities = _LIBM | {row.libm: row.arity for row in SCALAR_OPS.values() if row.libm}
     declarations = (
@@ -52,40 +56,50 @@ def _dialect():
     return (_HERE / "dialect.h").read_text() + "".join(declarations)
 
 
-def digest():
+def digest() -> int:
     """Changes whenever a build of the same source might."""
     text = _dialect().encode() + Path(__file__).read_bytes()
     return int.from_bytes(hashlib.sha256(text).digest()[:3])
 
 
-def kept(key, suffix, make):
-    """Return the path of the file for a key, which `make(path)` writes if there is none."""
-    path = _BUILDS / (hashlib.sha256(key).hexdigest()[:32] + suffix)
+@functools.cache
+def _temporary() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="opdock-simulator-")
+
+
+def kept(key: bytes, name: str, make: Callable[[], bytes]) -> Path:
+    """Return the path of the file for a key. If there is none, `make` gives its content."""
+    path = Path(FOLDER or _temporary().name, hashlib.sha256(key).hexdigest()[:32], name)
     if not path.exists():
-        _BUILDS.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=_BUILDS) as folder:
-            make(Path(folder, "partial"))
-            os.replace(Path(folder, "partial"), path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as partial:
+            partial.write(make())
+        os.replace(partial.name, path)
     return path
 
 
-def _build(command, source, libraries):
-    def make(path):
-        whole = [*command, "-pipe", "-shared", "-fPIC", "-o", path, "-", *libraries]
-        done = subprocess.run(whole, input=source, capture_output=True, text=True)
-        if done.returncode:
-            raise BuildError(done.stderr)
+def build(
+    command: Sequence[str], source: str, libraries: Sequence[str], name: str = "a.so"
+) -> Path:
+    def compiled() -> bytes:
+        with tempfile.TemporaryDirectory() as folder:
+            whole = [*command, "-pipe", "-shared", "-fPIC", "-o", f"{folder}/a.so", "-", *libraries]
+            done = subprocess.run(whole, input=source, capture_output=True, text=True)
+            if done.returncode:
+                raise BuildError(done.stderr)
+            return Path(folder, "a.so").read_bytes()
 
-    return kept(repr((command, source)).encode(), ".so", make)
+    key = repr((platform.machine(), command, source))
+    return kept(key.encode(), name, lambda: cached_binary(key, compiled))
 
 
 @functools.cache
-def build_scheduler():
+def build_scheduler() -> Path:
     source = (_HERE / "scheduler.c").read_text()
-    return _build(("gcc", "-x", "c", "-O1", "-fcf-protection=none"), source, ["-lm"])
+    return build(("gcc", "-x", "c", "-O1", "-fcf-protection=none"), source, ["-lm"])
 
 
-def build_kernels(source, is_hip):
+def build_kernels(source: str, is_hip: bool) -> bytes:
     """Each kernel gets a `call_NAME(arguments)` and a `signature_NAME()`."""
     if not is_hip:
         for instruction, meaning in _PTX.items():
@@ -101,4 +115,4 @@ def build_kernels(source, is_hip):
             f'extern "C" void call_{name}(void** given) {{ host_call({name}, given); }}',
             f'extern "C" const char* signature_{name}() {{ return host_signature({name}); }}',
         ]
-    return _build(_FOR_KERNELS, "\n".join(lines), ["-lgcc"]).read_bytes()
+    return build(_FOR_KERNELS, "\n".join(lines), ["-lgcc"]).read_bytes()

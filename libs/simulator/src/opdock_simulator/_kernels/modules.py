@@ -5,13 +5,14 @@ import functools
 import math
 import threading
 import weakref
+from typing import Any
 
 import attrs
 import numpy as np
 
-from standins.cupy import ndarray, runtime
-from standins.cupy.machine import CARDS
-from standins.host_gpu import building
+from opdock_simulator._cupy import ndarray, runtime
+from opdock_simulator._kernels import building
+from opdock_simulator._machine import card_of
 
 # The scheduler's state, and each kernel's shared memory, is global.
 _RUNNING = threading.Lock()
@@ -26,12 +27,12 @@ class CUDADriverError(RuntimeError):
 @attrs.frozen
 class Launch:
     name: str
-    grid: tuple
-    block: tuple
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
 
 
 @functools.cache
-def _scheduler():
+def _scheduler() -> ctypes.CDLL:
     library = ctypes.CDLL(str(building.build_scheduler()), ctypes.RTLD_GLOBAL)
     library.host_launch.restype = ctypes.c_char_p
     return library
@@ -40,28 +41,28 @@ def _scheduler():
 class Module:
     """As in CuPy, it is unloaded when it and its functions are gone."""
 
-    def __init__(self, host):
+    def __init__(self, host: Any) -> None:
         self.host = host
 
-    def load(self, cubin):
+    def load(self, cubin: bytes) -> None:
         machine = self.host.machine
         architecture, _, code = cubin.partition(b"\n")
         if architecture.decode() != machine.architecture:
-            raise CUDADriverError(f"a binary for {architecture} cannot run on this card")
+            raise CUDADriverError(f"a binary for {architecture.decode()} cannot run on this card")
         _scheduler()
-        file = building.kept(code, ".so", lambda path: path.write_bytes(code))
+        file = building.kept(code, "a.so", lambda: code)
         self.library, self.device = ctypes.CDLL(str(file)), runtime.getDevice()
         machine.log.append(("load", self.device))
         weakref.finalize(self, machine.log.append, ("unload", self.device))
 
-    def get_function(self, name):
+    def get_function(self, name: str) -> Any:
         if not hasattr(self.library, f"call_{name}"):
             raise CUDADriverError(f"named symbol not found: {name}")
         return Function(self, name)
 
 
 class Function:
-    def __init__(self, module, name):
+    def __init__(self, module: Any, name: str) -> None:
         self._module, self._name = module, name
         self._host, self._device, library = module.host, module.device, module.library
         self._entry = library[f"call_{name}"]
@@ -69,7 +70,7 @@ class Function:
         signature.restype = ctypes.c_char_p
         self._letters = signature().decode()
 
-    def __call__(self, grid, block, args, *, shared_mem=0):
+    def __call__(self, grid: Any, block: Any, args: Any, *, shared_mem: int = 0) -> Any:
         if type(grid) is not tuple or type(block) is not tuple:
             raise TypeError("grid and block must be tuples")
         if runtime.getDevice() != self._device:
@@ -83,13 +84,13 @@ class Function:
         shape = [(ctypes.c_uint * 3)(*(*sizes, 1, 1)[:3]) for sizes in (grid, block)]
         host = self._host
         host.launches.append(Launch(self._name, grid, block))
-        warp = CARDS[host.machine.architecture]["warpSize"]
+        warp = card_of(host.machine.architecture)["warpSize"]
         with _RUNNING:
             fault = _scheduler().host_launch(self._entry, addresses, *shape, warp, host.backwards)
         if fault:
             raise CUDADriverError(f"{self._name}: {fault.decode()}")
 
-    def _value(self, letter, given):
+    def _value(self, letter: str, given: Any) -> Any:
         given = given.data.ptr if isinstance(given, ndarray) else given
         value = np.array(_PYTHON_SCALARS.get(type(given), np.asarray)(given))
         size = 8 if letter == "p" else ord(letter) - ord("A") + 1

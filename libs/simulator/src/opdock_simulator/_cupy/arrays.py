@@ -1,11 +1,13 @@
 """cupy.ndarray: the strict namespace's array, kept in the memory of a card."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from standins.cupy import cuda, machine, runtime
-from standins.strict_namespace import DTYPES, StrictArray, waits
+from opdock_simulator import _machine as machine
+from opdock_simulator._cupy import cuda, runtime
+from opdock_simulator._strict_namespace import DTYPES, StrictArray, waits
 
 DLPACK_CUDA, DLPACK_ROCM = 2, 10
 
@@ -13,7 +15,7 @@ DLPACK_CUDA, DLPACK_ROCM = 2, 10
 class _Bytes:
     """The base of every NumPy view of a card's memory, by which a view is told from a result."""
 
-    def __init__(self, mem):
+    def __init__(self, mem: Any) -> None:
         self.mem = mem
         self.__array_interface__ = {
             "data": (mem.ptr or 1, False),
@@ -23,13 +25,13 @@ class _Bytes:
         }
 
 
-def _memory_of(data):
+def _memory_of(data: Any) -> Any:
     while data is not None and not isinstance(data, _Bytes):
         data = getattr(data, "base", None)
     return data and data.mem
 
 
-def _require_current(operands):
+def _require_current(operands: Any) -> None:
     for x in operands:
         if isinstance(x, list | tuple):
             _require_current(x)
@@ -43,7 +45,14 @@ def _require_current(operands):
 class ndarray(StrictArray):
     """`data.ptr` is a real address on the host, which compiled code may read and write."""
 
-    def __init__(self, shape, dtype=float, memptr=None, strides=None, order="C"):
+    def __init__(
+        self,
+        shape: Any,
+        dtype: Any = float,
+        memptr: Any = None,
+        strides: Any = None,
+        order: Any = "C",
+    ) -> None:
         dtype, shape = np.dtype(dtype), tuple(np.atleast_1d(shape).tolist())
         if dtype not in DTYPES:
             raise ValueError(f"Unsupported dtype {dtype}")
@@ -54,7 +63,7 @@ class ndarray(StrictArray):
         self._data = np.ndarray(shape, dtype, memory, offset, strides, order)
 
     @classmethod
-    def _result(cls, data, operands):
+    def _result(cls, data: Any, operands: Any) -> Any:
         for x in operands:
             if isinstance(x, ndarray) and x._data is data:
                 return x
@@ -72,15 +81,17 @@ class ndarray(StrictArray):
         return result
 
     @property
-    def data(self):
+    def data(self) -> Any:
         address = self._data.__array_interface__["data"][0]
         return cuda.MemoryPointer(self._mem, address - self._mem.ptr if self._mem.ptr else 0)
 
     @property
-    def device(self):
+    def device(self) -> Any:
         return cuda.Device(self._mem.device_id)
 
-    def get(self, stream=None, order="C", out=None, blocking=True):
+    def get(
+        self, stream: Any = None, order: str = "C", out: Any = None, blocking: bool = True
+    ) -> Any:
         waits.append("get")
         if out is None:
             return self._data.copy(order)
@@ -88,37 +99,47 @@ class ndarray(StrictArray):
         out[...] = self._data
         return out
 
-    def set(self, arr, stream=None):
+    def _on_host(self) -> Any:
+        return super()._on_host() if machine.current().is_strict else self.get()
+
+    def set(self, arr: Any, stream: Any = None) -> None:
         self._match(arr)
         if not (self._data.flags.c_contiguous or self._data.flags.f_contiguous):
             raise RuntimeError("Cannot set to non-contiguous array")
         self._data[...] = arr
 
-    def _match(self, host):
+    def _match(self, host: Any) -> None:
         if not isinstance(host, np.ndarray) or host.dtype != self.dtype:
             raise TypeError(f"Only a numpy.ndarray of {self.dtype} can be copied")
         if host.shape != self.shape:
             raise ValueError(f"Shape mismatch: {host.shape} and {self.shape}")
 
-    def __setitem__(self, index, value):
+    def __setitem__(self, index: Any, value: Any) -> None:
         _require_current([self, value])
         super().__setitem__(index, value)
 
-    def __dlpack_device__(self):
+    def __dlpack_device__(self) -> tuple[int, int]:
         return DLPACK_ROCM if runtime.is_hip else DLPACK_CUDA, self._mem.device_id
 
-    def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: Any = None,
+    ) -> Any:
         """The capsule is only a view, and only `from_dlpack` can open it."""
         ours = cuda.get_current_stream(self._mem.device_id).ptr
         if stream != -1 and (theirs := 0 if stream in (None, 1) else stream) != ours:
             machine.current().log.append(("wait", theirs, ours))
         return [self[...]]
 
-    def __repr__(self):
+    def __repr__(self) -> str:
         return f"cupy.{self._data!r}"
 
 
-def from_dlpack(array, *, device=None, copy=None):
+def from_dlpack(array: Any, *, device: Any = None, copy: Any = None) -> Any:
     kind, index = array.__dlpack_device__()
     if kind != (DLPACK_ROCM if runtime.is_hip else DLPACK_CUDA):
         raise BufferError(f"CuPy is built for another platform than DLPack's device type {kind}")

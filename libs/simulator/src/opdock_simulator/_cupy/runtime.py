@@ -1,45 +1,47 @@
 """cupy.cuda.runtime"""
 
-from standins.cupy import machine as _machine
-from standins.cupy.machine import CUDARuntimeError as CUDARuntimeError
+from typing import Any
+
+from opdock_simulator import _machine
+from opdock_simulator._machine import CUDARuntimeError as CUDARuntimeError
 
 streamPerThread = 2
 
 
-def __getattr__(name):
+def __getattr__(name: str) -> Any:
     if name == "is_hip":
         return _machine.current().is_hip
     raise AttributeError(f"the stand-in has no cupy.cuda.runtime.{name}")
 
 
-def driverGetVersion():
+def driverGetVersion() -> int:
     return _machine.current().driver_version
 
 
-def runtimeGetVersion():
+def runtimeGetVersion() -> int:
     return _machine.current().runtime_version
 
 
-def getDeviceCount():
+def getDeviceCount() -> int:
     _machine.current().require()
     return _machine.current().cards
 
 
-def getDevice():
+def getDevice() -> int:
     _machine.current().require()
     return _machine.current().thread.device
 
 
-def setDevice(device):
+def setDevice(device: int) -> None:
     _machine.current().require(device)
     _machine.current().thread.device = device
 
 
-def getDeviceProperties(device):
+def getDeviceProperties(device: int) -> dict[str, Any]:
     machine = _machine.current()
     machine.require(device)
     properties = {
-        **_machine.CARDS[machine.architecture],
+        **_machine.card_of(machine.architecture),
         "name": f"Stand-in {machine.architecture}".encode(),
         "maxThreadsPerBlock": 1024,
         "totalGlobalMem": machine.bytes_per_card,
@@ -49,18 +51,18 @@ def getDeviceProperties(device):
     return properties
 
 
-def deviceSynchronize():
-    _machine.current().log.append(("synchronize", getDevice()))
+def deviceSynchronize() -> None:
+    _machine.current().wait("synchronize", getDevice())
 
 
-def malloc(size):
+def malloc(size: int) -> int:
     return _machine.current().malloc(size)
 
 
-def free(ptr):
+def free(ptr: int) -> None:
     _machine.current().free(ptr)
 
 
-def memGetInfo():
+def memGetInfo() -> tuple[int, int]:
     machine = _machine.current()
     return machine.bytes_per_card - machine.used.get(getDevice(), 0), machine.bytes_per_card

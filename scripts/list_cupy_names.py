@@ -1,6 +1,6 @@
 """Write cupy_names.json: the names that CuPy shares with NumPy, and the parameters that CuPy takes.
 
-Usage, with CuPy installed (it needs no GPU): python tests/standins/list_cupy_names.py
+Usage, with CuPy installed (it needs no GPU): python scripts/list_cupy_names.py
 """
 
 import inspect
@@ -12,6 +12,7 @@ from pathlib import Path
 import cupy
 import numpy as np
 
+TABLE = Path(__file__).parents[1] / "libs/simulator/src/opdock_simulator/cupy_names.json"
 OWNERS = ("fft", "lib", "lib.stride_tricks", "linalg", "ndarray", "random")
 GENERATORS = ("random.Generator", "random.RandomState")
 
@@ -51,4 +52,4 @@ def all_names():
 if __name__ == "__main__":
     names = all_names()
     lines = [f"{json.dumps(name)}: {json.dumps(names[name])}" for name in sorted(names)]
-    Path(__file__).with_name("cupy_names.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    TABLE.write_text("{\n" + ",\n".join(lines) + "\n}\n")
