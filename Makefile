@@ -65,8 +65,8 @@ test-installs: dev $(TOOLCHAINS)/.opencl ## Install into new venvs, in each way 
 test-downloads: dev ## Run real models from the Hugging Face hub
 	$(PYTEST) -m "downloads and not installs" $(ARGS)
 
-test-libraries: dev $(LIBRARIES)/.installed ## Run unmodified libraries on opdock.ort, and on ONNX Runtime
-	$(LIBRARIES)/bin/python -m pytest -q --disable-plugin-autoload -m libraries tests/ort $(ARGS)
+test-libraries: dev $(LIBRARIES)/.installed ## Run opdock.torch; and unmodified libraries on opdock.ort and ONNX Runtime
+	$(LIBRARIES)/bin/python -m pytest -q --disable-plugin-autoload -m libraries tests/ort tests/torch_ops $(ARGS)
 
 test-gpu-toolchains: dev $(TOOLCHAINS)/.nvidia $(TOOLCHAINS)/.amd ## Check the GPU code against the vendors' compilers and libraries
 	ROCM_PATH=$(abspath $(TOOLCHAINS)/rocm) $(TOOLCHAIN_PYTHON) -m pytest -q -m "toolchains and not gpu" tests/gpu $(ARGS)

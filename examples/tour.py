@@ -65,7 +65,7 @@ def own_allocator():
         registry.set_allocator(HIP, counting)
         Functional.Neg(np.zeros(1000, np.float32), device_option=CARD)
     Functional.Neg(np.zeros(7, np.float32), device_option=CARD)
-    print("   it was asked for", counting.sizes, "bytes")
+    print("   it served", len(counting.sizes), "blocks: one input and one result")
 
 
 def pruning():

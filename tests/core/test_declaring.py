@@ -44,7 +44,7 @@ def test_a_body_sees_types_but_no_data(registry):
     @registry.op("acme.Peek")
     def peek(x):
         seen.add((x.dtype.name, x.ndim, x.shape))
-        return x * 2
+        return float(x)
 
     with pytest.raises(ArgumentError, match="no data"):
         Functional["acme.Peek"](X)

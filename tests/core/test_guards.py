@@ -87,10 +87,10 @@ def test_explain_agrees_with_the_call(registry, engine):
 
 
 def test_a_body_that_lacks_an_operator_says_why_its_kernel_declined(registry, zeta):
-    registry.op("acme.Flat")(lambda x: Functional.Reshape(x, [-1]))
-    registry.kernel("Reshape", ZETA, engine="ACME", dtypes=["int8"])(lambda x, shape: x)
-    graph = opdock.trace(Functional["acme.Flat"], x=("float32", [2, 2]))
-    with pytest.raises(opdock.NoKernelError, match=r"its body needs Reshape \(ACME .*takes int8"):
+    registry.op("acme.Wave")(lambda x: Functional.Cos(x))
+    registry.kernel("Cos", ZETA, engine="ACME", dtypes=["float64"])(lambda x: x)
+    graph = opdock.trace(Functional["acme.Wave"], x=("float32", [2, 2]))
+    with pytest.raises(opdock.NoKernelError, match=r"its body needs Cos \(ACME .*takes float64"):
         opdock.Session(graph, ZETA)
 
 
@@ -140,7 +140,7 @@ reveal_type(Functional.Relu(np.ones(2)))
 reveal_type(Functional.Relu(np.ones(2), device_option="hip"))
 Functional.Rellu(np.ones(2))
 """
-    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", "-c", program]
+    command = [sys.executable, "-m", "mypy", "--config-file=", "--follow-imports=silent", "-c", program]
     first, second, third, _ = subprocess.run(
         command, capture_output=True, text=True
     ).stdout.splitlines()

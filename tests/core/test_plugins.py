@@ -101,9 +101,11 @@ def test_importing_loads_no_plugin_and_listing_loads_no_library_or_driver(instal
         registry.list_ops(device="absent")
         assert plugin.calls == ["absent"]
         registry.list_ops(device="cpu"), registry.list_plugins(), registry.kernels("Relu")
-        registry.explain("Relu", [1.0], device_option="absent"), repr(registry.list_devices())
-        assert plugin.probes == []
+        repr(registry.list_devices())
         assert not {"onnx", "llvmlite", "cupy", "re2"} & set(sys.modules)
+        registry.explain("Relu", [1.0], device_option="absent")  # It reads ONNX's body.
+        assert plugin.probes == []
+        assert not {"llvmlite", "cupy", "re2"} & set(sys.modules)
     """)
 
 

@@ -109,9 +109,9 @@ def test_a_body_is_fused_by_the_devices_compiler(registry, zeta):
 
 def test_a_body_that_cannot_run_names_what_it_lacks(registry):
     registry.op("acme.Odd")(lambda x: Functional.Erf(Functional.Cos(x)))
-    with pytest.raises(opdock.NoKernelError, match=r"(?s)acme\.Odd.*Cos.*Erf"):
+    with pytest.raises(opdock.NoKernelError, match=r"(?s)acme\.Odd.*Cos.*Erf") as caught:
         Functional["acme.Odd"](X, device_option=ZETA)
-    assert "Cos, Erf" in str(registry.explain("acme.Odd", X, device_option=ZETA))
+    assert str(caught.value) == str(registry.explain("acme.Odd", X, device_option=ZETA))
 
 
 def test_a_constant_that_a_body_returns_is_not_shared_between_calls(registry):

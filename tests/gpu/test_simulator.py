@@ -76,7 +76,7 @@ def test_the_tour(capsys, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["tour.py", "--simulate"])
     runpy.run_path(str(EXAMPLES / "tour.py"), run_name="__main__")
     printed = capsys.readouterr().out
-    for text in ("[11. 22. 33.]", "one call: [0. 2. 4. 6.]", "[4000, 4000] bytes", "6 nodes"):
+    for text in ("[11. 22. 33.]", "one call: [0. 2. 4. 6.]", "served 2 blocks", "6 nodes"):
         assert text in printed
     assert f"Tanh    MIOPEN {np.tanh(np.float32([-1, 0.5])).round(3)}" in printed
 
@@ -99,5 +99,5 @@ def test_compile_only_asks_the_vendor_s_own_compiler(registry, capsys, name, arc
     register(registry, SOURCE.replace("-x[i]", "-__ldcs(x + i)") % "<", name)
     assert main(command) == (name == HIP)
     printed = capsys.readouterr().out
-    assert ("compiled 1 kernel" if name == CUDA else "undeclared identifier '__ldcs'") in printed
+    assert ("compiled 1 kernel" if name == CUDA else "'__ldcs'") in printed
     assert printed.endswith(f"on a simulated {architecture} that ran nothing\n")

@@ -191,5 +191,5 @@ def test_gradient_agrees_with_finite_differences(body, shape):
 
 
 def test_gradient_names_an_operator_that_it_cannot_go_through():
-    with pytest.raises(ModelError, match="cannot go through Sin"):
-        opdock.Session(_with_gradient("y = Sin(a)"))
+    with pytest.raises(ModelError, match="cannot go through Det"):
+        opdock.Session(_with_gradient("y = Det(a)"))

@@ -83,7 +83,7 @@ def test_infer_lets_the_planner_see_past_an_operator(registry):
 def test_a_kernel_that_contradicts_its_infer_is_caught(registry):
     registry.declare("acme.Wide", infer=lambda x: (x.dtype, x.shape))(lambda x: ...)
     registry.kernel("acme.Wide", CPU, engine="ACME")(lambda x: x.astype(np.float64))
-    with pytest.raises(opdock.KernelError, match=r"returned float64.*must be float32"):
+    with pytest.raises(opdock.KernelError, match=r"returned float64.*infer= says float32"):
         run([node("acme.Wide", "x", "y")])
 
 

@@ -104,7 +104,7 @@ def test_a_third_partys_operator_stays_one_node(registry):
 @pytest.mark.parametrize(
     ("function", "inputs", "message"),
     [
-        (lambda x: x + 1, {"x": BATCH}, "Functional calls"),
+        (lambda x: np.exp(x), {"x": BATCH}, "Functional calls"),
         (lambda x: x if x.shape[0] > 1 else None, {"x": BATCH}, "only when the graph runs"),
         (lambda x: None, {"x": BATCH}, "returned None"),
         (lambda x: {0: x}, {"x": BATCH}, "cannot be named 0"),

@@ -79,7 +79,7 @@ def test_a_right_kernel_passes(plant):
     plant(right, contiguous=False)
     report, found = results(__name__)
     assert (report.verdict, found["kernel"].status) == ("passed", "passed")
-    assert found["kernel"].detail.endswith("agreed with its body")
+    assert found["kernel"].detail.endswith("agreed with its body; x up to [259, 259]")
 
 
 @pytest.mark.parametrize("name", FAULTS)

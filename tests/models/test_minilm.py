@@ -1,6 +1,8 @@
 """The real MiniLM, against ONNX Runtime."""
 
+import collections
 import os
+import sys
 
 import numpy as np
 import pytest
@@ -71,6 +73,63 @@ def test_a_third_partys_softmax_is_called_and_the_answer_stays_right(path, peer)
     assert_agree(session, peer, tokens(2, 24))
     assert [shape[-1] for shape in shapes] == [24] * LAYERS
     assert [s.engine for s in session.placement() if "Softmax" in s.ops] == ["ACME"] * LAYERS
+
+
+PLUGIN = """
+import math
+import numpy as np
+from opdock import CPU, Functional, hookimpl
+
+calls = []
+
+@hookimpl
+def opdock_register_ops(registry):
+    @registry.op("acme.LinearGelu", match=True)
+    def body(x, w, b):
+        return Functional.Gelu(x @ w + b)
+
+@hookimpl
+def opdock_register_kernels(registry):
+    @registry.kernel("acme.LinearGelu", [CPU], engine="ACME")
+    def linear_gelu(x, w, b):
+        calls.append("acme.LinearGelu")
+        y = x @ w + b
+        return y * (1 + np.vectorize(math.erf, otypes="f")(y / 2**0.5)) / 2
+
+    @registry.kernel("LayerNormalization", [CPU], engine="ACME")
+    def layer_norm(x, scale, b, *, axis, epsilon):
+        calls.append("LayerNormalization")
+        centred = x - x.mean(axis, keepdims=True)
+        return centred / np.sqrt((centred**2).mean(axis, keepdims=True) + epsilon) * scale + b
+"""
+
+
+def test_an_installed_plugin_takes_every_place_that_spells_its_operators(
+    path, peer, tmp_path, monkeypatch
+):
+    (info := tmp_path / "acme_fused-1.0.dist-info").mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: acme-fused\nVersion: 1.0\n")
+    (info / "entry_points.txt").write_text("[opdock]\nacme = acme_fused\n")
+    (tmp_path / "acme_fused.py").write_text(PLUGIN)
+    monkeypatch.syspath_prepend(tmp_path)
+    session = opdock.Session(path, registry=opdock.Registry(plugins=True))
+    assert_agree(session, peer, tokens(2, 9))
+    calls = collections.Counter(sys.modules.pop("acme_fused").calls)
+    assert calls == {"acme.LinearGelu": LAYERS, "LayerNormalization": 2 * LAYERS + 1}
+
+
+def test_a_kernel_for_attention_takes_each_layer_s(path, peer):
+    registry = opdock.Registry(plugins=True)
+
+    @registry.kernel("Attention", opdock.CPU, engine="ACME")
+    def attention(q, k, v, mask, *, scale):
+        scores = q @ k.mT * scale + mask
+        weights = np.exp(scores - scores.max(-1, keepdims=True))
+        return weights / weights.sum(-1, keepdims=True) @ v
+
+    session = opdock.Session(path, registry=registry)
+    assert_agree(session, peer, tokens(2, 9))
+    assert [s.ops for s in session.placement() if s.engine == "ACME"] == [("Attention",)] * LAYERS
 
 
 def test_cut_after_its_third_layer_and_chained_it_equals_the_whole(path, peer, tmp_path):

@@ -8,7 +8,6 @@ import os
 import resource
 import signal
 import sys
-import tempfile
 import traceback
 
 import opdock
@@ -78,7 +77,6 @@ def _stand_ins(device):
         return
     machine = Machine(_ARCHITECTURES[device], bytes_per_card=_CARD_BYTES)
     with (
-        tempfile.TemporaryDirectory() as folder,
         cupy.playing(machine),
         host_gpu.playing(machine),
         dnn_libraries.playing(machine),

@@ -18,7 +18,7 @@ from docs.pages import ROOT, shell_lines
 pytestmark = pytest.mark.installs
 
 FOLDERS = [".", "core", "libs/array", "libs/graph", "libs/kernel", "plugins/cpu"]
-FOLDERS += ["libs/gpu", "plugins/cuda", "plugins/rocm"]
+FOLDERS += ["libs/gpu", "plugins/cuda", "plugins/rocm", "libs/simulator"]
 GPU_PLUGINS = {"cuda": "cuda", "rocm": "hip"}
 PIP_COMMANDS = [line for line in shell_lines() if line.startswith("pip install")]
 UV_COMMANDS = [line for line in shell_lines() if line.startswith("uv pip install")]
@@ -33,7 +33,8 @@ FROM_FROZEN = "pip install -r frozen.txt"
 INSTALLED_HERE = {FROM_FROZEN, "pip install ./core"}.union(*ROUTES.values())
 INSTALLED_HERE |= {f"pip install ./plugins/{name}" for name in GPU_PLUGINS}
 NEW_PLUGIN = "pip install ./acme"
-INSTALLED_HERE |= {NEW_PLUGIN}
+WITH_SIMULATOR = f'pip install "opdock[simulator] @ {GIT}"'
+INSTALLED_HERE |= {NEW_PLUGIN, WITH_SIMULATOR}
 # The tests of the example plugins run these.
 INSTALLED_HERE |= {f"pip install ./examples/{name}" for name in ("opencl", "plugin", "ssm")}
 INSTALLED_HERE |= {f"pip install {x}" for x in ("torch==2.13.0", "onnxscript")}
@@ -166,7 +167,7 @@ def source_for(route, folder, request):
     if route == "path":
         return request.getfixturevalue("checkout")
     if route == "wheels":
-        later = shutil.ignore_patterns("opdock_cuda*", "opdock_gpu*", "opdock_rocm*")
+        later = shutil.ignore_patterns("opdock_cuda*", "opdock_gpu*", "opdock_rocm*", "opdock_sim*")
         shutil.copytree(request.getfixturevalue("dist"), folder / "dist", ignore=later)
         return folder
     if shutil.which("git") is None:
@@ -205,14 +206,32 @@ def test_an_install_takes_a_back_end_and_a_plugin_and_freezes(installer, route, 
         second.install(f"pip install --dry-run {anew} {pinned}", tmp_path, documented=False)
 
     shutil.rmtree(source)
-    plugin = Path(shutil.copytree(ROOT / "examples/plugin", tmp_path / "acme"), "pyproject.toml")
-    plugin.write_text(plugin.read_text().replace("[project]", '[project]\ndependencies=["opdock"]'))
+    write_plugin_that_requires_opdock(tmp_path / "acme")
     # uv asks an index about every requirement, even one that is installed.
     first.install(NEW_PLUGIN, tmp_path, "--no-deps" if uv else "")
     first.shell("pip check", tmp_path)
     assert first.classifies_digits()
     listed = json.loads(first.run("python", "-c", LIST_ALL))
     assert {"acme.Swish", "cpu", "hip", "opdock-rocm"} <= set(listed)
+
+
+def write_plugin_that_requires_opdock(folder):
+    plugin = Path(shutil.copytree(ROOT / "examples/plugin", folder), "pyproject.toml")
+    plugin.write_text(plugin.read_text().replace("[project]", '[project]\ndependencies=["opdock"]'))
+
+
+def test_the_simulator_comes_from_git_runs_the_tour_and_checks_a_plugin(venv, tmp_path, request):
+    source = source_for("git", tmp_path / "source", request)
+    venv.install(WITH_SIMULATOR, source)
+    assert "Sigmoid MIOPEN" in venv.run("python", source / "examples/tour.py", "--simulate")
+    shutil.rmtree(source)
+    write_plugin_that_requires_opdock(tmp_path / "acme")
+    venv.install(NEW_PLUGIN, tmp_path)
+    command = venv.bin / "opdock", "check", "acme-swish", "--simulate", "hip", "--json"
+    report = json.loads(subprocess.run(command, capture_output=True).stdout)
+    outcomes = {result["subject"]: result["status"] for result in report["results"]}
+    assert outcomes["acme.Swish on hip (ACME)"] == "passed"
+    assert report["simulated"] == {"hip": "gfx942"}
 
 
 def test_every_documented_command_of_uv_is_tried():

@@ -1,5 +1,6 @@
 """`opdock.torch.op`, against the same formulas in torch."""
 
+import runpy
 import sys
 import warnings
 from pathlib import Path
@@ -162,3 +163,44 @@ def test_functional_warns_once_that_it_detaches(torch):
         assert not caught
         Functional.Neg(x), Functional.Neg(x)
     assert ["opdock.torch.op" in str(each.message) for each in caught] == [True]
+
+
+def test_the_page_s_example_runs_in_onnx_runtime(torch, registry, tmp_path, monkeypatch):
+    import onnxruntime
+
+    monkeypatch.chdir(tmp_path)
+    names = runpy.run_path(str(Path(__file__).with_name("example.py")))
+    (found,) = onnxruntime.InferenceSession("anywhere.onnx").run(None, {"x": names["x"].numpy()})
+    np.testing.assert_allclose(found, names["model"](names["x"]).detach(), rtol=1e-5, atol=1e-6)
+
+
+def asking(function):
+    return lambda *inputs, **attributes: function(*inputs, **attributes)
+
+
+@pytest.mark.parametrize("dynamo", [True, False])
+def test_torch_s_spellings_of_standard_operators_are_known(torch, registry, tmp_path, dynamo):
+    class Block(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.norm = torch.nn.RMSNorm(8, eps=1e-5)
+            torch.nn.init.normal_(self.norm.weight)
+
+        def forward(self, x):
+            nn, x = torch.nn.functional, self.norm(x)
+            x = nn.scaled_dot_product_attention(x, nn.silu(x), nn.gelu(x, approximate="tanh"))
+            return nn.gelu(x)
+
+    x, path = torch.randn(2, 3, 5, 8), tmp_path / "block.onnx"
+    model, ops = Block().eval(), ["RMSNormalization", "Swish", "Gelu", "Attention", "Gelu"]
+    if not dynamo:  # That exporter has no RMSNorm.
+        model.norm, ops = torch.nn.LayerNorm(8), ["LayerNormalization", *ops[1:]]
+    torch.onnx.export(
+        model, (x,), path, input_names=["x"], dynamo=dynamo, opset_version=18 if dynamo else 14
+    )
+    plain = opdock.Registry(plugins=True).functional
+    for op in set(ops):
+        registry.kernel(op, CPU, engine="ACME")(asking(plain[op]))
+    session = opdock.Session(path)
+    assert sorted(s.ops[0] for s in session.placement() if s.engine == "ACME") == sorted(ops)
+    np.testing.assert_allclose(session.run(None, {"x": x})[0], model(x).detach(), 1e-4, 1e-5)

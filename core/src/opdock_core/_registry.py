@@ -19,7 +19,7 @@ from opdock_core._schemas.from_signature import Types, dtype_names, schema_from_
 from opdock_core._schemas.schema import Schema
 from opdock_core._schemas.standard import is_experimental, standard_names
 from opdock_core._state.kernel import Body, Call, Kernel
-from opdock_core._state.origin import note_origin, replaces
+from opdock_core._state.origin import clashes, note_origin, replaces
 from opdock_core._state.plugins import Store
 from opdock_core._state.snapshot import PluginInfo, Setting, Snapshot
 
@@ -57,8 +57,7 @@ class Registry:
         tuple. If it takes the keyword `ctx`, `ctx.wanted` has a flag for each output asked for.
         With `match`, the body is also a `pattern`.
         """
-        details = {"outputs": outputs, "types": types, "infer": infer, "side_effects": side_effects}
-        add = self._declaration(name, version, details | {"default": default}, has_body=True)
+        add = self._declaration(name, version, outputs, types, infer, side_effects, default, True)
         return (lambda function: self.pattern(name)(add(function))) if match else add
 
     def declare(
@@ -80,20 +79,17 @@ class Registry:
         returns `(dtype, shape)`, or a list of those for several outputs. A `default` declaration
         gives way to another of the same version, whichever is made first.
         """
-        details = {"outputs": outputs, "types": types, "infer": infer, "side_effects": side_effects}
-        return self._declaration(name, version, details | {"default": default}, has_body=False)
+        return self._declaration(name, version, outputs, types, infer, side_effects, default, False)
 
-    def _declaration(
-        self, name: str, version: int, details: dict[str, Any], has_body: bool
-    ) -> Callable[[_Function], _Function]:
+    def _declaration(self, name: str, *given: Any) -> Callable[[_Function], _Function]:
+        *details, has_body = given
         if callable(name):
             raise RegistrationError('Name the operator: @registry.op("acme.Swish").')
 
         def add(function: _Function) -> _Function:
             plugin = self._owner(function)
-            schema = schema_from_function(name, function, version=version, plugin=plugin, **details)
+            schema = self._noted(schema_from_function(name, function, plugin, *details), function)
             body = Body(name, plugin, function) if has_body else None
-            self._noted(schema, function)
             self._store.change(lambda state: _with_schema(state, schema, body))
             return function
 
@@ -173,8 +169,8 @@ class Registry:
         names = dict.fromkeys(map(device_type_name, given))
         types = None if dtypes is None else dtype_names(dtypes)
         versions = None if opsets is None else frozenset(opsets)
-        details = _engine_name(engine), int(priority), types, versions, accepts, contiguous
         rest = reads_shapes, dict(prepare or {})
+        details = _engine_name(engine), int(priority), types, versions, accepts, contiguous
         if self._store.thread.plugin is None:
             self._warn_if_mistyped(op, names.keys() - {CPU, CUDA, HIP})
 
@@ -202,8 +198,8 @@ class Registry:
         if not isinstance(device, Device) or not hasattr(device, "name"):
             raise RegistrationError(f"{device!r} is not an instance of opdock.Device with a name.")
         entry = DeviceType(device_type_name(device.name), self._owner(type(device)), device)
-        self._noted(entry, type(device))
-        self._insert("devices", entry.name, entry, f"the device type {entry.name!r}")
+        what = f"the device type {entry.name!r}"
+        self._insert("devices", entry.name, self._noted(entry, type(device)), what)
 
     def set_allocator(self, device_type: str, allocator: Allocator, *, priority: int = 100) -> None:
         """Offer an allocator. The highest priority serves new memory; ours have 0."""
@@ -306,21 +302,18 @@ class Registry:
         return self._store.thread.plugin or getattr(code, "__module__", None) or "__main__"
 
     def _noted(self, item: Any, function: Any) -> Any:
-        if self._store.thread.plugin is None:
-            note_origin(item, function)
-        return item
+        return item if self._store.thread.plugin else note_origin(item, function)
 
     def _edit(self, table: str, key: Any, update: Callable[[Any], Any]) -> None:
-        def edit(state: Snapshot) -> Snapshot:
+        def edit(state: Any) -> Any:
             entries = getattr(state, table)
-            changed: dict[str, Any] = {table: {**entries, key: update(entries.get(key))}}
-            return attrs.evolve(state, **changed)
+            return attrs.evolve(state, **{table: {**entries, key: update(entries.get(key))}})
 
         self._store.change(edit)
 
     def _append(self, table: str, key: Any, item: Any, first: bool = False) -> None:
         def update(old: Any) -> Any:
-            kept = [x for x in old or () if first or not replaces(item, x, _clash(item, x))]
+            kept = [x for x in old or () if first or not replaces(item, x, clashes(item, x))]
             return (item, *kept) if first else (*kept, item)
 
         self._edit(table, key, update)
@@ -344,14 +337,6 @@ def _engine_name(engine: str) -> str:
     if len(names) != 1 or names[0] == DEFAULT:
         raise RegistrationError(f"{engine!r} cannot name an engine. Use one word, such as 'ACME'.")
     return names[0]
-
-
-def _clash(new: Any, old: Any) -> bool:
-    def claim(k: Kernel) -> Any:
-        test = [getattr(k.accepts, f"__{x}__", k.accepts) for x in ("code", "closure", "defaults")]
-        return k.engine, k.priority, k.dtypes, k.opsets, test
-
-    return isinstance(new, Kernel) and bool(claim(new) == claim(old))
 
 
 def _with_schema(state: Snapshot, schema: Schema, body: Body | None) -> Snapshot:

@@ -21,6 +21,8 @@ from opdock.testing._suite import check_suite
 from opdock_core import CPU, CUDA, HIP, ArgumentError, DeviceOption, OpdockError, Registry
 from opdock_core.planning import Target, did_you_mean
 
+_MAX_GROWN_OPS = 100
+
 
 def check(
     plugin: str,
@@ -80,7 +82,9 @@ def _check(
                 plugin, (*results, Result("loading", "loading", FAILED, info.error, "error"))
             )
         samples = [*_own_samples(plugin), *samples]
-    bench = Bench(host, plainest(host), authors_trials(samples, host), calls)
+    served = {op for (_, op), ks in host.snapshot.kernels.items() for k in ks if k.plugin == plugin}
+    grows = ops is not None or len(served) <= _MAX_GROWN_OPS
+    bench = Bench(host, plainest(host), authors_trials(samples, host), calls, grows=grows)
     with np.errstate(all="ignore"):
         if compilations:
             found = check_compiling(bench, plugin, ops, compilations)

@@ -45,6 +45,8 @@ class Bench:
     max_calls: int | None
     #: Kernels written with `opdock.jit` that have run on one device, as `code_of` gives them.
     portable: set[object] = attrs.Factory(set)
+    #: Whether calls are tried again at larger sizes, which is slow for a whole back end.
+    grows: bool = True
 
 
 @attrs.define
@@ -158,7 +160,7 @@ def trials(bench: Bench, subject: Subject, schema: Schema, record: Record) -> It
         yield from variants(base, [dtype for dtype in dtypes if dtype not in done])
     # A call of one shape cannot show what goes wrong past the end of a block or a chunk.
     for base in {tuple(map(np.ndim, arrays_in(x.inputs))): x for x in bases[::-1]}.values():
-        yield from grown(base)
+        yield from grown(base) if bench.grows else ()
 
 
 def _sizes_covered(worked: list[Trial]) -> str:

@@ -16,17 +16,8 @@ from opdock_graph import Session
 from opdock_graph.autograd import backward_graph, output_specs
 
 
-def op(name: str) -> Callable[..., Any]:
-    """Return an operator of the global registry as a function of torch's tensors.
-
-    It takes the inputs by position and the attributes by keyword, and returns the required
-    outputs. Its `.operator` is the `torch.library` operator that it calls.
-    """
-    return _define(registry.schema(name))
-
-
 @functools.cache
-def _define(schema: Schema) -> Callable[..., Any]:
+def define(schema: Schema) -> Callable[..., Any]:
     signature = Signature(schema)
     name = "opdock::" + re.sub(
         r"[^A-Za-z0-9]", lambda x: "_" if x[0] == "." else f"_{ord(x[0]):x}", schema.name

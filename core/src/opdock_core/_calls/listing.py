@@ -45,10 +45,7 @@ def ops_with_kernels(snapshot: Snapshot, device_types: Set[str], engine: str | N
         for (device_type, op), kernels in snapshot.kernels.items()
         for kernel in kernels
         if device_type in device_types
-        and (
-            engine is None
-            or kernel.engine == (snapshot.setting("alias", device_type, engine) or engine)
-        )
+        and (snapshot.setting("alias", device_type, engine) or engine) in (None, kernel.engine)
         and snapshot.served_by(kernel)
         and not is_switched_off(snapshot, kernel)
     }

@@ -53,10 +53,7 @@ class Operation:
         expanding: Set[Schema] = frozenset(),
         constants: Set[int] = frozenset(),
     ) -> None:
-        """`attributes` come from `schema.bind_attributes`. `node` names it, if it is in a graph.
-
-        `constants` are the positions of the inputs that are the same in every call.
-        """
+        """`attributes` are bound. In a graph, `node` names it, and `constants` are its weights."""
         self.target, self.schema, self.attributes, self.wanted = target, schema, attributes, wanted
         self._node, self._expanding, self._constants = node, expanding, constants
         self._runs: dict[Hashable, _Run] = {}
@@ -89,10 +86,8 @@ class Operation:
         except Exception as error:
             raise kernel_error(f"{call}: infer= from {call.schema.plugin}", error) from error
         if (kernel := decision.kernel) is not None:
-            bound = self._functions.setdefault(
-                kernel, kernel.bound(call.attributes, self._constants)
-            )
-            return KernelRun(self.target, kernel, bound, call, self._node, stated)
+            self._functions.setdefault(kernel, kernel.bound(call.attributes, self._constants))
+            return KernelRun(self, kernel, call, stated)
         if body is None:
             raise decision.error()
         # Planning an adapter pays only on a device, where it keeps shapes on the host.
@@ -116,23 +111,14 @@ class Operation:
 class KernelRun:
     """Calls one kernel for one set of dtypes and shapes, and holds it to its contract."""
 
-    def __init__(
-        self,
-        target: Target,
-        kernel: Kernel,
-        function: Any,
-        call: Call,
-        node: Any,
-        stated: list[Spec],
-    ) -> None:
-        self.kernel, self.function, self.call, self.stated = kernel, function, call, stated
+    def __init__(self, owner: Operation, kernel: Kernel, call: Call, stated: list[Spec]) -> None:
+        self.kernel, self.call, self.stated, target = kernel, call, stated, owner.target
         bound = call.schema.bind_types(call.inputs)
         self.types = [call.schema.output_types(i, bound) for i in range(len(call.wanted))]
-        self._target, self._driver, self._node = target, target.driver, node
-        self.context = QUIET.copy()
+        self._target, self._driver, self._node = target, target.driver, owner._node
+        self.context, self.arity = QUIET.copy(), len(call.inputs[: kernel.max_inputs])
         self.context.run(TARGET.set, target)
-        self.arity = len(call.inputs[: kernel.max_inputs])
-        self._on_host = target.device.device_type == CPU
+        self.function, self._on_host = owner._functions[kernel], target.device.device_type == CPU
 
     def __call__(self, inputs: Sequence[Any], ctx: Context | None) -> Sequence[Any]:
         if len(inputs) != self.arity:

@@ -56,9 +56,8 @@ class Target:
 
     def with_options(self, options: Mapping[str, Any]) -> "Target":
         places, found = (self.device.device_type, CPU), {}
-        known = {
-            k.engine for key, ks in self.snapshot.kernels.items() if key[0] in places for k in ks
-        }
+        here = (each for key, each in self.snapshot.kernels.items() if key[0] in places)
+        known = {kernel.engine for each in here for kernel in each}
         for name, values in options.items():
             engine = self.snapshot.setting("alias", places[0], name.upper()) or name.upper()
             if engine not in known or not isinstance(values, Mapping):

@@ -125,8 +125,8 @@ def prepare_call(
     target = Target(store.loaded(device.device_type, HOST.device_type), device, engine)
     target.snapshot.device_type(device.device_type)
     target = target.with_options(options) if options else target
-    key = schema, device, target.engines, attributes_key(request.attributes), request.wanted
-    key = key if not options else (*key, repr(options))  # type: ignore[assignment]
+    attributes = attributes_key(request.attributes)
+    key = schema, device, target.engines, attributes, request.wanted, repr(options)
     operation = target.snapshot.cache.get(key) or target.snapshot.remember(
         key, Operation(target, schema, request.attributes, request.wanted)
     )

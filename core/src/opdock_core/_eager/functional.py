@@ -22,6 +22,7 @@ else:
 
 _SIMPLE = {bool, int, float, str, DeviceOption}
 _MAX_OPSETS = 64
+_NO_PAIR: Any = None, None
 _ARRAY_TYPES: set[type] = {np.ndarray}  #: Those of the devices that can repeat a call.
 
 
@@ -60,9 +61,8 @@ class Operators(StandardOperators):
         def __getattr__(self, name: str) -> Callable[..., Any]:
             if name.startswith("_"):
                 raise AttributeError(name)
-            return (
-                vars(self).setdefault(name, self[name]) if name in standard_names() else self[name]
-            )
+            kept = vars(self) if name in standard_names() else {}
+            return kept.setdefault(name, self[name])
 
     def __dir__(self) -> list[str]:
         return ["opset", *(name for name in self._store.loaded().op_names() if "." not in name)]
@@ -75,13 +75,9 @@ def _function(store: Store, schema: Schema, opset: int | None) -> Callable[..., 
         if (interceptor := intercepted()) is not None:
             current = interceptor.target.snapshot.schema(name, opset)
             return _eager.call_intercepted(interceptor, current, inputs, keywords)
-        key: tuple[Any, ...] | None
-        if (
-            len(inputs) == 2
-            and not keywords
-            and type(a := inputs[0]) is type(b := inputs[1]) in kinds
-        ):
-            key = call, type(a), a.dtype, b.dtype, a.shape, b.shape
+        a, b = inputs if len(inputs) == 2 and not keywords else _NO_PAIR
+        if type(a) is type(b) in kinds:
+            key: Any = call, type(a), a.dtype, b.dtype, a.shape, b.shape
         else:
             key = _key(call, inputs, keywords)
         if (repeat := store.state.cache.get(key)) and (result := repeat(*inputs)) is not None:
@@ -114,23 +110,16 @@ def _key(function: Any, inputs: Sequence[Any], keywords: dict[str, Any]) -> tupl
     for x in inputs:
         if type(x) in _ARRAY_TYPES:
             key += type(x), x.dtype, x.shape
-        elif len(inputs) == 2 and len(key) > 2 and _is_number(x):
+        elif len(inputs) == 2 < len(key) and type(x) in (float, int) and abs(x) < 1 << 53:
             key.append(type(x))
         else:
             return None
     return tuple(key) if inputs else None
 
 
-def _is_number(x: Any) -> bool:
-    return type(x) is float or (type(x) is int and abs(x) < 1 << 53)
-
-
 def _signature(schema: Schema) -> inspect.Signature:
-    own = schema.signature().parameters
-    keyword = inspect.Parameter.KEYWORD_ONLY
-    shared = [
-        inspect.Parameter(name, keyword, default=None) for name in RESERVED if name not in own
-    ]
+    own, python = schema.signature().parameters, inspect.Parameter
+    shared = [python(x, python.KEYWORD_ONLY, default=None) for x in RESERVED if x not in own]
     return inspect.Signature([*own.values(), *shared])
 
 

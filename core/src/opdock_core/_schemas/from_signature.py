@@ -24,11 +24,11 @@ _SCALARS = {int: "int", float: "float", bool: "bool", str: "str"}
 def schema_from_function(
     name: str,
     function: Callable[..., Any],
-    *,
+    plugin: str,
     version: int,
     outputs: str | Sequence[str],
     types: Types | None,
-    **details: Any,
+    *rest: Any,
 ) -> Schema:
     """Positional parameters become inputs, and keyword-only ones attributes."""
     if not isinstance(name, str) or not name.rpartition(".")[2].isidentifier():
@@ -58,10 +58,9 @@ def schema_from_function(
             for row in rows
         )
 
-    doc = inspect.getdoc(function) or ""
-    return Schema(
-        name, version, parameters(inputs), parameters(results), attributes, allowed, doc, **details
-    )
+    doc, (infer, side_effects, default) = inspect.getdoc(function) or "", rest
+    signature = parameters(inputs), parameters(results), attributes, allowed
+    return Schema(name, version, *signature, doc, plugin, side_effects, infer, default)
 
 
 def _input(op: str, python: inspect.Parameter) -> dict[str, Any]:

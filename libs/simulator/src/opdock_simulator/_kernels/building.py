@@ -90,7 +90,7 @@ def build(
             return Path(folder, "a.so").read_bytes()
 
     key = repr((platform.machine(), command, source))
-    return kept(key.encode(), name, lambda: cached_binary(key, compiled))
+    return kept(key.encode(), name, compiled if FOLDER else lambda: cached_binary(key, compiled))
 
 
 @functools.cache
