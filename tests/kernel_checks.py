@@ -41,6 +41,11 @@ def _outputs(result):
     return list(result) if isinstance(result, tuple) else [result]
 
 
+def on_device(op, inputs, attributes):
+    """The emulator puts the real CuPy here."""
+    return strict_registry().functional[op](*inputs, device_option=STRICT, **attributes)
+
+
 def run(op, *inputs, **attributes):
     """The result of engine NUMPY."""
     result = Functional[op](*inputs, engine="NUMPY", **attributes)
@@ -48,9 +53,8 @@ def run(op, *inputs, **attributes):
     rivals = [_outputs(Functional[op](*map(_awkward, inputs), engine="NUMPY", **attributes))]
     dtypes = {x.dtype for x in (*inputs, *expected) if hasattr(x, "dtype")}
     if dtypes <= DTYPES:
-        on_device = strict_registry().functional[op](*inputs, device_option=STRICT, **attributes)
+        rivals.append([y.get() for y in _outputs(on_device(op, inputs, attributes))])
         raise_deferred_errors()
-        rivals.append([y.get() for y in _outputs(on_device)])
     for outputs in rivals:
         for y, wanted in zip(outputs, expected, strict=True):
             # Another layout may add in another order.

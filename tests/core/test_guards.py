@@ -140,7 +140,15 @@ reveal_type(Functional.Relu(np.ones(2)))
 reveal_type(Functional.Relu(np.ones(2), device_option="hip"))
 Functional.Rellu(np.ones(2))
 """
-    command = [sys.executable, "-m", "mypy", "--config-file=", "--follow-imports=silent", "-c", program]
+    command = [
+        sys.executable,
+        "-m",
+        "mypy",
+        "--config-file=",
+        "--follow-imports=silent",
+        "-c",
+        program,
+    ]
     first, second, third, _ = subprocess.run(
         command, capture_output=True, text=True
     ).stdout.splitlines()

@@ -10,7 +10,7 @@ from opdock_rocm._toolchain import TOOLCHAIN
 
 HIPRTC, MIOPEN = "libhiprtc.so.7", "libMIOpen.so.1"
 #: In the order in which they are searched.
-ROOTS = ["path", "home", "conda", "python", "loaded", "rocm", "rocm-7.10.0", "rocm-7.2.0"]
+ROOTS = ["path", "home", "loaded", "conda", "python", "rocm", "rocm-7.10.0", "rocm-7.2.0"]
 
 
 @pytest.fixture

@@ -67,7 +67,7 @@ def check(gpu, graph, runs, **options):
     return {step.engine for step in on_card.placement()}
 
 
-@pytest.mark.parametrize(("engine", "expected"), [(None, {"JIT", "CUPY"}), ("CUPY", {"CUPY"})])
+@pytest.mark.parametrize(("engine", "expected"), [(None, {"JIT"}), ("CUPY", {"CUPY"})])
 def test_a_transformer_matches_the_cpu_as_its_sizes_change(gpu, engine, expected):
     sizes = ["batch", "length"]
     graph = opdock.trace(transformer, ids=("int64", sizes), mask=("bool", sizes))

@@ -44,7 +44,8 @@ def test_it_is_on_only_in_its_block_and_keeps_what_was_registered(registry, name
     with simulated(name):
         register(registry, SOURCE % "<", name)
         y = Functional.Neg(np.float32([1, -2]), device_option=f"{name}:1")
-        assert (opdock.to_numpy(y).tolist(), float(y.sum())) == ([-1, 2], 1)
+        with y.device:
+            assert (opdock.to_numpy(y).tolist(), float(y.sum())) == ([-1, 2], 1)
     assert (is_available(name), sys.modules.get("cupy")) == (before, module)
     with simulated(name):
         assert registry.explain("Neg", np.float32([1]), device_option=name).engine == "ACME"

@@ -43,7 +43,7 @@ def test_convolution_goes_to_the_library_by_default_and_the_rest_do_not(gpu):
     assert explain(gpu, "Conv", normal(1, 2, 5, 5), normal(3, 2, 3, 3)).engine == engine
     for op in gpu.registry.list_ops(device=gpu.option, engine=engine):
         (kernel,) = (k for k in gpu.registry.kernels(op) if k.engine == engine)
-        assert kernel.priority == (60 if op == "Conv" else 40)
+        assert kernel.priority == (60 if op.endswith("Conv") else 40)
 
 
 def test_a_convolution_takes_views_that_start_anywhere(gpu):

@@ -83,4 +83,4 @@ print(len(registry.list_ops(device="{stand_in_gpu.device_type}", engine="CUDNN")
 print("cupy" in sys.modules, "{file}" in open("/proc/self/maps").read())
 """
     output = subprocess.check_output([sys.executable, "-c", program], text=True)
-    assert output.split() == ["16", "False", "False"]
+    assert output.split() == ["17", "False", "False"]

@@ -37,7 +37,8 @@ def with_new_registry(gpu):
     return attrs.evolve(gpu, registry=opdock.Registry(plugins=True))
 
 
-def test_a_repeated_call_plans_nothing_and_leaks_nothing(gpu, library):
+def test_a_repeated_call_plans_nothing_and_leaks_nothing(gpu, library, monkeypatch):
+    monkeypatch.setattr("opdock_cuda._cudnn.convolution._MAX_PACKS", 1)
     run_each_kind(gpu)
     calls, live = library.calls, library.live
     run_each_kind(gpu)

@@ -35,13 +35,13 @@ def unfused(session):
     return {op for step in session.placement() if step.engine != "JIT" for op in step.ops}
 
 
-def test_all_of_a_transformer_but_its_matmuls_is_fused_at_any_length(gpu):
+def test_all_of_a_transformer_is_fused_at_any_length(gpu):
     graph = traced(transformer_block, x=normal(2, 5, WIDTH))
     session = gpu.session(graph)
     for length in (5, 12):
         feeds = {"x": normal(2, length, WIDTH)}
         assert_close(session.run(None, feeds), on_cpu(graph, feeds))
-    assert unfused(session) == {"MatMul"}
+    assert not unfused(session)
 
 
 def test_all_of_a_convolutional_network_but_its_convolutions_is_fused(gpu):

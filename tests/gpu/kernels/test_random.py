@@ -7,11 +7,11 @@ from jit import typed
 from jit.cases import samples
 from jit.comparing import seeds
 from jit.random_graphs import RandomGraph
-from opdock_gpu._kernels.program import CAPABILITIES
+from opdock_gpu._kernels.program import capabilities_of
 from opdock_graph import fuser
 
 pytestmark = pytest.mark.toolchains
-OPS = fuser.ops_for(CAPABILITIES)
+OPS = fuser.ops_for(capabilities_of("cuda"))
 
 
 @pytest.mark.parametrize("seed", seeds())

@@ -121,8 +121,9 @@ class Target:
         fetched, driver, index = empty(value.shape, value.dtype), self.driver, self.device.device_id
         with self.activated():
             # The copy may overtake the queue, or join it, so wait on both sides of it.
-            source = driver.contiguous(value)
             driver.synchronize(index)
+            if (source := driver.contiguous(value)) is not value:
+                driver.synchronize(index)
             driver.copy(source, fetched)
             driver.synchronize(index)
         return fetched

@@ -6,6 +6,8 @@ The device reads the flags with `raise_deferred_errors` when it has to wait anyw
 """
 
 import threading
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -16,11 +18,11 @@ from opdock_array._table import Array, Namespace
 class _Deferred(threading.local):
     """A thread's flags for bad indices that it has not yet reported.
 
-    One flag for each operator and device. A thread never sees the mistakes of another.
+    One flag for each operator, device and stream. A thread never sees the mistakes of another.
     """
 
     def __init__(self) -> None:
-        self.flags: dict[tuple[str, str], Array] = {}
+        self.flags: dict[tuple[str, str, Any], Array] = {}
 
 
 _deferred = _Deferred()
@@ -37,7 +39,8 @@ def checked_indices(
         raise IndexError("an axis of size 0 cannot be indexed: pass no indices, or more data")
     lowest = -size if from_end else 0
     if xp is not np:
-        _defer(op, ((indices < lowest) | (indices >= size)).any())
+        flag = bad_index_flag(xp, op, indices.device)
+        flag |= ((indices < lowest) | (indices >= size)).any()
         return indices % size
     smallest, largest = indices.min(), indices.max()
     if smallest < lowest or largest >= size:
@@ -46,18 +49,25 @@ def checked_indices(
     return indices % size if smallest < 0 else indices
 
 
-def _defer(op: str, failed: Array) -> None:
-    key = op, str(failed.device)
-    earlier = _deferred.flags.get(key)
-    _deferred.flags[key] = failed if earlier is None else earlier | failed
+def bad_index_flag(xp: Namespace, op: str, device: object) -> Array:
+    """Return the bool that a kernel of `op` sets on a bad index. The device must be current.
 
-
-def bad_index_flag(xp: Namespace, op: str, beside: Array) -> Array:
-    """Return the bool that a kernel of `op` sets on a bad index, on the device of an array."""
-    key = op, str(beside.device)
+    Each stream has its own, so that it is cleared before any kernel sets it.
+    """
+    stream = xp.cuda.get_current_stream().ptr if hasattr(xp, "cuda") else None
+    key = op, str(device), stream
     if key not in _deferred.flags:
         _deferred.flags[key] = xp.zeros((), bool)
     return _deferred.flags[key]
+
+
+def take_deferred_flags(queue: tuple[str, Any] | None = None) -> dict[tuple[str, str, Any], Array]:
+    """Return this thread's flags, by operator, device and stream, and forget them.
+
+    With a device and a stream, it takes only theirs.
+    """
+    keys = [key for key in _deferred.flags if queue in (None, key[1:])]
+    return {key: _deferred.flags.pop(key) for key in keys}
 
 
 def raise_deferred_errors() -> None:
@@ -65,10 +75,12 @@ def raise_deferred_errors() -> None:
 
     A device calls this when it copies to the host and when it synchronises.
     """
-    flags, _deferred.flags = _deferred.flags, {}
-    ops = sorted({op for (op, _), failed in flags.items() if to_host(failed)})
-    if ops:
+    raise_for_bad_indices(key[0] for key, flag in take_deferred_flags().items() if to_host(flag))
+
+
+def raise_for_bad_indices(ops: Iterable[str]) -> None:
+    if names := sorted(set(ops)):
         raise IndexError(
-            f"an earlier {' and an earlier '.join(ops)} had an index out of range, so results "
+            f"an earlier {' and an earlier '.join(names)} had an index out of range, so results "
             "computed since are wrong: run the same inputs on the CPU to see which node and index"
         )

@@ -67,9 +67,31 @@ def to_host(x: Array) -> np.ndarray[Any, Any]:
     return np.asarray(x if isinstance(x, np.ndarray | np.generic) else x.get())
 
 
+def truncated_remainder(xp: Namespace, a: Array, b: Array) -> Array:
+    """The remainder with the sign of `a`. CuPy's fmod takes integers through float64."""
+    if xp is np or a.dtype.kind not in "iu":
+        return xp.fmod(a, b)
+    floored = a % b
+    return xp.where((floored != 0) & ((a < 0) != (b < 0)), floored - b, floored)
+
+
 def divide_towards_zero(xp: Namespace, a: Array, b: Array) -> Array:
     """The quotient of integers as C gives it, where NumPy's rounds down."""
-    return (a - xp.fmod(a, b)) // b
+    return (a - truncated_remainder(xp, a, b)) // b
+
+
+def selected(xp: Namespace, condition: Array, x: Array, y: Array) -> Array:
+    """`where` in the dtype of `x` and `y`. CuPy's gives float32 for bfloat16."""
+    return xp.where(condition, x, y).astype(x.dtype, copy=False)
+
+
+def first_extreme(xp: Namespace, x: Array, method: str, **how: Any) -> Array:
+    """Where the first NaN is, or else the first extreme. CuPy may give any of several NaNs."""
+    found = getattr(x, method)(**how)
+    if xp is np or x.dtype.kind != "f":
+        return found
+    is_nan = xp.isnan(x)
+    return xp.where(is_nan.any(**how), is_nan.argmax(**how), found)
 
 
 def summed(xp: Namespace, x: Array, axes: Sequence[int]) -> Array:

@@ -70,8 +70,11 @@ def _erfc_tail() -> tuple[float, ...]:
     """erfc(x) * exp(x^2) on [1, 6] as a polynomial in `_tail_variable`, fitted to C's erfc."""
     points = np.linspace(1, 6, 641)  # Multiples of 1/128, whose squares are exact.
     values = [math.erfc(x) * math.exp(x * x) for x in points]
-    fit = np.polynomial.chebyshev.chebfit(_tail_variable(points), values, 16)
-    return tuple(np.polynomial.chebyshev.cheb2poly(fit)[::-1].tolist())
+    chebyshev, at = np.polynomial.chebyshev, _tail_variable(points)
+    fit = chebyshev.chebfit(at, values, 16)
+    # Fitting the residual removes the solver's rounding, which differs between processors.
+    fit += chebyshev.chebfit(at, values - chebyshev.chebval(at, fit), 16)
+    return tuple(chebyshev.cheb2poly(fit)[::-1].tolist())
 
 
 @blockwise

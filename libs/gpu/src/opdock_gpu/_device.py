@@ -22,6 +22,7 @@ from opdock_gpu._cupy import cupy
 from opdock_gpu._faults import raise_faults
 from opdock_gpu._pool import PoolAllocator
 from opdock_gpu._probe import Vendor, count_cards
+from opdock_gpu._replay.recording import note_allocation, note_upload, spoil
 
 if TYPE_CHECKING:
     from opdock_kernel.emitting import Executable, Program
@@ -79,9 +80,14 @@ class _CupyDevice(Device):
                 f"CuPy has no arrays of {dtype}, so they cannot be kept on {buffer.device}. "
                 "Use the CPU, or give a Session fallback=True."
             )
-        return cupy.ndarray(shape, dtype, _pointer(buffer, offset))
+        note_allocation(array := cupy.ndarray(shape, dtype, _pointer(buffer, offset)))
+        return array
 
     def copy(self, source: Any, target: Any) -> None:
+        if isinstance(source, np.ndarray):
+            note_upload(target)
+        else:
+            spoil()
         if isinstance(target, np.ndarray):
             source.get(out=target)
             raise_faults()
@@ -99,6 +105,8 @@ class _CupyDevice(Device):
     def activate(self, index: int) -> Iterator[None]:
         cuda = cupy.cuda
         with cuda.Device(index), cuda.using_allocator(self._allocate):
+            # Entering the card that is current already would give a new thread no context.
+            cuda.runtime.setDevice(index)
             yield
 
     def synchronize(self, index: int) -> None:
@@ -128,7 +136,23 @@ class _CupyDevice(Device):
             )
         return GpuExecutable(TOOLCHAINS[self.name], program)
 
+    @property
+    def array_type(self) -> Any:
+        return cupy.ndarray
+
+    def repeat_call(self, *details: Any) -> Any:
+        from opdock_gpu._replay.eager import shortcut
+
+        return shortcut(*details)
+
+    def plan_runner(self, *details: Any) -> Any:
+        from opdock_gpu._replay.sessions import PlanRunner
+
+        return PlanRunner(*details)
+
     def _allocate(self, nbytes: int) -> Any:
+        # CuPy allocates for work of its own.
+        spoil()
         device = DeviceOption(self.name, cupy.cuda.runtime.getDevice())
         return _pointer(Buffer(self._registry.get_allocator(self.name), nbytes, device), 0)
 

@@ -37,13 +37,19 @@ class Vendor:
 
 
 def count_cards(vendor: Vendor) -> int:
-    runtime = _import_cupy(vendor).cuda.runtime
+    cuda = _import_cupy(vendor).cuda
+    runtime = cuda.runtime
     try:
         count = int(runtime.getDeviceCount())
     except runtime.CUDARuntimeError as error:
         raise DeviceUnavailableError(_diagnosis(vendor, runtime, error)) from error
     if count == 0:
         raise DeviceUnavailableError(_no_card(vendor))
+    if runtime.is_hip and cuda.get_hipcc_path() is None:
+        raise DeviceUnavailableError(
+            "CuPy compiles its kernels with hipcc, which is not on PATH. "
+            "Add ROCm's folder bin, as in: export PATH=/opt/rocm/bin:$PATH"
+        )
     return count
 
 

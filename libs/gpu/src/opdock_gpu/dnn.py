@@ -5,7 +5,14 @@ one into a `Plan`, and passes that to `register`.
 """
 
 from opdock_gpu._dnn.library import Api, Library, Plan
-from opdock_gpu._dnn.problems import Activation, BatchNorm, Convolution, Pooling, Softmax
+from opdock_gpu._dnn.problems import (
+    Activation,
+    BatchNorm,
+    Convolution,
+    FusedConvolution,
+    Pooling,
+    Softmax,
+)
 from opdock_gpu._dnn.registration import register
 
 __all__ = [
@@ -13,6 +20,7 @@ __all__ = [
     "Api",
     "BatchNorm",
     "Convolution",
+    "FusedConvolution",
     "Library",
     "Plan",
     "Pooling",

@@ -1,5 +1,6 @@
 """Kernels that are compiled at run time for CUDA and HIP: engine JIT's, and an author's own."""
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,7 +10,7 @@ from opdock_array import NATIVE_OPERATORS
 from opdock_core import ArgumentError, Call, Context, Registry
 from opdock_gpu._cupy import cupy
 from opdock_gpu._kernels.module_cache import module_cache_of
-from opdock_gpu._kernels.program import CAPABILITIES, compile_region
+from opdock_gpu._kernels.program import capabilities_of, compile_region
 from opdock_gpu._kernels.toolchain import TOOLCHAINS, LaunchSettings, Toolchain
 from opdock_graph import CompileOptions, Graph, add_compiler, fuser
 
@@ -28,14 +29,16 @@ def register(registry: Registry, device_type: str, toolchain: Toolchain) -> None
     def compile(region: Graph, options: CompileOptions) -> fuser.FusedRegion:
         return compile_region(toolchain, region, options)
 
+    vars(compile)["spelled_ops"] = ("Attention",)
+    capabilities = capabilities_of(device_type)
     add_compiler(
         registry,
         device_type,
         compile,
         engine="JIT",
-        ops=fuser.ops_for(CAPABILITIES),
+        ops=fuser.ops_for(capabilities),
         decomposes=fuser.DECOMPOSED_OPS,
-        accepts=_accepts,
+        accepts=functools.partial(_accepts, capabilities),
         priority=50,
     )
     fuser.add_node_compiler(
@@ -43,12 +46,12 @@ def register(registry: Registry, device_type: str, toolchain: Toolchain) -> None
     )
 
 
-def _accepts(call: Call) -> str | None:
+def _accepts(capabilities: fuser.Capabilities, call: Call) -> str | None:
     if call.op in _VIEWS and call.origin == "call" and not call.by_name:
         return "gains nothing on this operator alone, and was not asked for by name"
     if len(call.inputs) > _MAX_INPUTS:
         return f"takes up to {_MAX_INPUTS} inputs"
-    return fuser.declines(call, CAPABILITIES)
+    return fuser.declines(call, capabilities)
 
 
 def launch_settings(device_type: str, architecture: str) -> LaunchSettings:

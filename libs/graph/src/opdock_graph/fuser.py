@@ -4,7 +4,7 @@ Any back end may, but this module is not stable yet. `opdock_graph.compiling` is
 """
 
 from opdock_graph._fusion.capabilities import Capabilities, MatmulSupport
-from opdock_graph._fusion.control_ir import Branch, Repeat
+from opdock_graph._fusion.control_ir import Branch, LibraryCall, Repeat
 from opdock_graph._fusion.interpreter import interpret
 from opdock_graph._fusion.loop_ir import (
     ACCESSING,
@@ -59,6 +59,7 @@ __all__ = [
     "Formula",
     "FusedRegion",
     "HalfPanels",
+    "LibraryCall",
     "Lookup",
     "Loop",
     "Matmul",

@@ -50,6 +50,8 @@ class CUDARuntimeError(RuntimeError):
 class _Thread(threading.local):
     def __init__(self) -> None:
         self.device = 0
+        #: A thread gets one by choosing a card or allocating. The DNN libraries need it.
+        self.has_context = False
         self.streams: dict[int, list[Any]] = {}
         self.allocator: Any = None
 
@@ -64,6 +66,7 @@ class Machine:
     driver_version: int = 13000
     runtime_version: int = 13000
     bytes_per_card: int = 4 << 30
+    has_hipcc: bool = True
     #: Calls that order work or move memory, as (name, *details).
     log: Any = attrs.Factory(list)
     #: Misuse that was seen where nothing can be raised, as in a finaliser.
@@ -91,6 +94,7 @@ class Machine:
     def malloc(self, size: int) -> int:
         device = self.thread.device
         self.require(device)
+        self.thread.has_context = True
         if self.used.get(device, 0) + size > self.bytes_per_card:
             raise CUDARuntimeError(OUT_OF_MEMORY)
         memory = np.full(size + 3 * GUARD_BYTES, GUARD, np.uint8)

@@ -16,6 +16,8 @@ from typing import Any, NoReturn
 import ml_dtypes
 import numpy as np
 
+from opdock_simulator._differences import DIFFERENCES
+
 NAMES = json.loads(Path(__file__).with_name("cupy_names.json").read_text())
 DTYPES = frozenset([*map(np.dtype, "?bBhHiIlLqQefdFD"), np.dtype(ml_dtypes.bfloat16)])
 #: The latest calls that read device data on the host, to return it or to size their result.
@@ -61,13 +63,16 @@ def _call(
     kind: Any, path: str, function: Callable[..., Any], /, *args: Any, **keywords: Any
 ) -> Any:
     allowed, name = NAMES.get(path), path.rpartition(".")[2]
-    if allowed is not None and (len(args) > len(allowed) or not {*keywords} <= {*allowed}):
+    given = len(args) - path.startswith("ndarray.")
+    if allowed is not None and (given > len(allowed) or not {*keywords} <= {*allowed}):
         raise TypeError(f"CuPy's {path} takes only {allowed}")
     if name in ("sort", "argsort") and keywords.get("kind") not in (None, "stable"):
         raise ValueError("CuPy has only the stable sort")
     if name in _WAITING or (name == "where" and len(args) == 1):
         waits.append(name)
     unwrap = functools.partial(_unwrap, host_allowed=name in _TAKING_HOST_ARRAYS)
+    if name in DIFFERENCES:
+        function = functools.partial(DIFFERENCES[name], function)
     result = function(*unwrap(args), **{key: unwrap(v) for key, v in keywords.items()})
     if name in ("empty", "empty_like"):
         result.ravel("K").view(np.uint8).fill(JUNK)
@@ -75,7 +80,7 @@ def _call(
 
 
 def _call_method(path: str, method: Any, array: Any, /, *args: Any, **keywords: Any) -> Any:
-    result = _call(type(array), path, functools.partial(method, array._data), *args, **keywords)
+    result = _call(type(array), path, method, array, *args, **keywords)
     return array if getattr(result, "_data", None) is array._data else result
 
 

@@ -37,9 +37,9 @@ def compiling_for(architecture: str) -> Iterator[Compilations]:
         found = Compilations(name, RuntimeCompiler(TOOLCHAINS[name]).version)
 
         class Noting(RuntimeCompiler):
-            def compile(self, source: str, options: Sequence[str]) -> Any:
+            def compile(self, source: str, options: Sequence[str], binary: Any = None) -> Any:
                 try:
-                    return super().compile(source, options)
+                    return super().compile(source, options, binary)
                 except KernelError as error:
                     found.errors.append(str(error))
                     raise

@@ -49,4 +49,6 @@ TOOLCHAIN = Toolchain(
     no_contraction="--fmad=false",
     prelude=_PRELUDE,
     launch_table=_LAUNCH_TABLE,
+    # The oldest architecture that CUDA 13 has.
+    portable=("PTX", ["-arch=compute_75", "-std=c++17"]),
 )

@@ -26,16 +26,13 @@ def find_library(pattern: str) -> str | None:
 
 
 def _installation() -> Path | None:
-    """Return its folder of libraries: one that the user names, or else the first most complete."""
-    for folder in _folders_of(map(os.environ.get, ("ROCM_PATH", "ROCM_HOME"))):
+    """Return its folder of libraries: the user's choice, CuPy's, or the first most complete."""
+    named = _folders_of(map(os.environ.get, ("ROCM_PATH", "ROCM_HOME")))
+    for folder in (*named, *_folders_of_loaded_runtime()):
         if _count(folder):
             return folder
     versioned = sorted(USUAL_ROOT.parent.glob(f"{USUAL_ROOT.name}-*"), key=_version, reverse=True)
-    folders = [
-        *_folders_of([os.environ.get("CONDA_PREFIX"), sys.prefix]),
-        *_folders_of_loaded_runtime(),
-        *_folders_of([USUAL_ROOT, *versioned]),
-    ]
+    folders = _folders_of([os.environ.get("CONDA_PREFIX"), sys.prefix, USUAL_ROOT, *versioned])
     return max(filter(_count, folders), key=_count, default=None)
 
 

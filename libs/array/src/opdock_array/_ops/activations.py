@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opdock_array._arguments import normalize_axis
-from opdock_array._numeric import largest_finite, widen, widening
+from opdock_array._numeric import first_extreme, largest_finite, widen, widening
 from opdock_array._special import blockwise, erf, log_softmax, sigmoid, softmax
 from opdock_array._table import Array, Namespace, kernel
 
@@ -167,6 +167,8 @@ def clip(xp: Namespace, x: Array, low: Array = None, high: Array = None) -> Arra
     lowest, highest = _limits(x.dtype)
     low = lowest if low is None else widen(low).reshape(())
     high = highest if high is None else widen(high).reshape(())
+    if xp is not np:  # CuPy's clip loses a NaN where the bounds cross.
+        return xp.minimum(xp.maximum(widen(x), low), high).astype(x.dtype, copy=False)
     return xp.clip(widen(x), low, high).astype(x.dtype, copy=False)
 
 
@@ -182,7 +184,7 @@ def hardmax(xp: Namespace, x: Array, *, axis: int) -> Array:
     if x.size == 0:
         return x
     positions = xp.arange(x.shape[axis]).reshape((-1,) + (1,) * (x.ndim - axis - 1))
-    return (positions == x.argmax(axis=axis, keepdims=True)).astype(x.dtype)
+    return (positions == first_extreme(xp, x, "argmax", axis=axis, keepdims=True)).astype(x.dtype)
 
 
 @kernel("ReluGradient")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from opdock_array._numeric import divide_towards_zero, widen, widening
+from opdock_array._numeric import divide_towards_zero, truncated_remainder, widen, widening
 from opdock_array._special import erf
 from opdock_array._table import Array, Namespace, binary, kernel
 
@@ -73,7 +73,7 @@ def divide(xp: Namespace, a: Array, b: Array) -> Array:
 def modulo(xp: Namespace, a: Array, b: Array, *, fmod: int) -> Array:
     if fmod not in (0, 1):
         raise ValueError(f"fmod is {fmod}: use 0 for the sign of B, or 1 for the sign of A")
-    remainder = xp.fmod(a, b)
+    remainder = truncated_remainder(xp, a, b)
     if fmod:
         return remainder
     # Not xp.remainder: CuPy's is a - floor(a / b) * b, which is wrong for large or infinite values.

@@ -5,7 +5,7 @@ import numpy as np
 from opdock_array._allocation_check import check_allocation
 from opdock_array._arguments import normalize_axis
 from opdock_array._bounds import checked_indices
-from opdock_array._numeric import widen
+from opdock_array._numeric import selected, widen
 from opdock_array._table import Array, Namespace, kernel
 
 
@@ -104,7 +104,8 @@ def one_hot(xp: Namespace, indices: Array, depth: Array, values: Array, *, axis:
     classes = xp.expand_dims(indices, axis).astype(np.int64, copy=False)
     if indices.dtype.kind != "u":
         classes = xp.where(classes < 0, classes + count, classes)
-    return xp.where(classes == _positions(xp, count, indices.ndim - axis), values[1:], values[:1])
+    is_hot = classes == _positions(xp, count, indices.ndim - axis)
+    return selected(xp, is_hot, values[1:], values[:1])
 
 
 @kernel("ReverseSequence")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from opdock_array._numeric import widen
+from opdock_array._numeric import selected, widen
 from opdock_array._table import Array, Namespace, binary, kernel
 
 _UNARY = {"BitwiseNot": "invert", "IsNaN": "isnan", "Not": "logical_not"}
@@ -55,4 +55,4 @@ def bit_shift(xp: Namespace, x: Array, y: Array, *, direction: str) -> Array:
 
 @kernel("Where")
 def where(xp: Namespace, condition: Array, x: Array, y: Array) -> Array:
-    return xp.where(condition, x, y)
+    return selected(xp, condition, x, y)

@@ -98,6 +98,8 @@ def normalizer(xp: Namespace, x: Array, *, norm: str) -> Array:
     x = _as_real(x)
     if not x.size:
         return x.astype(np.float32)
+    if not x.ndim:
+        return normalizer(xp, x[None], norm=norm).reshape(())
     if norm == "MAX":
         divisor = x.max(axis=-1, keepdims=True)
     elif norm == "L1":

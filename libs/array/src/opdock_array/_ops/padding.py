@@ -7,6 +7,7 @@ import numpy as np
 
 from opdock_array._allocation_check import check_allocation
 from opdock_array._arguments import normalize_axes, scalar
+from opdock_array._numeric import selected
 from opdock_array._table import Array, Namespace, kernel
 
 _MODES = ("constant", "reflect", "edge", "wrap")
@@ -106,4 +107,5 @@ def triangle(xp: Namespace, x: Array, k: Array = None, *, upper: int) -> Array:
     rows, columns = x.shape[-2:]
     offset = 0 if k is None else min(max(scalar("k", k), -rows), columns)
     column, diagonal = xp.arange(columns), xp.arange(offset, rows + offset)[:, None]
-    return xp.where(column >= diagonal if upper else column <= diagonal, x, _blank(xp, (), x.dtype))
+    kept = column >= diagonal if upper else column <= diagonal
+    return selected(xp, kept, x, _blank(xp, (), x.dtype))

@@ -7,7 +7,14 @@ from collections.abc import Callable
 import numpy as np
 
 from opdock_array._arguments import normalize_axis
-from opdock_array._numeric import divide_towards_zero, is_long_sum, summed, widen, widening
+from opdock_array._numeric import (
+    divide_towards_zero,
+    first_extreme,
+    is_long_sum,
+    summed,
+    widen,
+    widening,
+)
 from opdock_array._table import Array, Namespace, kernel
 
 _Axes = tuple[int, ...]
@@ -105,7 +112,7 @@ def _position_of(method: str) -> Callable[..., Array]:
         if x.shape[axis] == 0:
             raise ValueError(f"axis {axis} is empty, so it has no extreme: pass at least one value")
         keys = xp.flip(widen(x), axis) if select_last_index else widen(x)
-        found = getattr(keys, method)(axis=axis, keepdims=bool(keepdims))
+        found = first_extreme(xp, keys, method, axis=axis, keepdims=bool(keepdims))
         found = found.astype(np.int64, copy=False)
         return x.shape[axis] - 1 - found if select_last_index else found
 

@@ -14,6 +14,8 @@ _LONG_AXIS = 256
 
 def _best(xp: Namespace, keys: Array, count: int, largest: int) -> Array:
     """The positions of the best keys along the last axis. Ties go to the earlier one."""
+    if xp is not np and keys.ndim == 1:  # CuPy puts NaN last only from rank 2 on.
+        return _best(xp, keys[None], count, largest)[0]
     if not largest:
         return xp.argsort(keys, axis=-1, kind="stable")[..., :count]
     backwards = xp.argsort(keys[..., ::-1], axis=-1, kind="stable")[..., ::-1]

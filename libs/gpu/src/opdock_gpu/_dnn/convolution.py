@@ -1,21 +1,22 @@
-"""Conv."""
+"""Conv, alone or with what follows it."""
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import attrs
 
-from opdock_core import ArgumentError, Context
+from opdock_core import ArgumentError, Call, Context
 from opdock_gpu._cupy import cupy
+from opdock_gpu._dnn.epilogue import add_epilogue
 from opdock_gpu._dnn.operator import Attributes, Operator, UnsupportedError, check_sizes
-from opdock_gpu._dnn.problems import Convolution, Shape
+from opdock_gpu._dnn.problems import Convolution, FusedConvolution, Shape
 from opdock_gpu._dnn.windows import spatial_axes, unlifted
 
 
 class ConvolutionOperator(Operator[Convolution]):
     problem_type = Convolution
-    ops = ("Conv",)
+    ops: ClassVar[tuple[str, ...]] = ("Conv",)
     priority = 60
 
     def describe(self, inputs: Sequence[Any], attributes: Attributes) -> Convolution:
@@ -48,18 +49,61 @@ class ConvolutionOperator(Operator[Convolution]):
         return unlifted(problem.y, len(input_shape))
 
     def compute(self, ctx: Context, problem: Convolution, inputs: Sequence[Any], y: Any) -> None:
+        self._convolve(ctx, problem, inputs, y, None, relu=False)
+
+    def _convolve(
+        self, ctx: Context, problem: Convolution, inputs: Sequence[Any], y: Any, z: Any, relu: bool
+    ) -> None:
         x, w, bias = _operands(inputs)
         if problem.before != problem.after and not self.runtime.library.pads_unevenly:
             x, problem = _padded(x, problem)
+        addresses = [each.data.ptr for each in (x, w, bias, z, y) if each is not None]
         problem = attrs.evolve(
             problem,
-            alignment=math.gcd(problem.alignment, x.data.ptr, w.data.ptr, y.data.ptr),
+            alignment=math.gcd(problem.alignment, *addresses),
             tf32=_allows_tf32(ctx) and problem.dtype == "float32",
         )
+        fused = FusedConvolution(problem, bias is not None, z is not None, relu)
+        has_epilogue = fused.bias or fused.residual or relu
+        if has_epilogue and self.runtime.can_plan(ctx, fused):
+            self.runtime.run(ctx, fused, [x, w, bias, z, y])
+            return
         self.runtime.run(ctx, problem, [x, w, y])
-        if bias is not None:
-            # MIOpen adds no bias in bfloat16, and cuDNN's call for it is deprecated.
-            y += bias.reshape(-1, *[1] * (y.ndim - 2))
+        if has_epilogue:
+            add_epilogue(ctx, y, bias, z, relu)
+
+
+class FusedConvolutionOperator(ConvolutionOperator):
+    """A graph's Conv, Add and Relu reach it as one node."""
+
+    ops = spelled_ops = ("com.microsoft.FusedConv",)
+
+    def accepts(self, call: Call) -> str | None:
+        if call.attributes["activation"] not in (None, "Relu"):
+            return "fuses no activation but Relu"
+        # Where sizes are not fixed, each run chooses again.
+        if any(x is not None and None in x.shape for x in call.inputs):
+            return self.runtime.missing()
+        return super().accepts(call)
+
+    def describe(self, inputs: Sequence[Any], attributes: Attributes) -> Convolution:
+        problem, z = super().describe(inputs, attributes), _residual(inputs)
+        if z is not None and z.shape != self.output_shape(problem, inputs[0].shape):
+            raise UnsupportedError("adds only a Z of the output's shape")
+        return problem
+
+    def __call__(self, *inputs: Any, ctx: Context, **attributes: Any) -> Any:
+        problem = self.describe(inputs, attributes)
+        y = ctx.output(0, self.output_shape(problem, inputs[0].shape), inputs[0].dtype)
+        if y.size:
+            self._convolve(
+                ctx, problem, inputs, y, _residual(inputs), bool(attributes["activation"])
+            )
+        return y
+
+
+def _residual(inputs: Sequence[Any]) -> Any:
+    return inputs[3] if len(inputs) > 3 else None
 
 
 def _operands(inputs: Sequence[Any]) -> tuple[Any, Any, Any]:

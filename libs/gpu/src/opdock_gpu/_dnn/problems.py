@@ -11,7 +11,7 @@ import attrs
 Shape: TypeAlias = tuple[int, ...]
 
 
-@attrs.frozen
+@attrs.frozen(cache_hash=True)
 class Activation:
     """An activation or its gradient. Its plan takes (x, y), or for a gradient (y, dy, dx)."""
 
@@ -27,7 +27,7 @@ class Activation:
     gradient: bool
 
 
-@attrs.frozen
+@attrs.frozen(cache_hash=True)
 class Convolution:
     """A cross-correlation over two or three spatial axes. Its plan takes (x, w, y)."""
 
@@ -55,7 +55,25 @@ class Convolution:
     tf32: bool = False
 
 
-@attrs.frozen
+@attrs.frozen(cache_hash=True)
+class FusedConvolution:
+    """A convolution, plus a residual, plus a bias, through a Relu.
+
+    Its plan takes (x, w, bias, residual, y), with None for what it lacks. A planner that raises
+    `NotImplementedError` leaves it to the plain convolution and a generated kernel.
+    """
+
+    #: The convolution itself. Its alignment holds for every tensor.
+    convolution: Convolution
+    #: Whether one value is added for each output channel.
+    bias: bool
+    #: Whether a tensor of the output's shape is added.
+    residual: bool
+    #: Whether negative results become 0.
+    relu: bool
+
+
+@attrs.frozen(cache_hash=True)
 class Pooling:
     """A pooling over two or three spatial axes. Its plan takes (x, y)."""
 
@@ -75,7 +93,7 @@ class Pooling:
     strides: Shape
 
 
-@attrs.frozen
+@attrs.frozen(cache_hash=True)
 class Softmax:
     """A softmax along the second of four axes. Its plan takes (x, y)."""
 
@@ -87,7 +105,7 @@ class Softmax:
     log: bool
 
 
-@attrs.frozen
+@attrs.frozen(cache_hash=True)
 class BatchNorm:
     """A batch normalization for inference, on four axes.
 
@@ -104,4 +122,4 @@ class BatchNorm:
     epsilon: float
 
 
-Problem: TypeAlias = Activation | Convolution | Pooling | Softmax | BatchNorm
+Problem: TypeAlias = Activation | Convolution | FusedConvolution | Pooling | Softmax | BatchNorm

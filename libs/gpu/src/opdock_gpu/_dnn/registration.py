@@ -4,7 +4,7 @@ from typing import Any
 
 from opdock_core import Registry
 from opdock_gpu._dnn.activation import ActivationOperator
-from opdock_gpu._dnn.convolution import ConvolutionOperator
+from opdock_gpu._dnn.convolution import ConvolutionOperator, FusedConvolutionOperator
 from opdock_gpu._dnn.library import Library
 from opdock_gpu._dnn.normalization import BatchNormOperator, SoftmaxOperator
 from opdock_gpu._dnn.operator import Operator
@@ -15,6 +15,7 @@ _FAMILIES: tuple[type[Operator[Any]], ...] = (
     ActivationOperator,
     BatchNormOperator,
     ConvolutionOperator,
+    FusedConvolutionOperator,
     PoolingOperator,
     SoftmaxOperator,
 )

@@ -13,6 +13,7 @@ from opdock_core.planning import finalizer, signal_error
 from opdock_gpu._cupy import cupy
 from opdock_gpu._dnn.library import Api, Library, Plan
 from opdock_gpu._dnn.problems import Problem
+from opdock_gpu._replay.recording import submit
 
 #: For each device. A large network has a few hundred distinct problems.
 MAX_PLANS = 1024
@@ -27,6 +28,7 @@ class _Handle:
         self._stream: int | None = None
         self._plans: collections.OrderedDict[Problem, tuple[Plan, contextlib.ExitStack]]
         self._plans = collections.OrderedDict()
+        self.unplanned: collections.deque[Problem] = collections.deque(maxlen=MAX_PLANS)
         self._owner = contextlib.ExitStack()
         try:
             self._pointer = api.create("", self._owner)
@@ -90,15 +92,39 @@ class Runtime:
         """Say why the library cannot be used. The first call loads it."""
         return self._api if isinstance(self._api, str) else None
 
-    def run(self, ctx: Context, problem: Problem, tensors: Sequence[Any]) -> None:
-        """Queue a problem on the caller's current stream."""
+    def can_plan(self, ctx: Context, problem: Problem) -> bool:
+        """Whether the library has a way to compute a problem on this card."""
         handle = self._handle(ctx.device.device_id)
         with handle.lock:
-            handle.use_stream(cupy.cuda.get_current_stream().ptr)
-            plan = handle.plan(problem)
-            workspace = ctx.scratch(plan.workspace) if plan.workspace else None
-            addresses = [None if x is None else x.data.ptr for x in (*tensors, workspace)]
-            plan.run(*addresses)
+            if type(problem) not in self.library.planners or problem in handle.unplanned:
+                return False
+            try:
+                handle.use_stream(cupy.cuda.get_current_stream().ptr)
+                handle.plan(problem)
+            except NotImplementedError:
+                handle.unplanned.append(problem)
+                return False
+        return True
+
+    def run(self, ctx: Context, problem: Problem, tensors: Sequence[Any]) -> None:
+        """Queue a problem on the caller's current stream."""
+        handle, current_stream = self._handle(ctx.device.device_id), cupy.cuda.get_current_stream
+        with handle.lock:
+            handle.use_stream(current_stream().ptr)
+            nbytes = handle.plan(problem).workspace
+
+        def queue(*addresses: int | None) -> None:
+            with handle.lock:
+                handle.use_stream(current_stream().ptr)
+                # The plan may have been dropped since, and be made anew.
+                if (plan := handle.plan(problem)).workspace > nbytes:
+                    raise RuntimeError("the library now wants more workspace. Make a new session.")
+                plan.run(*addresses)
+
+        def bind(addresses: Sequence[int]) -> list[Callable[[], None]]:
+            return [functools.partial(queue, *(address or None for address in addresses))]
+
+        submit(bind, [*tensors, ctx.scratch(nbytes) if nbytes else None])
 
     def _handle(self, index: int) -> _Handle:
         with self._lock:

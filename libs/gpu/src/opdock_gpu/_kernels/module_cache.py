@@ -11,7 +11,7 @@ import attrs
 
 from opdock_gpu._cupy import cupy
 from opdock_gpu._kernels.codegen.library import header
-from opdock_gpu._kernels.runtime_compiler import RuntimeCompiler
+from opdock_gpu._kernels.runtime_compiler import OptionError, RuntimeCompiler
 from opdock_gpu._kernels.toolchain import Toolchain
 from opdock_graph.compiling import cached_binary
 
@@ -24,6 +24,12 @@ class Kernel:
     """It stays loaded for as long as this is held."""
 
     launch: Callable[..., None]
+
+    def call(self, *arguments: Any) -> Callable[[], None]:
+        """Return a launch that is ready to be queued, and that holds this."""
+        ready = functools.partial(self.launch, *arguments)
+        vars(ready)["kernel"] = self
+        return ready
 
 
 class ModuleCache:
@@ -46,6 +52,10 @@ class ModuleCache:
                 self._recent.move_to_end(key)
             return kernel
 
+    def kernel(self, source: str, name: str) -> Kernel:
+        """Return the one kernel of a source. The card must be current."""
+        return self.find(source) or self.load(source, {source: name}, ())[0]
+
     def load(self, source: str, names: Mapping[Any, str], options: Sequence[str]) -> list[Kernel]:
         """Return the kernels of a source, and keep each under its key. The card must be current."""
         self._unload_dropped()
@@ -65,11 +75,18 @@ class ModuleCache:
 
     def _binary(self, source: str, options: Sequence[str]) -> bytes:
         source = header(self.toolchain.prelude, self.warp) + source
-        options = [*self.toolchain.options(self.architecture), *options]
-        return cached_binary(
-            "\n".join([self._compiler.version, *options, source]),
-            lambda: self._compiler.compile(source, options).binary,
-        )
+        native = [*self.toolchain.options(self.architecture), *options]
+
+        def build() -> bytes:
+            try:
+                return self._compiler.compile(source, native).binary
+            except OptionError:
+                if self.toolchain.portable is None:
+                    raise
+                binary, general = self.toolchain.portable
+                return self._compiler.compile(source, [*general, *options], binary).binary
+
+        return cached_binary("\n".join([self._compiler.version, *native, source]), build)
 
     def _unload_dropped(self) -> None:
         with self._lock:

@@ -7,9 +7,12 @@ from typing import Any
 import attrs
 
 from opdock_array import bad_index_flag
-from opdock_core import ArgumentError
+from opdock_core import HIP, ArgumentError
 from opdock_gpu._cupy import cupy
 from opdock_gpu._kernels.arguments import arguments
+from opdock_gpu._kernels.attention import attention
+from opdock_gpu._kernels.blas import matmul
+from opdock_gpu._kernels.bound_call import BoundCall, call_of
 from opdock_gpu._kernels.bound_loop import Nest, in_order_of_output, nest_of
 from opdock_gpu._kernels.codegen.kernel import kernel_source
 from opdock_gpu._kernels.codegen.terms import TERMS
@@ -17,31 +20,44 @@ from opdock_gpu._kernels.launch_config import WIDEST_LOAD, Variant, blocks_for, 
 from opdock_gpu._kernels.module_cache import Kernel, ModuleCache, module_cache_of
 from opdock_gpu._kernels.split_reduction import Scratch, in_stages
 from opdock_gpu._kernels.toolchain import LaunchSettings, Toolchain
+from opdock_gpu._replay.recording import submit
 from opdock_graph import CompileOptions, Graph
 from opdock_graph.compiling import Dim
-from opdock_graph.fuser import DTYPES, Address, Capabilities, FusedRegion, Loop
+from opdock_graph.fuser import DTYPES, Address, Capabilities, FusedRegion, LibraryCall, Loop
 
 # The first base addresses of a launch. Constants never move, so they count from the null address.
 _NULL, _SCRATCH, _FAULT, _FIRST_ARRAY = range(4)
 _OPTIONS = {"threads": (64, 128, 256, 512, 1024), "items": (1, 2, 4, 8, 16, 32)}
 _MAX_ALIGNMENTS = 16
-CAPABILITIES = Capabilities(terms=TERMS, dtypes=DTYPES)
+
+
+def capabilities_of(device_type: str) -> Capabilities:
+    # CuPy cannot name bfloat16 to hipBLAS, so there it is widened, and a weight only once.
+    narrow = ["float16", *["bfloat16"] * (device_type != HIP)]
+    return Capabilities(
+        terms=TERMS,
+        dtypes=DTYPES,
+        steps=frozenset([LibraryCall]),
+        library_dtypes=frozenset(["float32", "float64", *narrow]),
+    )
 
 
 def compile_region(toolchain: Toolchain, region: Graph, options: CompileOptions) -> FusedRegion:
     gpu = module_cache_of(toolchain, options.device.device_id)
     settings = _overridden(toolchain.settings(gpu.architecture), options)
 
-    def generate(loops: Sequence[Loop]) -> tuple[Sequence[Dim], Callable[[Sequence[int]], Any]]:
-        sizes = list(dict.fromkeys(size for loop in loops for size in loop.all_sizes()))
+    def generate(
+        steps: Sequence[Loop | LibraryCall],
+    ) -> tuple[Sequence[Dim], Callable[[Sequence[int]], Any]]:
+        sizes = list(dict.fromkeys(size for step in steps for size in step.all_sizes()))
 
         def bind(values: Sequence[int]) -> _Program:
             value = dict(zip(sizes, values, strict=True)).__getitem__
-            return _Program(loops, value, gpu, settings, options)
+            return _Program(steps, value, gpu, settings, options)
 
         return sizes, bind
 
-    return FusedRegion(region, options, generate, CAPABILITIES)
+    return FusedRegion(region, options, generate, capabilities_of(options.device.device_type))
 
 
 def _overridden(settings: LaunchSettings, options: Mapping[str, Any]) -> LaunchSettings:
@@ -60,12 +76,10 @@ def _overridden(settings: LaunchSettings, options: Mapping[str, Any]) -> LaunchS
 
 @attrs.frozen
 class _Launch:
-    kernel: Kernel
-    grid: tuple[int]
-    block: tuple[int]
+    #: From the pointers to the call that queues it.
+    bind: Callable[..., Callable[[], Any]]
     #: For each pointer, a base and an offset.
     pointers: list[tuple[int, int]]
-    scalars: tuple[Any, ...]
 
 
 class _Program:
@@ -73,7 +87,7 @@ class _Program:
 
     def __init__(
         self,
-        loops: Sequence[Loop],
+        steps: Sequence[Loop | LibraryCall],
         value: Callable[[Dim], int],
         gpu: ModuleCache,
         settings: LaunchSettings,
@@ -85,9 +99,10 @@ class _Program:
         #: Each array that is read or written, by its position, with the number of its base.
         self._bases: dict[int, int] = {}
         self._scratch = Scratch(_SCRATCH)
-        nests = (nest_of(loop, value, self._locate) for loop in loops)
-        stages = [s for nest in nests if not nest.is_empty for s in in_stages(nest, self._scratch)]
-        self._nests = [nest if nest.reduces else in_order_of_output(nest) for nest in stages]
+        #: A recording may outlive the region that these come from.
+        self._constants: list[Any] = []
+        self._steps = [part for step in steps for part in self._bound(step, value)]
+        self._nests = [step for step in self._steps if isinstance(step, Nest)]
         self._gathers = any(nest.gathers for nest in self._nests)
         if any(
             x.lookup and not x.lookup[0]
@@ -98,38 +113,57 @@ class _Program:
             raise IndexError("an axis of size 0 cannot be indexed: pass no indices, or more data")
         self._launches: dict[tuple[int, ...], list[_Launch]] = {}
 
+    def _bound(
+        self, step: Loop | LibraryCall, value: Callable[[Dim], int]
+    ) -> Sequence[Nest | BoundCall]:
+        if isinstance(step, LibraryCall):
+            call: Any = call_of(step, value, self._locate)
+            return [call] * all(call.operands[0].shape)
+        whole = nest_of(step, value, self._locate)
+        stages = [] if whole.is_empty else in_stages(whole, self._scratch)
+        return [nest if nest.reduces else in_order_of_output(nest) for nest in stages]
+
     def _locate(self, address: Address) -> tuple[int, int]:
         if address.position is None:
+            self._constants.append(address.constant)
             return _NULL, 0 if address.constant is None else address.constant.data.ptr
         return self._bases.setdefault(address.position, _FIRST_ARRAY + len(self._bases)), 0
 
     def __call__(self, arrays: list[Any]) -> None:
         scratch = self._empty([self._scratch.nbytes], "uint8") if self._scratch.nbytes else None
-        fault = bad_index_flag(cupy, "Gather", arrays[-1]) if self._gathers else None
-        used = [None, scratch, fault, *(arrays[position] for position in self._bases)]
-        bases = [0 if array is None else array.data.ptr for array in used]
+        fault = bad_index_flag(cupy, "Gather", arrays[-1].device) if self._gathers else None
+        submit(self._calls, [None, scratch, fault, *(arrays[position] for position in self._bases)])
+
+    def _calls(self, bases: Sequence[int]) -> list[Callable[[], Any]]:
         alignments = tuple([base % WIDEST_LOAD for base in bases])
         if (launches := self._launches.get(alignments)) is None:
             if len(self._launches) >= _MAX_ALIGNMENTS:
                 self._launches.clear()
             launches = self._launches[alignments] = self._plan(alignments)
-        for launch in launches:
-            pointers = [bases[base] + offset for base, offset in launch.pointers]
-            launch.kernel.launch(launch.grid, launch.block, (*pointers, *launch.scalars))
+        return [x.bind(*[bases[base] + offset for base, offset in x.pointers]) for x in launches]
 
     def _plan(self, alignments: Sequence[int]) -> list[_Launch]:
-        chosen = [(nest, self._choose(nest, alignments)) for nest in self._nests]
-        kernels = _kernels_for(self._gpu, {variant: nest for nest, variant in chosen})
+        variants = [self._choose(nest, alignments) for nest in self._nests]
+        kernels = _kernels_for(self._gpu, dict(zip(variants, self._nests, strict=True)))
+        chosen = ((variant, kernels[variant]) for variant in variants)
         return [
-            _Launch(
-                kernels[variant],
-                (blocks_for(nest, variant),),
-                (variant.threads,),
-                [(x.base, x.offset) for x in nest.operands] + [(_FAULT, 0)] * nest.gathers,
-                tuple(arguments(nest, variant).values()),
-            )
-            for nest, variant in chosen
+            _of_nest(step, *next(chosen)) if isinstance(step, Nest) else _of_call(self._gpu, step)
+            for step in self._steps
         ]
+
+
+def _of_nest(nest: Nest, variant: Variant, kernel: Kernel) -> _Launch:
+    grid, block = (blocks_for(nest, variant),), (variant.threads,)
+    scalars = tuple(arguments(nest, variant).values())
+    return _Launch(
+        lambda *pointers: kernel.call(grid, block, (*pointers, *scalars)),
+        [(x.base, x.offset) for x in nest.operands] + [(_FAULT, 0)] * nest.gathers,
+    )
+
+
+def _of_call(gpu: ModuleCache, call: BoundCall) -> _Launch:
+    bind = matmul(call) if call.kind == "matmul" else attention(gpu, call)
+    return _Launch(bind, [(x.base, x.offset) for x in call.operands if x])
 
 
 def _kernels_for(gpu: ModuleCache, wanted: Mapping[Variant, Nest]) -> dict[Variant, Kernel]:

@@ -14,6 +14,13 @@ import attrs
 from opdock_core import DeviceUnavailableError, KernelError
 from opdock_gpu._kernels.toolchain import Toolchain
 
+# nvrtcResult and hiprtcResult agree on this.
+_INVALID_OPTION = 5
+
+
+class OptionError(KernelError):
+    """The compiler refuses an option, as it does an architecture that it does not know."""
+
 
 @attrs.frozen
 class Compiled:
@@ -42,7 +49,7 @@ class RuntimeCompiler:
         file = Path(self._library._name).resolve().name
         self.version = f"{toolchain.prefix} {major.value}.{minor.value} ({file})"
 
-    def compile(self, source: str, options: Sequence[str]) -> Compiled:
+    def compile(self, source: str, options: Sequence[str], binary: str | None = None) -> Compiled:
         program = ctypes.c_void_p()
         text = source.encode()
         self._call("CreateProgram", ctypes.byref(program), text, b"opdock.cu", 0, None, None)
@@ -51,11 +58,11 @@ class RuntimeCompiler:
             status = self._function("CompileProgram")(program, len(options), flags)
             log = self._fetch(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
             if status:
-                raise KernelError(
+                raise (OptionError if status == _INVALID_OPTION else KernelError)(
                     f"{self.version} cannot compile a kernel with {' '.join(options)}: "
                     f"{self._describe(status)}\n{log.strip()}"
                 )
-            return Compiled(self._fetch(program, self._toolchain.binary), log)
+            return Compiled(self._fetch(program, binary or self._toolchain.binary), log)
         finally:
             self._call("DestroyProgram", ctypes.byref(program))
 

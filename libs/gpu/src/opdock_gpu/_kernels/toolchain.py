@@ -41,6 +41,8 @@ class Toolchain:
     prelude: str
     #: By how the name of an architecture starts. The longest match counts, and "" matches all.
     launch_table: Mapping[str, LaunchSettings]
+    #: A `binary` and options for a card that is newer than the compiler. The driver compiles that.
+    portable: tuple[str, Sequence[str]] | None = None
 
     def settings(self, architecture: str) -> LaunchSettings:
         """Return the row of the launch table for an architecture."""

@@ -8,8 +8,9 @@ import attrs
 from opdock_graph._fusion.arena import lay_out
 from opdock_graph._fusion.attention_chains import Stage, Store, with_chains
 from opdock_graph._fusion.blocks import Block, block_of
-from opdock_graph._fusion.control_ir import Branch, Repeat, Step
+from opdock_graph._fusion.control_ir import Branch, LibraryCall, Operand, Repeat, Step
 from opdock_graph._fusion.expressions import POSITIONS, View
+from opdock_graph._fusion.library_calls import CALL, Pending
 from opdock_graph._fusion.loop_ir import Address
 from opdock_graph._fusion.loop_order import make_loop
 from opdock_graph._fusion.schedule import Schedule
@@ -54,12 +55,22 @@ class _Assembler:
             if block := block_of(stage.stores[0]):
                 yield self._control(block, counters)
                 continue
+            if (expr := stage.stores[0][0].expr).op == CALL:
+                yield self._library_call(expr.detail, counters)
+                continue
             for (x, target), order in itertools.zip_longest(stage.stores, stage.row_orders):
                 legal = attrs.evolve(x, expr=x.expr.expanded(terms))
                 loop = make_loop(
                     legal, target, estimate, lambda v: self._locate(v, counters), order
                 )
                 yield attrs.evolve(loop, chain=stage.chain)
+
+    def _library_call(self, pending: Pending, counters: tuple[Symbol, ...]) -> Step:
+        operands = (
+            x and Operand(self._locate(x.view, counters), x.dtype, x.shape, x.view.strides)
+            for x in pending.operands
+        )
+        return LibraryCall(pending.kind, tuple(operands), pending.attributes)
 
     def _control(self, block: Block, counters: tuple[Symbol, ...]) -> Step:
         condition = self._locate(block.condition, counters) if block.condition else None

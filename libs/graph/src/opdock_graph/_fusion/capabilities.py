@@ -38,8 +38,10 @@ class Capabilities:
     #: Each operator's result is rounded to its float16 or bfloat16, even if it is never stored.
     rounds_halves: bool = False
 
-    #: Which of `Repeat` and `Branch` it runs, besides loops.
+    #: Which of `Repeat`, `Branch` and `LibraryCall` it runs, besides loops.
     steps: frozenset[type] = frozenset()
+    #: With `LibraryCall`, the dtypes that its matmuls take as they are.
+    library_dtypes: frozenset[str] = frozenset()
 
     def has(self, need: str | type) -> bool:
         """Whether it can be given a term, itself or expanded, a step or a format of B."""

@@ -68,6 +68,7 @@ class Plan:
         self.target = target
         self._on_host = target.device.device_type == CPU
         self.tasks = tasks
+        self._runner: Any = None
         #: A subgraph as a compiler could take it, until the node that holds it is planned.
         self.body: Any = None
         # The plans of bodies are cached, so their constants would count as in use for ever.
@@ -149,6 +150,7 @@ class Plan:
     def only(self, positions: Set[int]) -> "Plan":
         """Return a plan on the same weights that gives None for the other outputs."""
         part = copy.copy(self)
+        part._runner = None
         part._outputs = {
             place: [index if position in positions else 0 for position, index in enumerate(slots)]
             for place, slots in self._outputs.items()
@@ -173,6 +175,13 @@ class Plan:
                 slots[index] = None
         # On the CPU every copy is as good as the first, and hashing a device takes a call.
         return [*map(slots.__getitem__, self._outputs[None if self._on_host else place])]
+
+    @property
+    def device_runner(self) -> Callable[..., Callable[[], list[Any]]] | None:
+        """What a device with a `plan_runner` puts between a session and this plan."""
+        make = getattr(self.target.driver, "plan_runner", None)
+        self._runner = self._runner or (make and make(self.target, self.input_places))
+        return self._runner and functools.partial(self._runner, self)
 
     def unrolled(self, names: dict[str, Any]) -> tuple[list[str], list[str]] | None:
         """Return a run on the host as Python statements, and the variables that hold its outputs.

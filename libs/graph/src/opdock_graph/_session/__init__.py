@@ -13,6 +13,7 @@ from opdock_core.planning import Target, did_you_mean, signal_error
 from opdock_graph._ir.graph import Value, defined_names
 from opdock_graph._ir.type_names import tensor_type_name
 from opdock_graph._planning.placement import HOST, Policy
+from opdock_graph._runtime.plan import WATCHER
 from opdock_graph._runtime.tasks import Step
 from opdock_graph._session.fast_path import Shortcut, is_plain, shortcut
 from opdock_graph._session.feeds import read_feeds
@@ -114,11 +115,18 @@ class Session:
         variant = self._plans.get(names, input_feed) if is_dict else self._plans.whole
         inputs = read_feeds(variant.inputs, input_feed, target, self._input_names)
         self._add_shortcut(variant, names)
+        runner = None if WATCHER.get() else variant.plan.device_runner
         try:
-            results = variant.plan(inputs, target.device if on_device else HOST)
+            if runner is None:
+                results = variant.plan(inputs, target.device if on_device else HOST)
+            else:
+                wanted = [variant.positions[name] for name in names]
+                finish = runner(inputs, wanted, variant.weights, on_device)
         except Exception as error:
             _add_queued_fault(target, error)
             raise
+        if runner is not None:
+            return finish()
         placed = {
             name: target.place(results[variant.positions[name]], host=not on_device)
             for name in dict.fromkeys(names)

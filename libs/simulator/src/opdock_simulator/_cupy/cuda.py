@@ -2,10 +2,12 @@
 
 import contextlib as _contextlib
 import itertools as _itertools
+import time as _time
 from collections.abc import Iterator
 from typing import Any, Self
 
 from opdock_simulator import _machine
+from opdock_simulator._cupy import cublas as cublas
 from opdock_simulator._cupy import runtime as runtime
 
 _STREAM_HANDLES = _itertools.count(0x1000, 0x10)
@@ -18,11 +20,13 @@ class Device:
 
     def __enter__(self) -> Self:
         self._earlier.append(runtime.getDevice())
-        runtime.setDevice(self.id)
+        if self.id != runtime.getDevice():
+            runtime.setDevice(self.id)
         return self
 
     def __exit__(self, *details: object) -> None:
-        runtime.setDevice(self._earlier.pop())
+        if (earlier := self._earlier.pop()) != runtime.getDevice():
+            runtime.setDevice(earlier)
 
     def __int__(self) -> int:
         return self.id
@@ -48,6 +52,18 @@ class Device:
         return {name[0].upper() + name[1:]: properties[name] for name in names}
 
 
+def get_device_id() -> int:
+    return runtime.getDevice()
+
+
+def get_cublas_handle() -> int:
+    return cublas._FIRST_HANDLE + runtime.getDevice()
+
+
+def get_hipcc_path() -> str | None:
+    return "hipcc" if _machine.current().has_hipcc else None
+
+
 class Event:
     def __init__(
         self, block: bool = False, disable_timing: bool = False, interprocess: bool = False
@@ -55,7 +71,14 @@ class Event:
         self._stream = None
 
     def record(self, stream: Any = None) -> Any:
-        self._stream = stream or get_current_stream()
+        self._stream, self._time = stream or get_current_stream(), _time.perf_counter()
+
+    def synchronize(self) -> None:
+        _machine.current().wait("synchronize event")
+
+
+def get_elapsed_time(start_event: Any, end_event: Any) -> float:
+    return float(end_event._time - start_event._time) * 1e3
 
 
 class Stream:

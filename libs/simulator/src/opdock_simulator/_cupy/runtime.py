@@ -34,7 +34,8 @@ def getDevice() -> int:
 
 def setDevice(device: int) -> None:
     _machine.current().require(device)
-    _machine.current().thread.device = device
+    thread = _machine.current().thread
+    thread.device, thread.has_context = device, True
 
 
 def getDeviceProperties(device: int) -> dict[str, Any]:

@@ -70,7 +70,7 @@ class StandIn:
 
 def _card_of(machine: Machine, address: int | None, size: int) -> int:
     card = machine.device_of(address, size) if address else machine.thread.device
-    return -1 if card is None else card
+    return -1 if card is None or not machine.thread.has_context else card
 
 
 def _built(prefix: str) -> Path:

@@ -41,12 +41,20 @@ enum {
   CUDNN_ATTR_TENSOR_STRIDES = 903, CUDNN_ATTR_TENSOR_UNIQUE_ID = 906,
   CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS = 1000, CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS = 1001,
   CUDNN_ATTR_VARIANT_PACK_WORKSPACE = 1003, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE = 1303,
+  CUDNN_STATUS_INTERNAL_ERROR_COMPILATION_FAILED = 4001, CUDNN_POINTWISE_ADD = 0,
+  CUDNN_POINTWISE_RELU_FWD = 100, CUDNN_TYPE_BOOLEAN = 2, CUDNN_TYPE_NAN_PROPOGATION = 10,
+  CUDNN_TYPE_POINTWISE_MODE = 14, CUDNN_BACKEND_POINTWISE_DESCRIPTOR = 0,
+  CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR = 13, CUDNN_ATTR_POINTWISE_MODE = 0,
+  CUDNN_ATTR_POINTWISE_MATH_PREC = 1, CUDNN_ATTR_POINTWISE_NAN_PROPAGATION = 2,
+  CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR = 750, CUDNN_ATTR_OPERATION_POINTWISE_XDESC = 751,
+  CUDNN_ATTR_OPERATION_POINTWISE_BDESC = 752, CUDNN_ATTR_OPERATION_POINTWISE_YDESC = 753,
+  CUDNN_ATTR_TENSOR_IS_VIRTUAL = 907,
 };
 #define BAD CUDNN_STATUS_BAD_PARAM
 #define UNSUPPORTED CUDNN_STATUS_NOT_SUPPORTED
 
-/* A test clears this, to play a card that has no engine for a convolution. */
-int standin_has_engines = 1;
+/* A test clears these, to play a card that has no engine for a convolution, or for a fused one. */
+int standin_has_engines = 1, standin_fuses = 1;
 
 HANDLES(cudnn, BAD)
 LIFETIME(cudnn, TensorDescriptor, Tensor, TENSOR, BAD)
@@ -112,7 +120,7 @@ int cudnnActivationForward(Handle *handle, Activation *a, const void *alpha, Ten
                   : a->mode == CUDNN_ACTIVATION_TANH  ? tanh(v)
                   : a->mode == CUDNN_ACTIVATION_ELU   ? (v > 0 ? v : a->alpha * expm1(v))
                   : isnan(v) && a->keeps_nan          ? v
-                                                      : fmax(v, 0));
+                                                      : fmin(fmax(v, 0), a->alpha));
   }
   return 0;
 }
@@ -152,6 +160,9 @@ int cudnnPoolingForward(Handle *handle, Window *p, const void *alpha, Tensor *xt
   ENTER;
   TRY(start(handle, alpha, xt, x, beta, yt, y));
   NEED(x != y && pool(p, xt, x, yt, y), BAD);
+  /* Some releases start a maximum from the lowest finite value. */
+  for (int64_t i = 0, n = p->mode <= MAX_WITHOUT_NAN ? count(yt) : 0; i < n; i++)
+    if (get(yt, y, i) == -INFINITY) put(yt, y, i, -65504);
   return 0;
 }
 
@@ -176,15 +187,19 @@ int cudnnBatchNormalizationForwardInference(Handle *handle, int mode, const void
   return 0;
 }
 
-/* The graph API. A descriptor has a slot for each of its attributes, all of which it needs. */
+/* The graph API. A descriptor has a slot for each of its attributes, and needs nearly all. */
 #define ROW(name, kind, type) \
   {CUDNN_ATTR_##name, CUDNN_BACKEND_##kind##_DESCRIPTOR, CUDNN_TYPE_##type}
 #define FORWARD(name, type) \
   ROW(OPERATION_CONVOLUTION_FORWARD_##name, OPERATION_CONVOLUTION_FORWARD, type)
+#define STEP(name) ROW(OPERATION_POINTWISE_##name, OPERATION_POINTWISE, BACKEND_DESCRIPTOR)
 static const struct { int name, kind, type; } ATTRIBUTES[] = {
     ROW(TENSOR_BYTE_ALIGNMENT, TENSOR, INT64), ROW(TENSOR_DATA_TYPE, TENSOR, DATA_TYPE),
     ROW(TENSOR_DIMENSIONS, TENSOR, INT64), ROW(TENSOR_STRIDES, TENSOR, INT64),
-    ROW(TENSOR_UNIQUE_ID, TENSOR, INT64),
+    ROW(TENSOR_UNIQUE_ID, TENSOR, INT64), ROW(TENSOR_IS_VIRTUAL, TENSOR, BOOLEAN),
+    ROW(POINTWISE_MODE, POINTWISE, POINTWISE_MODE), ROW(POINTWISE_MATH_PREC, POINTWISE, DATA_TYPE),
+    ROW(POINTWISE_NAN_PROPAGATION, POINTWISE, NAN_PROPOGATION),
+    STEP(PW_DESCRIPTOR), STEP(XDESC), STEP(BDESC), STEP(YDESC),
     ROW(CONVOLUTION_COMP_TYPE, CONVOLUTION, DATA_TYPE),
     ROW(CONVOLUTION_CONV_MODE, CONVOLUTION, CONVOLUTION_MODE),
     ROW(CONVOLUTION_DILATIONS, CONVOLUTION, INT64),
@@ -211,6 +226,7 @@ typedef struct { int note, status; int64_t workspace; } Engine;
 static const Engine BEST[] = {
     {CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS, 0, 0},
     {NO_NOTE, CUDNN_STATUS_NOT_SUPPORTED_ARCH_MISMATCH, 0},
+    {NO_NOTE, CUDNN_STATUS_INTERNAL_ERROR_COMPILATION_FAILED, 0},
     {NO_NOTE, 0, (int64_t)1 << 33},
     {CUDNN_NUMERICAL_NOTE_TENSOR_CORE, 0, 512},
     {NO_NOTE, 0, 1000},
@@ -230,6 +246,8 @@ struct Descriptor {
   Window window;
   /* What a finalised descriptor has taken from those that it names. */
   const Descriptor *x, *w, *y, *convolution;
+  /* A convolution, and then pointwise operations. */
+  const Slot *operations;
   const Engine *engine;
 };
 
@@ -240,11 +258,14 @@ static const Slot *find(const Descriptor *d, int name) {
 }
 #define SLOT(d, name) find(d, CUDNN_ATTR_##name)
 #define OPERAND(d, name) ((Descriptor *)SLOT(d, OPERATION_CONVOLUTION_FORWARD_##name)->pointers[0])
+#define PART(d, name) linked(SLOT(d, OPERATION_POINTWISE_##name))
+static Descriptor *linked(const Slot *slot) { return slot ? slot->pointers[0] : NULL; }
+static bool is_virtual(const Descriptor *d) { return SLOT(d, TENSOR_IS_VIRTUAL)->choice; }
 #define IS(d, name) (is(d, BACKEND) && (d)->kind == CUDNN_BACKEND_##name##_DESCRIPTOR)
 
 static void inherit(Descriptor *d, const Descriptor *from, const Engine *engine) {
   d->x = from->x, d->w = from->w, d->y = from->y, d->convolution = from->convolution;
-  d->window = from->window, d->engine = engine;
+  d->window = from->window, d->operations = from->operations, d->engine = engine;
 }
 
 int cudnnBackendCreateDescriptor(int kind, Descriptor **made) {
@@ -267,10 +288,11 @@ int cudnnBackendSetAttribute(Descriptor *d, int name, int type, int64_t n, const
   NEED(ATTRIBUTES[row].type == (type == CUDNN_TYPE_DOUBLE ? CUDNN_TYPE_FLOAT : type),
        CUDNN_STATUS_BAD_PARAM_ATTRIBUTE_TYPE);
   bool narrow = type == CUDNN_TYPE_DATA_TYPE || type == CUDNN_TYPE_FLOAT ||
-                type == CUDNN_TYPE_CONVOLUTION_MODE || type == CUDNN_TYPE_HEUR_MODE;
+                type == CUDNN_TYPE_CONVOLUTION_MODE || type == CUDNN_TYPE_HEUR_MODE ||
+                type == CUDNN_TYPE_POINTWISE_MODE || type == CUDNN_TYPE_NAN_PROPOGATION;
   Slot *slot = &d->slots[d->used++];
   slot->name = name, slot->type = type, slot->n = n;
-  memcpy(slot->ints, values, n * (narrow ? 4 : 8));
+  memcpy(slot->ints, values, n * (type == CUDNN_TYPE_BOOLEAN ? 1 : narrow ? 4 : 8));
   Descriptor *other = slot->pointers[0];
   if (type == CUDNN_TYPE_HANDLE) NEED(is(other, HANDLE), BAD);
   if (type == CUDNN_TYPE_BACKEND_DESCRIPTOR)
@@ -310,7 +332,9 @@ static int finish_operation(Descriptor *d) {
   NEED(IS(d->convolution, CONVOLUTION) && d->w->tensor.rank > 2, BAD);
   const Tensor *x = &d->x->tensor, *w = &d->w->tensor;
   d->window.groups = x->dims[1] / w->dims[1];
-  NEED(d->window.groups && convolves(&d->window, x, w, &d->y->tensor), BAD);
+  Tensor y = d->y->tensor;
+  if (is_virtual(d->y)) y.dtype = x->dtype;
+  NEED(d->window.groups && convolves(&d->window, x, w, &y), BAD);
   int sums = dtype_of(SLOT(d->convolution, CONVOLUTION_COMP_TYPE)->choice);
   NEED(sums == (x->dtype == F64 ? F64 : F32), UNSUPPORTED);
   const Slot *alpha = SLOT(d, OPERATION_CONVOLUTION_FORWARD_ALPHA);
@@ -320,15 +344,42 @@ static int finish_operation(Descriptor *d) {
   return 0;
 }
 
+/* It adds a tensor of the same shape or one value for each channel, or is a Relu. */
+static int finish_pointwise(Descriptor *d) {
+  const Descriptor *function = PART(d, PW_DESCRIPTOR), *b = PART(d, BDESC);
+  d->x = PART(d, XDESC), d->y = PART(d, YDESC);
+  NEED(IS(function, POINTWISE) && IS(d->x, TENSOR) && IS(d->y, TENSOR), BAD);
+  NEED(SLOT(function, POINTWISE_MODE)->choice == (b ? CUDNN_POINTWISE_ADD : CUDNN_POINTWISE_RELU_FWD), BAD);
+  const Tensor *x = &d->x->tensor;
+  NEED(!memcmp(x->dims, d->y->tensor.dims, sizeof x->dims), BAD);
+  NEED(!b || (b->tensor.rank == x->rank && b->tensor.dims[1] == x->dims[1]), BAD);
+  NEED(!b || count(&b->tensor) == x->dims[1] || count(&b->tensor) == count(x), BAD);
+  return 0;
+}
+
+static int finish_graph(Descriptor *d) {
+  const Slot *operations = SLOT(d, OPERATIONGRAPH_OPS);
+  const Descriptor *step = operations->pointers[0];
+  NEED(IS(step, OPERATION_CONVOLUTION_FORWARD), BAD);
+  inherit(d, step, NULL), d->operations = operations;
+  for (int i = 1; i < operations->n; i++) {
+    step = operations->pointers[i];
+    NEED(IS(step, OPERATION_POINTWISE) && step->x == d->y && is_virtual(step->x), BAD);
+    d->y = step->y;
+  }
+  NEED(!is_virtual(d->y) && d->y->tensor.dtype == d->x->tensor.dtype, BAD);
+  return 0;
+}
+
 static int finish(Descriptor *d) {
   const Descriptor *source;
+  if (IS(d, POINTWISE)) return 0;
+  if (IS(d, OPERATION_POINTWISE)) return finish_pointwise(d);
+  if (IS(d, OPERATIONGRAPH)) return finish_graph(d);
   if (IS(d, TENSOR)) return finish_tensor(d);
   if (IS(d, CONVOLUTION)) return finish_window(d);
   if (IS(d, OPERATION_CONVOLUTION_FORWARD)) return finish_operation(d);
-  if (IS(d, OPERATIONGRAPH)) {
-    source = SLOT(d, OPERATIONGRAPH_OPS)->pointers[0];
-    NEED(IS(source, OPERATION_CONVOLUTION_FORWARD), BAD);
-  } else if (IS(d, ENGINEHEUR)) {
+  if (IS(d, ENGINEHEUR)) {
     source = SLOT(d, ENGINEHEUR_OPERATION_GRAPH)->pointers[0];
     NEED(IS(source, OPERATIONGRAPH), BAD);
   } else if (IS(d, EXECUTION_PLAN)) {
@@ -348,7 +399,8 @@ int cudnnBackendFinalize(Descriptor *d) {
   ENTER;
   NEED(is(d, BACKEND) && !d->final, BAD);
   for (int row = 0; row < ROWS; row++)
-    NEED(ATTRIBUTES[row].kind != d->kind || find(d, ATTRIBUTES[row].name), BAD);
+    if (ATTRIBUTES[row].name != CUDNN_ATTR_OPERATION_POINTWISE_BDESC)
+      NEED(ATTRIBUTES[row].kind != d->kind || find(d, ATTRIBUTES[row].name), BAD);
   TRY(finish(d));
   d->final = true;
   return 0;
@@ -363,7 +415,8 @@ int cudnnBackendGetAttribute(Descriptor *d, int name, int type, int64_t most, in
     NEED(IS(d, ENGINEHEUR) && type == CUDNN_TYPE_BACKEND_DESCRIPTOR, BAD);
     bool last_resort = SLOT(d, ENGINEHEUR_MODE)->choice == CUDNN_HEUR_MODE_FALLBACK;
     /* Three groups stand for the problems that only the fallback serves. */
-    *found = !standin_has_engines ? 0 : last_resort ? 1 : d->window.groups == 3 ? 0 : 5;
+    bool has_any = standin_has_engines && (standin_fuses || d->operations->n == 1);
+    *found = !has_any ? 0 : last_resort ? 1 : d->window.groups == 3 ? 0 : sizeof BEST / sizeof *BEST;
     for (int i = 0; i < most && i < *found; i++) {
       NEED(IS(blanks[i], ENGINECFG), BAD);
       inherit(blanks[i], d, last_resort ? &FALLBACK : &BEST[i]), blanks[i]->final = true;
@@ -396,9 +449,12 @@ int cudnnBackendExecute(Handle *handle, Descriptor *plan, Descriptor *pack) {
   NEED(launch(handle) && IS(plan, EXECUTION_PLAN) && IS(pack, VARIANT_PACK), BAD);
   NEED(plan->final && pack->final, CUDNN_STATUS_BAD_PARAM_NOT_FINALIZED);
   NEED(((Handle *)SLOT(plan, EXECUTION_PLAN_HANDLE)->pointers[0])->device == handle->device, BAD);
-  const Descriptor *operands[] = {plan->x, plan->w, plan->y};
-  void *data[3], *workspace = SLOT(pack, VARIANT_PACK_WORKSPACE)->pointers[0];
-  for (int i = 0; i < 3; i++) {
+  const Descriptor *operands[3 + 8] = {plan->x, plan->w, plan->y};
+  const int steps = plan->operations->n - 1;
+  for (int i = 0; i < steps; i++) operands[3 + i] = PART(plan->operations->pointers[1 + i], BDESC);
+  void *data[3 + 8], *workspace = SLOT(pack, VARIANT_PACK_WORKSPACE)->pointers[0];
+  for (int i = 0; i < 3 + steps; i++) {
+    if (!operands[i]) continue;
     NEED(holds(handle, &operands[i]->tensor, data[i] = bound(pack, operands[i])), BAD);
     NEED((uintptr_t)data[i] % SLOT(operands[i], TENSOR_BYTE_ALIGNMENT)->ints[0] == 0,
          CUDNN_STATUS_BAD_PARAM_MISALIGNED_POINTER);
@@ -406,7 +462,21 @@ int cudnnBackendExecute(Handle *handle, Descriptor *plan, Descriptor *pack) {
   NEED(data[0] != data[2] && use_workspace(handle, workspace, plan->engine->workspace), BAD);
   Window c = plan->window;
   c.tf32 = plan->engine->note != NO_NOTE;
+  Tensor wide = plan->y->tensor;
+  wide.dtype = F64;
+  const int64_t n = count(&wide), pixels = product(wide.dims, 2, wide.rank);
+  double *sums = malloc(n * sizeof *sums);
   convolve(&c, c.mode != CUDNN_CROSS_CORRELATION, &plan->x->tensor, data[0], &plan->w->tensor,
-           data[1], &plan->y->tensor, data[2]);
+           data[1], &wide, sums);
+  for (int64_t at = 0; at < n; at++) {
+    double sum = sums[at];
+    for (int i = 3; i < 3 + steps; i++) {
+      const Tensor *b = operands[i] ? &operands[i]->tensor : NULL;
+      if (b) sum += get(b, data[i], count(b) == n ? at : at / pixels % wide.dims[1]);
+      else if (sum < 0) sum = 0;
+    }
+    put(&plan->y->tensor, data[2], at, sum);
+  }
+  free(sums);
   return 0;
 }

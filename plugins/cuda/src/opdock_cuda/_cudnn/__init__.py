@@ -1,7 +1,15 @@
 """Engine CUDNN: cuDNN 9, on ctypes."""
 
 from opdock_cuda._cudnn import convolution, layers, loading
-from opdock_gpu.dnn import Activation, BatchNorm, Convolution, Library, Pooling, Softmax
+from opdock_gpu.dnn import (
+    Activation,
+    BatchNorm,
+    Convolution,
+    FusedConvolution,
+    Library,
+    Pooling,
+    Softmax,
+)
 
 _FLOATS = ("float16", "float32", "float64")
 #: The batch is one dimension of that kernel's grid.
@@ -27,6 +35,7 @@ LIBRARY = Library(
         Activation: layers.activation,
         BatchNorm: layers.batch_norm,
         Convolution: convolution.convolution,
+        FusedConvolution: convolution.convolution,
         Pooling: layers.pooling,
         Softmax: layers.softmax,
     },
@@ -40,4 +49,6 @@ LIBRARY = Library(
     pads_unevenly=True,
     refusal=_refusal,
     deviation=_deviation,
+    # Some releases start from the lowest finite value.
+    pools_finite_values=True,
 )

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from ctypes import byref, c_double, c_float, c_int, c_int64, c_void_p
+from ctypes import byref, c_bool, c_double, c_float, c_int, c_int64, c_void_p
 from typing import Any, TypeAlias
 
 from opdock_cuda._cudnn import enums
@@ -14,6 +14,9 @@ Settings: TypeAlias = Mapping[int, tuple[int, Sequence[Any]]]
 C_TYPES: dict[int, Any] = {
     enums.TYPE_HANDLE: c_void_p,
     enums.TYPE_DATA_TYPE: c_int,
+    enums.TYPE_BOOLEAN: c_bool,
+    enums.TYPE_NAN_PROPOGATION: c_int,
+    enums.TYPE_POINTWISE_MODE: c_int,
     enums.TYPE_INT64: c_int64,
     enums.TYPE_FLOAT: c_float,
     enums.TYPE_DOUBLE: c_double,
@@ -29,8 +32,8 @@ def integers(*values: int) -> tuple[int, Sequence[int]]:
     return enums.TYPE_INT64, values
 
 
-def link(descriptor: c_void_p) -> tuple[int, Sequence[c_void_p]]:
-    return enums.TYPE_BACKEND_DESCRIPTOR, [descriptor]
+def link(*descriptors: c_void_p) -> tuple[int, Sequence[c_void_p]]:
+    return enums.TYPE_BACKEND_DESCRIPTOR, descriptors
 
 
 def draft(api: Api, owner: ExitStack, kind: int, settings: Settings) -> c_void_p:

@@ -1,5 +1,6 @@
 """Activations, pooling, softmax and batch norm, through cuDNN's fixed-function calls."""
 
+import sys
 from contextlib import ExitStack
 from ctypes import byref, c_double, c_float, c_int
 from typing import Any
@@ -36,7 +37,9 @@ def _scales(dtype: str) -> tuple[Any, Any]:
 def activation(api: Api, handle: Any, problem: Activation, owner: ExitStack) -> Plan:
     t, (one, zero) = _tensor(api, owner, problem.dtype, problem.x), _scales(problem.dtype)
     function, mode = api.create("ActivationDescriptor", owner), ACTIVATIONS[problem.function]
-    api.call("SetActivationDescriptor", function, mode, enums.PROPAGATE_NAN, problem.alpha)
+    # cuDNN's reference calls a Relu's coefficient its upper bound.
+    coefficient = sys.float_info.max if problem.function == "Relu" else problem.alpha
+    api.call("SetActivationDescriptor", function, mode, enums.PROPAGATE_NAN, coefficient)
 
     def forward(x: int, y: int, workspace: None) -> None:
         api.call("ActivationForward", handle, function, one, t, x, zero, t, y)

@@ -10,6 +10,10 @@ def _deviation(problem: object) -> str | None:
     match problem:
         case Activation(function="Relu", gradient=True):
             return "makes NaN of an infinite dY"
+        case Activation(function="Elu", gradient=False):
+            return "loses the digits of a small negative X"
+        case Softmax(dtype="float16"):
+            return "sums in float16"
         case Softmax(log=True):
             return "rounds the log-probability of a near certainty to 0"
     return None

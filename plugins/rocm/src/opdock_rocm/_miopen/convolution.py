@@ -1,6 +1,7 @@
 """Convolution in MIOpen's immediate mode, which chooses a kernel without timing them all."""
 
 import ctypes
+import importlib
 from contextlib import ExitStack
 from ctypes import byref, c_float, c_int, c_size_t, c_uint64
 from typing import Any
@@ -12,8 +13,6 @@ from opdock_rocm._miopen.layers import tensor
 CROSS_CORRELATION = 0
 _MATH_TYPE, _MATH_DEFAULT, _MATH_PEDANTIC = 3, 0, 1
 _BAD_PARAMETER = 3
-#: Solutions are ranked by speed alone, and the first may want gigabytes.
-_MAX_WORKSPACE = 1 << 30
 
 
 class _Solution(ctypes.Structure):
@@ -73,4 +72,6 @@ def _best_solution(api: Api, question: tuple[Any, ...]) -> _Solution:
             "MIOpen has no solution for this convolution on this card. "
             'Choose another engine with registry.prefer_engine("hip", "CUPY", op="Conv").'
         )
-    return min(ranked, key=lambda solution: max(solution.workspace_size, _MAX_WORKSPACE))
+    # They are ranked by speed alone, and the first may want more memory than the model can spare.
+    limit = importlib.import_module("cupy").cuda.runtime.memGetInfo()[0] // 2
+    return min(ranked, key=lambda solution: max(solution.workspace_size, limit))

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from opdock_core import Call, dtype_code
 from opdock_graph._bodies.standard import classic
 from opdock_graph._fusion.capabilities import Capabilities
-from opdock_graph._fusion.ops.table import LOWERINGS
+from opdock_graph._fusion.ops.table import LOWERINGS, Lowering
 
 for _family in pkgutil.iter_modules(__path__, f"{__name__}."):
     importlib.import_module(_family.name)
@@ -23,7 +23,15 @@ DECOMPOSED_OPS = (
 def ops_for(capabilities: Capabilities) -> list[str]:
     """Return the operators that can be fused for a back end."""
     offered = ((op, row) for op, row in LOWERINGS.items() if row.is_offered)
-    return sorted(op for op, row in offered if all(map(capabilities.has, row.needs)))
+    return sorted(
+        op
+        for op, row in offered
+        if _by_library(row, capabilities) or all(map(capabilities.has, row.needs))
+    )
+
+
+def _by_library(row: Lowering, capabilities: Capabilities) -> frozenset[str]:
+    return row.library_dtypes if capabilities.library_dtypes else frozenset()
 
 
 def cost_of(op: str) -> str | None:
@@ -34,7 +42,9 @@ def cost_of(op: str) -> str | None:
 def declines(call: Call, capabilities: Capabilities) -> str | None:
     """Say why a call of one of `ops_for(capabilities)` cannot be fused, as `accepts` does."""
     row = LOWERINGS[call.op]
-    if reason := other_dtype(call, row.dtypes & capabilities.dtypes):
+    if reason := other_dtype(
+        call, (_by_library(row, capabilities) or row.dtypes) & capabilities.dtypes
+    ):
         return reason
     return other_result(call, capabilities.dtypes) or (row.check(call) if row.check else None)
 

@@ -10,11 +10,12 @@ from collections.abc import Sequence
 from opdock_core import Call, dtype_code
 from opdock_graph._fusion.expressions import FLOAT, Expr, View, call
 from opdock_graph._fusion.lazy_tensor import Tensor
+from opdock_graph._fusion.library_calls import add_call
 from opdock_graph._fusion.matmul_formats import Panels
 from opdock_graph._fusion.ops.layout import concatenated, gathered
 from opdock_graph._fusion.ops.matmul import matmul_of_values
 from opdock_graph._fusion.ops.reductions import softmax
-from opdock_graph._fusion.ops.table import LoweringContext, lowers
+from opdock_graph._fusion.ops.table import SINGLES, LoweringContext, lowers
 from opdock_graph._fusion.schedule import Schedule
 from opdock_graph._sizes import Dim
 from opdock_graph._sizes.reasoner import Reasoner
@@ -22,16 +23,34 @@ from opdock_graph._sizes.reasoner import Reasoner
 _WITHIN_FLOAT32 = (None, *map(dtype_code, ("float16", "bfloat16", "float32")))
 #: No sequence is as long, and sums of it still fit a word.
 _WIDEST_WINDOW = 1 << 48
+_MAX_FUSED_HEAD = 512
+_BY_TOKEN = [0, 3, 1, 2, 4]
 
 
 def _heads(schedule: Schedule, x: Tensor, count: int | None) -> Tensor:
     """Return (batch, heads, tokens, size), with a fixed number of heads."""
-    r, x = schedule.reasoner, schedule.repeatable(x)
+    r, x = schedule.reasoner, x if _has_bias(schedule, x) else schedule.repeatable(x)
     if count is None or len(x.shape) == 4:
         return x.broadcast([x.shape[0], r.integer(x.shape[1]), *x.shape[2:]], r)
     size = r.integer(x.shape[2]) // count
     x = x.broadcast([*x.shape[:2], count * size], r)
     return schedule.reshape(x, [*x.shape[:2], count, size]).permuted([0, 2, 1, 3])
+
+
+def _terms(x: Tensor) -> list[Tensor]:
+    """Return the stored tensors that `x` adds up; or none, if it is anything but their sum."""
+
+    def loaded(expr: Expr) -> Expr:
+        return expr.arguments[0] if expr.op == "cast" and expr.dtype == FLOAT else expr
+
+    parts = [*map(loaded, x.expr.arguments)] if x.expr.op == "+" and x.axis is None else []
+    is_sum = all(part.op == "load" and part.dtype in SINGLES for part in parts)
+    return [Tensor(part, x.shape) for part in parts] if is_sum else []
+
+
+def _has_bias(schedule: Schedule, x: Tensor) -> bool:
+    """Whether it is a projection whose bias a kernel for attention can add as it reads it."""
+    return bool(schedule.capabilities.library_dtypes and _terms(schedule.latest(x)))
 
 
 def _grouped(schedule: Schedule, x: Tensor, groups: Dim) -> Tensor:
@@ -61,7 +80,13 @@ def _is_plain(node: Call) -> str | None:
     return None if is_valid else "needs attributes and a past that agree with the inputs"
 
 
-@lowers("Attention", dtypes=frozenset(["float32", "bool"]), check=_is_plain, needs=[Panels])
+@lowers(
+    "Attention",
+    dtypes=frozenset(["float32", "bool"]),
+    check=_is_plain,
+    needs=[Panels],
+    library_dtypes=SINGLES | {"bool"},
+)
 def _attention(
     ctx: LoweringContext,
     q: Tensor,
@@ -79,11 +104,19 @@ def _attention(
     shape = [*q.shape[:3], k.shape[2]]
     q, k, v = (_grouped(schedule, x, groups) for x in (q, k, v))
 
+    left, right = given["left_window_size"], 0 if given["is_causal"] else given["right_window_size"]
+    if schedule.capabilities.library_dtypes and 0 not in (q.shape[4], shape[3]):
+        if all(schedule.reasoner.at_least(_MAX_FUSED_HEAD, x.shape[4]) for x in (q, v)):
+            y = _in_one_call(ctx, [q, k, v], mask, shape, past=past, left=left, right=right)
+            return [
+                schedule.reshape(y.permuted(_BY_TOKEN) if is_packed else y, ctx.shape),
+                *present,
+            ]
+
     scores = matmul_of_values(schedule, q, k.permuted([0, 1, 2, 4, 3]))
     scores = _scaled(ctx, schedule.reshape(scores, [*q.shape[:4], shape[3]]), q.shape[4])
     if mask is not None:
         scores = _masked(schedule, scores, mask, shape)
-    left, right = given["left_window_size"], 0 if given["is_causal"] else given["right_window_size"]
     if max(left, right) >= 0:
         scores = _hidden(schedule, scores, _band(schedule, shape[2], shape[3], past, left, right))
     shares, peak = softmax(schedule, scores, 4)
@@ -92,20 +125,54 @@ def _attention(
     )
 
     y = schedule.reshape(matmul_of_values(schedule, shares, v), [*q.shape[:4], v.shape[4]])
-    by_token = [0, 3, 1, 2, 4]
     if is_packed:
-        y = y.permuted(by_token)
+        y = y.permuted(_BY_TOKEN)
     elif q.shape[2] != 1:
         # Joining the heads takes a copy, so it has the order that is likeliest to be wanted next.
-        y = schedule.materialize(y, by_token)
+        y = schedule.materialize(y, _BY_TOKEN)
     return [schedule.reshape(y, ctx.shape), *present]
+
+
+def _in_one_call(
+    ctx: LoweringContext,
+    qkv: list[Tensor],
+    mask: Tensor | None,
+    shape: Sequence[Dim],
+    **window: Dim,
+) -> Tensor:
+    """The scores are never stored."""
+    schedule, r, (q, k, v) = ctx.schedule, ctx.schedule.reasoner, qkv
+    sizes = [r.integer(x.shape[4]) for x in (q, v)]
+    ends = [(q.shape[3], sizes[0]), (k.shape[3], sizes[0]), (k.shape[3], sizes[1])]
+    terms = [_terms(schedule.latest(x)) or [schedule.materialize(x), None] for x in qkv]
+    spread = [
+        [x and x.broadcast([*q.shape[:3], *end], r) for x in pair]
+        for pair, end in zip(terms, ends, strict=True)
+    ]
+    hides = mask is not None and mask.dtype == "bool"
+    if mask is not None:
+        if hides:
+            mask = schedule.elementwise(lambda x: call("where", x, 0.0, -math.inf), mask)
+        mask = _spread_mask(schedule, schedule.materialize(mask), shape, q.shape[1])
+    given = ctx.attributes
+    return add_call(
+        schedule,
+        "attention",
+        schedule.allocate([*q.shape[:4], sizes[1]], _BY_TOKEN, ctx.dtype),
+        [*(pair[0] for pair in spread), *(pair[1] for pair in spread), mask],
+        scale=1 / math.sqrt(sizes[0]) if given["scale"] is None else given["scale"],
+        softcap=given["softcap"],
+        mask_hides=hides,
+        past=window["past"],
+        **{side: min(window[side], _WIDEST_WINDOW) for side in ("left", "right")},
+    )
 
 
 def _extended(ctx: LoweringContext, output: int, past: Tensor | None, new: Tensor) -> Tensor:
     if past is None:
         return new
     shape = [*new.shape[:2], past.shape[2] + new.shape[2], new.shape[3]]
-    whole = ctx.place(output) or ctx.schedule.allocate(shape)
+    whole = ctx.place(output) or ctx.schedule.allocate(shape, dtype=past.dtype)
     return concatenated(ctx.schedule, [past, new], 2, whole)
 
 
@@ -119,7 +186,14 @@ def _scaled(ctx: LoweringContext, scores: Tensor, size: Dim) -> Tensor:
 
 
 def _masked(schedule: Schedule, scores: Tensor, mask: Tensor, shape: Sequence[Dim]) -> Tensor:
-    """Return the scores with the attention mask applied.
+    spread = _spread_mask(schedule, mask, shape, scores.shape[1])
+    if mask.dtype == "bool":
+        return _hidden(schedule, scores, spread)
+    return schedule.elementwise(operator.add, scores, spread)
+
+
+def _spread_mask(schedule: Schedule, mask: Tensor, shape: Sequence[Dim], groups: Dim) -> Tensor:
+    """Return the attention mask with the axes of the scores.
 
     `shape` is that of the scores, with one axis of heads. Keys past the mask are hidden.
     """
@@ -134,12 +208,7 @@ def _masked(schedule: Schedule, scores: Tensor, mask: Tensor, shape: Sequence[Di
         wanted = ",".join(map(r.show, shape))
         raise ValueError(f"attn_mask has the shape {shown}, but must broadcast to [{wanted}].")
     mask = (schedule.repeatable(mask)).broadcast(shape, r)
-    mask = _grouped(schedule, mask, scores.shape[1])
-    return (
-        _hidden(schedule, scores, mask)
-        if is_bool
-        else schedule.elementwise(operator.add, scores, mask)
-    )
+    return _grouped(schedule, mask, groups)
 
 
 def _hidden(schedule: Schedule, scores: Tensor, visible: Tensor) -> Tensor:

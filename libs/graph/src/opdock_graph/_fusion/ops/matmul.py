@@ -9,6 +9,7 @@ import attrs
 import numpy as np
 
 from opdock_core import Call
+from opdock_graph._fusion import library_calls
 from opdock_graph._fusion.expressions import FLOAT, Expr, View, call
 from opdock_graph._fusion.lazy_tensor import Tensor, dense_strides
 from opdock_graph._fusion.matmul_formats import (
@@ -21,7 +22,7 @@ from opdock_graph._fusion.matmul_formats import (
     Panels,
     Strided,
 )
-from opdock_graph._fusion.ops.table import LoweringContext, lowers
+from opdock_graph._fusion.ops.table import SINGLES, LoweringContext, lowers
 from opdock_graph._fusion.repeated_heads import without_head_copies
 from opdock_graph._fusion.schedule import Schedule
 from opdock_graph._fusion.weights import is_fixed
@@ -158,15 +159,20 @@ def matmul(schedule: Schedule, a: Tensor, b: Tensor, skip_packing: bool = False)
     return contract(schedule, shape, rank + 1, left, [0], depth, right, skip_packing)
 
 
-@lowers("MatMul", needs=[Panels])
+@lowers("MatMul", needs=[Panels], library_dtypes=SINGLES | {"float64"})
 def _matmul(ctx: LoweringContext, a: Tensor, b: Tensor) -> Tensor:
     a = a.permuted([None, 0]) if len(a.shape) == 1 else a
     b = b.permuted([0, None]) if len(b.shape) == 1 else b
+    if ctx.schedule.capabilities.library_dtypes:
+        product = library_calls.matmul(ctx.schedule, a, b, ctx.dtype, ctx.place(0))
+        return ctx.schedule.reshape(product, ctx.shape)
     return ctx.schedule.reshape(matmul_of_values(ctx.schedule, a, b), ctx.shape)
 
 
 def matmul_of_values(schedule: Schedule, a: Tensor, b: Tensor) -> Tensor:
     """Like `matmul`, but spare what can be of packing B on every run. Reshape the result."""
+    if schedule.capabilities.library_dtypes:
+        return library_calls.matmul(schedule, a, b, FLOAT)
     if is_fixed(b):
         return matmul(schedule, a, b)
     r = schedule.reasoner
@@ -212,7 +218,7 @@ def _takes_matrices(node: Call) -> str | None:
     return None if ranks == [2, 2] else "takes matrices"
 
 
-@lowers("Gemm", check=_takes_matrices, needs=[Panels])
+@lowers("Gemm", check=_takes_matrices, needs=[Panels], library_dtypes=SINGLES | {"float64"})
 def _gemm(ctx: LoweringContext, a: Tensor, b: Tensor, c: Tensor | None) -> Tensor:
     schedule, attributes = ctx.schedule, ctx.attributes
     a, b = (x.permuted([1, 0]) if attributes[f"trans{n}"] else x for x, n in ((a, "A"), (b, "B")))
@@ -220,7 +226,10 @@ def _gemm(ctx: LoweringContext, a: Tensor, b: Tensor, c: Tensor | None) -> Tenso
     def scaled(x: Tensor, factor: float) -> Tensor:
         return x if factor == 1 else schedule.elementwise(lambda x: x * factor, x)
 
-    result = scaled(matmul(schedule, a, b), attributes["alpha"])
+    if schedule.capabilities.library_dtypes:
+        result = scaled(library_calls.matmul(schedule, a, b, ctx.dtype), attributes["alpha"])
+    else:
+        result = scaled(matmul(schedule, a, b), attributes["alpha"])
     if c is None or attributes["beta"] == 0:
         return result
     return schedule.elementwise(operator.add, result, scaled(c, attributes["beta"]))

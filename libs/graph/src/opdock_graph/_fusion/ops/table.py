@@ -94,6 +94,8 @@ class Lowering:
     check: Check | None = None
     #: The terms, and the formats of B, that only some back ends have.
     needs: Iterable[str | type] = ()
+    #: For a back end that has library calls, these take the place of `dtypes` and `needs`.
+    library_dtypes: frozenset[str] = frozenset()
     #: It takes its inputs as expressions, and gives one.
     fuses: bool = False
     reduces: bool = False

@@ -14,7 +14,7 @@ import attrs
 from opdock_core import Call, Kernel, KernelError, OpdockError
 from opdock_core.planning import Target, decide, signal_error
 from opdock_graph._ir.graph import Graph, Node
-from opdock_graph._planning.compilers import Decomposer
+from opdock_graph._planning.compilers import Decomposer, OneNodeKernel
 from opdock_graph._planning.patterns.definitions import DefiningPlacer, Definition
 from opdock_graph._planning.patterns.matching import Match, match
 from opdock_graph._planning.patterns.sketches import Pattern, Sketch, sketches_of
@@ -36,7 +36,19 @@ class Finding:
 
 
 def _wants_spellings(kernel: Kernel) -> bool:
-    return kernel.plugin not in _OUR_PLUGINS and not isinstance(kernel.function, Decomposer)
+    """One of ours lists those that it gains by as `spelled_ops`, on itself or its compiler."""
+    function: Any = kernel.function
+    if kernel.plugin not in _OUR_PLUGINS:
+        return not isinstance(function, Decomposer)
+    owner = function.compiler.compile if isinstance(function, OneNodeKernel) else function
+    return kernel.op in getattr(owner, "spelled_ops", ())
+
+
+def _outranks(rival: Kernel, kernel: Kernel) -> bool:
+    """Whether a node must stay with its kernel. Ours take no node that was chosen for another."""
+    if kernel.plugin in _OUR_PLUGINS:
+        return rival.plugin != kernel.plugin or rival.engine not in (kernel.engine, "JIT")
+    return rival.plugin not in _OUR_PLUGINS and rival.priority > kernel.priority
 
 
 def sought_ops(target: Target) -> list[str]:
@@ -98,7 +110,13 @@ class MatchingPlacer(DefiningPlacer):
 
     def findings(self) -> list[Finding]:
         """A place is no near miss if a match has taken any of it."""
-        misses = [x for x in self._misses.values() if self._matches.keys().isdisjoint(x.nodes)]
+        kernels, device_type = self.target.snapshot.kernels, self.target.device.device_type
+        misses = [
+            x
+            for x in self._misses.values()
+            if self._matches.keys().isdisjoint(x.nodes)
+            and any(k.plugin not in _OUR_PLUGINS for k in kernels[device_type, x.op])
+        ]
         return [*dict.fromkeys(self._matches.values()), *misses]
 
     def add_graph(self, graph: Graph, names: dict[str, str]) -> list[str]:
@@ -212,7 +230,7 @@ class MatchingPlacer(DefiningPlacer):
             return f"{kernel.engine} from {kernel.plugin} would run it, and gains nothing"
         for node in nodes:
             rival = self._winners.get(node)
-            if rival and rival.plugin not in _OUR_PLUGINS and rival.priority > kernel.priority:
+            if rival and _outranks(rival, kernel):
                 return (
                     f"{rival.engine} from {rival.plugin} runs {node.label!r}, at a higher priority"
                 )

@@ -136,7 +136,7 @@ def _choices(pattern: Pattern) -> Iterator[tuple[dict[str, Any], dict[str, Any]]
             options.append([(bool(defaults[name]), False), (not defaults[name], False)])
         else:
             marked = [(kinds[attribute.type], True)] if attribute.type in kinds else []
-            is_enough = attribute.required or (pattern.finish and attribute.type != "str")
+            is_enough = attribute.required or (pattern.finish and marked)
             options.append(marked + [(defaults[name], False)] * (not is_enough))
     for chosen in itertools.islice(itertools.product(*options), _MAX_CHOICES):
         pairs = dict(zip(defaults, chosen, strict=True))

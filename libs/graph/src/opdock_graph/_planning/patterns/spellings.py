@@ -142,6 +142,24 @@ def _as_attention(
     return None
 
 
+def _fused_conv(activates: bool, x: Value, w: Value, b: Value, z: Value, **given: Any) -> Value:
+    y = F.Conv(x, w, b, **{k: n for k, n in given.items() if not k.startswith("activation")})
+    y = y if z is None else y + z
+    return F.Relu(y) if activates else y
+
+
+def _as_fused_conv(
+    activates: bool, placer: Any, inputs: list[str], attributes: dict[str, Any]
+) -> str | None:
+    attributes.update(activation="Relu" if activates else None, activation_params=None)
+    if not inputs[3]:
+        return None if activates else "it is a Conv alone"
+    w, z = (placer.facts[name].shape for name in (inputs[1], inputs[3]))
+    if z is None or len(z) != len(w) or z[1] != w[0] or 1 in z[2:]:
+        return "what it adds is broadcast"
+    return None
+
+
 def _as_it_is(placer: Any, inputs: list[str], attributes: dict[str, Any]) -> None:
     return None
 
@@ -165,6 +183,10 @@ _SPELLINGS: dict[str, list[tuple[_Step, Finish]]] = {
     "Attention": [
         (functools.partial(_attention, scores), functools.partial(_as_attention, scale_of))
         for scores, scale_of in _SCORES
+    ],
+    "com.microsoft.FusedConv": [
+        (functools.partial(_fused_conv, activates), functools.partial(_as_fused_conv, activates))
+        for activates in (True, False)
     ],
 }
 #: In an order in which each comes after those that its spellings call.
