@@ -63,7 +63,7 @@ test-installs: dev $(TOOLCHAINS)/.opencl ## Install into new venvs, in each way 
 	OCL_ICD_VENDORS=$(abspath $(TOOLCHAINS)/pocl)/etc/OpenCL/vendors $(PYTEST) -m installs $(ARGS)
 
 test-downloads: dev ## Run real models from the Hugging Face hub
-	$(PYTEST) -m "downloads and not installs" $(ARGS)
+	$(PYTEST) -m "downloads and not (installs or gpu)" $(ARGS)
 
 test-libraries: dev $(LIBRARIES)/.installed ## Run opdock.torch; and unmodified libraries on opdock.ort and ONNX Runtime
 	$(LIBRARIES)/bin/python -m pytest -q --disable-plugin-autoload -m libraries tests/ort tests/torch_ops $(ARGS)

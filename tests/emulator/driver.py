@@ -22,7 +22,17 @@ HERE = Path(__file__).parent
 BUILDS = HERE / "__pycache__"
 MACHINE = Machine(cards=1)
 #: By cudaDeviceAttr.
-_ATTRIBUTES = {1: 1024, 5: 2**31 - 1, 6: 65535, 7: 65535, 8: 48 << 10, 10: 32, 16: 132, 75: 9, 76: 0}
+_ATTRIBUTES = {
+    1: 1024,
+    5: 2**31 - 1,
+    6: 65535,
+    7: 65535,
+    8: 48 << 10,
+    10: 32,
+    16: 132,
+    75: 9,
+    76: 0,
+}
 
 _handles = itertools.count(0x1000, 0x10)
 _objects = {}
@@ -116,7 +126,9 @@ _DRIVER = {
     **_returning(0, "ctxGetDevice"),
     **_returning(None, "moduleUnload"),
     "moduleLoadData": _load_module,
-    "moduleGetFunction": lambda module, name: _handle_of((name, _objects[module][f"kernel_{name}"])),
+    "moduleGetFunction": lambda module, name: _handle_of(
+        (name, _objects[module][f"kernel_{name}"])
+    ),
     # Attribute 0 is the most threads in a block.
     "funcGetAttribute": lambda attribute, kernel: 0 if attribute else 1024,
     "launchKernel": _launch,

@@ -11,7 +11,9 @@ _FLOAT_OPS = [
 _BIT_OPS = ["popc", "clz", "bfind", "bfind_shiftamt", "brev", "lop3", "bfi", "bfe", "prmt"]
 _FLAGS = {
     **{f"r{mode}{i}": f"R{mode.upper()}" for mode in "nzmp" for i in ("", "i")},
-    **{"ftz": "FTZ", "sat": "SAT", "NaN": "KEEPS_NAN"},
+    "ftz": "FTZ",
+    "sat": "SAT",
+    "NaN": "KEEPS_NAN",
 }
 #: `a` and `b` have the instruction's type. `wide` is 128 bits of its signedness.
 _INTEGER_OPS = {
@@ -202,7 +204,9 @@ def _move(x):
     width = bits_of(x.type) // max(len(targets), len(sources))
     if len(targets) > 1:
         parts = ((name, f"(u{width})(whole >> {i * width})") for i, name in enumerate(targets))
-        return f"u64 whole = {x[1]};" + "".join(f"{x.scope[k]} = {v};" for k, v in parts if k != "_")
+        return f"u64 whole = {x[1]};" + "".join(
+            f"{x.scope[k]} = {v};" for k, v in parts if k != "_"
+        )
     parts = (f"(u64)(u{width}){x.scope[name]} << {i * width}" for i, name in enumerate(sources))
     return f"{x.scope[targets[0]]} = {'!!' * (x.type == 'pred')}({' | '.join(parts)});"
 
@@ -222,7 +226,9 @@ def _convert(x):
     if source not in _FLOATS:
         if "sat" in x:
             raise ValueError("Integers do not saturate.")
-        return x.gives(f"pack_integer({value}, {x.how(target)})" if target in _FLOATS else value, target)
+        return x.gives(
+            f"pack_integer({value}, {x.how(target)})" if target in _FLOATS else value, target
+        )
     if any(modifier in x for modifier in ("rni", "rzi", "rmi", "rpi")):
         value = f"to_integral({value}, {x.how()})"
     if target in _FLOATS:
@@ -243,7 +249,9 @@ def _compare(x):
     if x.op == "setp":
         return f"{x[0]} = {holds};"
     result = x.types[0]
-    return x.gives(f"pack({holds}, {result.upper()})" if result in _FLOATS else f"-({holds})", result)
+    return x.gives(
+        f"pack({holds}, {result.upper()})" if result in _FLOATS else f"-({holds})", result
+    )
 
 
 @translates("testp")

@@ -77,7 +77,9 @@ class _Scope:
         """Return the C definition, if the variable needs one."""
         name, size = variable["name"], -(-_size(variable) // 16) * 16
         if variable["space"] == "shared":
-            self.names[name] = str(_DYNAMIC_SHARED if variable["count"] == "" else self._shared_bytes)
+            self.names[name] = str(
+                _DYNAMIC_SHARED if variable["count"] == "" else self._shared_bytes
+            )
             self._shared_bytes += size
         elif variable["space"] in ("local", "param"):
             self.frame_words += self.frame_words % 2
@@ -122,7 +124,11 @@ def _function(header, body, scope):
     if header["kind"] == "func":
         assert "WAIT" not in code, f"The emulator cannot wait inside the function {name}"
         return f"static void {name}(Thread *t, void **p) {{ _Alignas(16) u64 r[{words}];\n{code}}}"
-    start = "u64 *r = t->frame; if (t->resume) goto *t->resume;" if "WAIT" in code else "u64 *r = t->frame;"
+    start = (
+        "u64 *r = t->frame; if (t->resume) goto *t->resume;"
+        if "WAIT" in code
+        else "u64 *r = t->frame;"
+    )
     return (
         f"static void {name}(Thread *t, void **p) {{ {start}\n{code}}}\n"
         f"Kernel kernel_{header['name']} = {{{name}, {words}}};"

@@ -98,7 +98,10 @@ def test_inputs_that_were_one_array_when_recorded_may_be_two(gpu, plays):
 @pytest.mark.parametrize(
     ("function", "formula"),
     [
-        (lambda x: F.Neg(F.Cast(F.NonZero(F.Relu(x)), to=1)), lambda x: -np.float32(np.nonzero(x > 0))),
+        (
+            lambda x: F.Neg(F.Cast(F.NonZero(F.Relu(x)), to=1)),
+            lambda x: -np.float32(np.nonzero(x > 0)),
+        ),
         (lambda x: F.CumSum(F.Neg(x), np.int64(0)), lambda x: np.cumsum(-x)),
         (lambda x: F.Identity(x), lambda x: x),
     ],
@@ -144,7 +147,9 @@ def test_outputs_on_the_card_are_not_compared_with_every_weight(gpu, monkeypatch
     names = [f"x{i}" for i in range(12)]
     session = gpu.session(opdock.trace(products, **dict.fromkeys(names, ("float32", [4, 4]))))
     monkeypatch.setattr(type(gpu.registry.target(gpu.option).driver), "may_overlap", None)
-    results = session.run(None, dict.fromkeys(names, gpu.to_device(np.eye(4, dtype="f"))), on_device=True)
+    results = session.run(
+        None, dict.fromkeys(names, gpu.to_device(np.eye(4, dtype="f"))), on_device=True
+    )
     for i, y in enumerate(results):
         np.testing.assert_array_equal(gpu.to_numpy(y), normal(4, 4, seed=i))
 

@@ -119,6 +119,11 @@ def test_an_old_driver(site):
         assert "the NVIDIA driver is too old for this CuPy" in complaint(CUDA)
 
 
+def test_no_hipcc(site):
+    with stand_in.playing(Machine(ARCHITECTURE[HIP], has_hipcc=False)):
+        assert "hipcc, which is not on PATH. Add ROCm's folder bin" in complaint(HIP)
+
+
 def test_no_card(device, site, monkeypatch):
     driver_files(monkeypatch, True)
     with stand_in.playing(Machine(ARCHITECTURE[device], cards=0)):

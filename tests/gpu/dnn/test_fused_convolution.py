@@ -23,7 +23,9 @@ def block(gpu, dtype="float32", bias=True, residual=True, relu=True):
 
     session = gpu.session(opdock.trace(function, x=(dtype, ["n", 4, "h", "w"])))
     expected = on_cpu("Conv", x, w, b * bias, pads=[1] * 4) + x * residual
-    assert_close(session.run(None, {"x": x})[0], np.maximum(expected, 0) if relu else expected, dtype)
+    assert_close(
+        session.run(None, {"x": x})[0], np.maximum(expected, 0) if relu else expected, dtype
+    )
     return session
 
 

@@ -22,7 +22,7 @@ from opdock_core import Spec, as_dtype
 from opdock_cuda._cudnn import LIBRARY, backend, convolution, enums, layers, loading
 from opdock_gpu._dnn.convolution import ConvolutionOperator
 from opdock_gpu._dnn.runtime import Runtime
-from opdock_gpu.dnn import Activation, BatchNorm, Convolution, Pooling, Softmax
+from opdock_gpu.dnn import Activation, BatchNorm, Convolution, FusedConvolution, Pooling, Softmax
 
 pytestmark = pytest.mark.toolchains
 
@@ -159,6 +159,15 @@ def test_it_plans_our_convolutions(api, card, owner, name, dtype):
     problem = attrs.evolve(CONVOLUTIONS[name], dtype=dtype)
     plan, nbytes = convolution.execution_plan(api, card, problem, owner)
     assert plan.value and 0 <= nbytes <= 1 << 30
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("residual", [False, True])
+@pytest.mark.parametrize("name", ["3x3", "stem"])
+def test_it_plans_a_convolution_with_bias_and_relu(api, card, owner, name, residual, dtype):
+    plain = attrs.evolve(CONVOLUTIONS[name], dtype=dtype)
+    problem = FusedConvolution(plain, bias=True, residual=residual, relu=True)
+    assert convolution.execution_plan(api, card, problem, owner)[0].value
 
 
 def test_it_plans_whatever_random_convolution_we_accept(api, card):

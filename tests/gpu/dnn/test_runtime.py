@@ -1,6 +1,7 @@
 """Handles, streams, the cache of plans, and what happens when the library fails."""
 
 import concurrent.futures
+import contextlib
 import gc
 
 import attrs
@@ -10,6 +11,8 @@ import pytest
 import opdock
 from gpu.dnn.checks import assert_close, check, normal, on_cpu
 from opdock_gpu._dnn import runtime
+from opdock_gpu.dnn import Convolution
+from opdock_rocm._miopen import LIBRARY as MIOPEN
 
 IMAGE, FILTERS, ONES = normal(1, 2, 6, 6), normal(3, 2, 3, 3), np.ones(2, np.float32)
 
@@ -55,6 +58,19 @@ def test_the_plan_that_was_used_longest_ago_is_freed_first(gpu, library, monkeyp
         check(gpu, "Relu", normal(size))
     assert library.live == 1 + 3 * 2, "a handle, and two descriptors a plan"
     assert library.calls[f"{library.prefix}CreateActivationDescriptor"] == 19
+
+
+@pytest.mark.parametrize("stand_in_gpu", ["hip"], indirect=True)
+@pytest.mark.parametrize(("free", "workspace"), [(1999, 0), (4 << 30, 1000), (16 << 30, 8 << 30)])
+def test_miopens_workspace_is_at_most_half_of_the_free_memory(gpu, monkeypatch, free, workspace):
+    """The stand-in offers solutions that need 8 GiB, 1,000 bytes and nothing, fastest first."""
+    monkeypatch.setattr(gpu.cupy.cuda.runtime, "memGetInfo", lambda: (free, 80 << 30))
+    shapes, ones = (IMAGE.shape, FILTERS.shape, (1, 3, 4, 4)), (1, 1)
+    problem = Convolution("float32", *shapes, 1, (0, 0), (0, 0), ones, ones)
+    api = MIOPEN.load()
+    with gpu.registry.target(gpu.option).activated(), contextlib.ExitStack() as owner:
+        plan = MIOPEN.planners[Convolution](api, api.create("", owner), problem, owner)
+    assert plan.workspace == workspace
 
 
 def test_everything_is_freed_with_the_registry(gpu, library):

@@ -77,7 +77,9 @@ def test_integer_sums_beyond_float32_are_exact(gpu):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
-@pytest.mark.parametrize("zeros", [None, np.arange(10, dtype=np.uint8) * 23], ids=["plain", "zeros"])
+@pytest.mark.parametrize(
+    "zeros", [None, np.arange(10, dtype=np.uint8) * 23], ids=["plain", "zeros"]
+)
 def test_block_quantized_weights_are_not_decoded_on_each_run(stand_in_gpu, dtype, zeros):
     codes = np.random.default_rng(0).integers(0, 256, (5, 3, 8), np.uint8)
     scales, sizes = (normal(15) / 16).astype(dtype), {"K": 40, "N": 5, "block_size": 16}

@@ -18,11 +18,12 @@ from opdock_gpu._kernels.arguments import arguments
 from opdock_gpu._kernels.codegen import terms
 from opdock_gpu._kernels.codegen.kernel import kernel_source
 from opdock_gpu._kernels.codegen.library import header
-from opdock_gpu._kernels.module_cache import Kernel
+from opdock_gpu._kernels.module_cache import Kernel, ModuleCache
 from opdock_gpu._kernels.runtime_compiler import RuntimeCompiler
 from opdock_graph.fuser import SCALAR_OPS
 from opdock_rocm._toolchain import TOOLCHAIN as AMD
 from opdock_simulator import _cupy as cupy
+from opdock_simulator import _dnn as dnn_libraries
 from opdock_simulator import _kernels as host_gpu
 from opdock_simulator._machine import CARDS, Machine
 
@@ -179,3 +180,40 @@ def test_an_authors_source_gives_a_binary_or_the_compilers_own_words(toolchain, 
     assert binary.startswith(b"\x7fELF") and b"scale\0" in binary
     with pytest.raises(KernelError, match=r"(?s)_ERROR_COMPILATION.*[:(]4[:)].*SHIFT"):
         compiled(toolchain, architecture, f"#line 1\n{SCALE}")
+
+
+def hand_written_sources(architecture):
+    """Return the source of attention and of a convolution's epilogue, in each form."""
+    machine, sources = Machine(architecture), set()
+    options = {"device_option": "hip" if machine.is_hip else "cuda"}
+    functional = Registry(plugins=True).functional
+
+    def record(gpu, source, name):
+        sources.add(source)
+        return Kernel(lambda *launch: None)
+
+    with (
+        cupy.playing(machine),
+        host_gpu.playing(machine),
+        dnn_libraries.playing(machine),
+        mock.patch.object(ModuleCache, "kernel", record),
+    ):
+        for dtype, channels in ("float32", 64), ("float16", 256), ("bfloat16", 20):
+            x, mask = normal(1, 2, 3, channels, dtype=dtype), normal(3, 3, dtype=dtype)
+            functional.Attention(x, x, x, mask, **options)
+            functional.Conv(x, x, normal(1, dtype=dtype), **options)
+    return sources
+
+
+@pytest.mark.parametrize(("toolchain", "architecture"), [(NVIDIA, "sm_90"), (AMD, "gfx942")])
+def test_attention_and_a_convolutions_epilogue_compile(toolchain, architecture):
+    sources = hand_written_sources(architecture)
+    assert len(sources) == 6
+    for source in sources:
+        assert compiled(toolchain, architecture, source).binary.startswith(b"\x7fELF")
+
+
+def test_a_card_that_is_newer_than_nvrtc_gets_ptx():
+    with cupy.playing(Machine("sm_990")):
+        binary = ModuleCache(NVIDIA, 0)._binary(BARE_SINE, ())
+    assert b".target sm_75" in binary and b".entry sine" in binary

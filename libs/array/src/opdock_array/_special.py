@@ -69,7 +69,7 @@ def _tail_variable(x: Array) -> Array:
 def _erfc_tail() -> tuple[float, ...]:
     """erfc(x) * exp(x^2) on [1, 6] as a polynomial in `_tail_variable`, fitted to C's erfc."""
     points = np.linspace(1, 6, 641)  # Multiples of 1/128, whose squares are exact.
-    values = [math.erfc(x) * math.exp(x * x) for x in points]
+    values = np.array([math.erfc(x) * math.exp(x * x) for x in points])
     chebyshev, at = np.polynomial.chebyshev, _tail_variable(points)
     fit = chebyshev.chebfit(at, values, 16)
     # Fitting the residual removes the solver's rounding, which differs between processors.

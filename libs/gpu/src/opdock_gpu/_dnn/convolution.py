@@ -82,7 +82,7 @@ class FusedConvolutionOperator(ConvolutionOperator):
         if call.attributes["activation"] not in (None, "Relu"):
             return "fuses no activation but Relu"
         # Where sizes are not fixed, each run chooses again.
-        if any(x is not None and None in x.shape for x in call.inputs):
+        if any(x is not None and None in (x.shape or [None]) for x in call.inputs):
             return self.runtime.missing()
         return super().accepts(call)
 

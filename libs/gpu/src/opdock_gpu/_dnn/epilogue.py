@@ -36,15 +36,14 @@ def add_epilogue(ctx: Context, y: Any, bias: Any, z: Any, relu: bool) -> None:
     device = ctx.device
     is_off = {"JIT", f"{device.device_type.upper()}:JIT"} & {*ctx.target.snapshot.disabled}
     if is_off or device.device_type not in TOOLCHAINS:
-        return _with_cupy(y, bias, z, relu)
+        _with_cupy(y, bias, z, relu)
+        return
     stored = _TYPES[y.dtype.name]
     source = _SOURCE.replace("NARROW", "" if stored == "double" else "narrow<STORED>")
     gpu = module_cache_of(TOOLCHAINS[device.device_type], device.device_id)
-    kernel, grid = (
-        gpu.kernel(source.replace("STORED", stored), "epilogue"),
-        (-(-y.size // _THREADS),),
-    )
-    scalars = *np.uint32([y.size, y.shape[1], math.prod(y.shape[2:])]), np.int32(relu)
+    kernel = gpu.kernel(source.replace("STORED", stored), "epilogue")
+    grid = (-(-y.size // _THREADS),)
+    scalars = *map(np.uint32, [y.size, y.shape[1], math.prod(y.shape[2:])]), np.int32(relu)
 
     def bind(addresses: Sequence[int]) -> list[Any]:
         return [kernel.call(grid, (_THREADS,), (*addresses, *scalars))]

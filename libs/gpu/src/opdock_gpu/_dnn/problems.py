@@ -72,6 +72,11 @@ class FusedConvolution:
     #: Whether negative results become 0.
     relu: bool
 
+    @property
+    def x(self) -> Shape:
+        """The shape of the input."""
+        return self.convolution.x
+
 
 @attrs.frozen(cache_hash=True)
 class Pooling:

@@ -76,7 +76,8 @@ _BODY = """
 #pragma unroll
   for (int i = 0; i < MY_VALUE; ++i) {
     const int c = i * TEAM + lane;
-    if (mine < rows && c < VALUE) out[c * y4] = narrow<Result>(total == 0.0f ? 0.0f : sums[i] / total);
+    if (mine < rows && c < VALUE)
+      out[c * y4] = narrow<Result>(total == 0.0f ? 0.0f : sums[i] / total);
   }
 """
 
@@ -90,7 +91,10 @@ def attention(gpu: ModuleCache, call: BoundCall) -> Callable[..., Callable[[], N
     integers = {"groups": groups, "heads": heads, "tokens": tokens, "keys": keys}
     integers |= {name: given[name] for name in ("past", "left", "right", "mask_hides")}
     integers |= {f"{name}{i}": n for name, x in present.items() for i, n in enumerate(x.strides)}
-    scalars = [*map(np.int64, integers.values()), *np.float32([given["scale"], given["softcap"]])]
+    scalars = (
+        *map(np.int64, integers.values()),
+        *(np.float32(given[x]) for x in ("scale", "softcap")),
+    )
     types = tuple((name, _TYPES[x.dtype]) for name, x in present.items())
     kernel = gpu.kernel(_source(types, tuple(integers), key, value, team), "attention")
     grid = (batch * groups * -(-heads * tokens // (_THREADS // team)),)

@@ -36,4 +36,4 @@ def call_of(
         return Array(x.dtype, base, start + value(x.address.offset), shape, strides)
 
     given = {k: x if isinstance(x, int | float) else value(x) for k, x in call.attributes.items()}
-    return BoundCall(call.kind, tuple(x and bound(x) for x in call.operands), given)
+    return BoundCall(call.kind, tuple(bound(x) if x else None for x in call.operands), given)

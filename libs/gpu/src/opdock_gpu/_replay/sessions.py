@@ -103,7 +103,7 @@ class PlanRunner:
     def _fetch(
         self, results: Sequence[Any], held: Any, others: Sequence[Any] | None = None
     ) -> Callable[[], list[Any]]:
-        """`held` lives until the wait. A result that is not on the card may be a view of `others`."""
+        """`held` lives until the wait. A result on the host may be a view of `others`."""
         target, stream = self._target, cupy.cuda.get_current_stream()
         fetched, sources = [], [held]
         for x in results:

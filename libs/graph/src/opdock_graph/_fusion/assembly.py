@@ -67,7 +67,7 @@ class _Assembler:
 
     def _library_call(self, pending: Pending, counters: tuple[Symbol, ...]) -> Step:
         operands = (
-            x and Operand(self._locate(x.view, counters), x.dtype, x.shape, x.view.strides)
+            Operand(self._locate(x.view, counters), x.dtype, x.shape, x.view.strides) if x else None
             for x in pending.operands
         )
         return LibraryCall(pending.kind, tuple(operands), pending.attributes)

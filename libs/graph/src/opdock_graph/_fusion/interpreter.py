@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 from opdock_core import as_dtype
-from opdock_graph._fusion.control_ir import Repeat, Step, steps_in
+from opdock_graph._fusion.control_ir import Branch, LibraryCall, Repeat, Step, steps_in
 from opdock_graph._fusion.loop_ir import Address, Lookup, Loop, Term, identity_of
 from opdock_graph._fusion.matmul_formats import (
     BlockQuantized,
@@ -30,7 +30,7 @@ _REDUCERS = {"sum": np.add, "max": np.maximum, "min": np.minimum}
 
 
 def interpret(steps: Sequence[Step]) -> tuple[Sequence[Dim], Callable[[Sequence[int]], Launch]]:
-    """A `generate` for `FusedRegion`, which can run every step, term, dtype and format."""
+    """A `generate` for `FusedRegion`, for every term, dtype, format, and step but a library's."""
     wanted = [size for step in steps_in(steps) for size in _sizes_of(step)]
 
     def bind(values: Sequence[int]) -> Launch:
@@ -43,6 +43,8 @@ def interpret(steps: Sequence[Step]) -> tuple[Sequence[Dim], Callable[[Sequence[
 def _sizes_of(step: Step) -> list[Dim]:
     if isinstance(step, Loop):
         return step.all_sizes()
+    if isinstance(step, LibraryCall):
+        raise NotImplementedError(f"The interpreter has no library to call for {step.kind}.")
     found = [step.condition.offset, *step.condition.advances] if step.condition else []
     return [*found, step.count] if isinstance(step, Repeat) else found
 
@@ -68,7 +70,7 @@ def _run_steps(
                 if step.condition and not holds(step.condition):
                     break
                 _run_steps(step.body, sizes, arrays, (*iterations, iteration))
-        else:
+        elif isinstance(step, Branch):
             side = step.then if holds(step.condition) else step.otherwise
             _run_steps(side, sizes, arrays, iterations)
 

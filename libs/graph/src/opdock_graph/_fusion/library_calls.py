@@ -64,18 +64,12 @@ def matmul(
     """
     r = schedule.reasoner
     dtype = dtype if dtype in schedule.capabilities.library_dtypes else FLOAT
-    batch, (rows, depth), columns = (
-        r.broadcast(a.shape[:-2], b.shape[:-2]),
-        a.shape[-2:],
-        b.shape[-1],
-    )
+    batch = r.broadcast(a.shape[:-2], b.shape[:-2])
+    (rows, depth), columns = a.shape[-2:], b.shape[-1]
     shape = (*batch, rows, columns)
     result = schedule.allocate(shape, dtype=dtype)
-    if place and (place.shape, place.view.strides, place.dtype) == (
-        shape,
-        result.view.strides,
-        dtype,
-    ):
+    layout = shape, result.view.strides, dtype
+    if place and (place.shape, place.view.strides, place.dtype) == layout:
         result = place
     if 0 in shape or not r.at_least(depth, 1):
         schedule.fill(result, 0.0)

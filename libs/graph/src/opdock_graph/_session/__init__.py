@@ -118,7 +118,7 @@ class Session:
         runner = None if WATCHER.get() else variant.plan.device_runner
         try:
             if runner is None:
-                results = variant.plan(inputs, target.device if on_device else HOST)
+                found = variant.plan(inputs, target.device if on_device else HOST)
             else:
                 wanted = [variant.positions[name] for name in names]
                 finish = runner(inputs, wanted, variant.weights, on_device)
@@ -128,7 +128,7 @@ class Session:
         if runner is not None:
             return finish()
         placed = {
-            name: target.place(results[variant.positions[name]], host=not on_device)
+            name: target.place(found[variant.positions[name]], host=not on_device)
             for name in dict.fromkeys(names)
         }
         return target.detach([placed[name] for name in names], [*inputs, *variant.weights])

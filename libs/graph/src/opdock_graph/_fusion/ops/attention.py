@@ -6,6 +6,7 @@ Tensors here have the axes batch, head of keys, head of queries within it, token
 import math
 import operator
 from collections.abc import Sequence
+from typing import Any
 
 from opdock_core import Call, dtype_code
 from opdock_graph._fusion.expressions import FLOAT, Expr, View, call
@@ -138,13 +139,15 @@ def _in_one_call(
     qkv: list[Tensor],
     mask: Tensor | None,
     shape: Sequence[Dim],
-    **window: Dim,
+    **window: Any,
 ) -> Tensor:
     """The scores are never stored."""
     schedule, r, (q, k, v) = ctx.schedule, ctx.schedule.reasoner, qkv
     sizes = [r.integer(x.shape[4]) for x in (q, v)]
     ends = [(q.shape[3], sizes[0]), (k.shape[3], sizes[0]), (k.shape[3], sizes[1])]
-    terms = [_terms(schedule.latest(x)) or [schedule.materialize(x), None] for x in qkv]
+    terms: list[Sequence[Tensor | None]] = [
+        _terms(schedule.latest(x)) or (schedule.materialize(x), None) for x in qkv
+    ]
     spread = [
         [x and x.broadcast([*q.shape[:3], *end], r) for x in pair]
         for pair, end in zip(terms, ends, strict=True)
