@@ -1,5 +1,6 @@
 """Time opdock on a real card: elementwise bandwidth beside a plain copy, CuPy and torch, and the
-latency of a transformer's encoder beside eager torch. Without torch, its column is left empty.
+latency of models with the shapes of MiniLM and ResNet-50 beside eager torch. Without torch, its
+column is left empty.
 
     python benchmarks/gpu.py --device cuda:0
 """
@@ -7,7 +8,7 @@ latency of a transformer's encoder beside eager torch. Without torch, its column
 import argparse
 import functools
 import importlib
-import math
+import os
 import statistics
 import sys
 import time
@@ -15,12 +16,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from gpu_models import WIDTH, Model, minilm, normal, resnet50
 
 import opdock
 from opdock import Functional as F
 
-HEADS = 6
-WIDTH = 384
+QUEUED = 10
 #: For each chain: opdock's form, and that of CuPy or torch. All read two arrays and write one.
 CHAINS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
     "x + y": (lambda x, y: F.Add(x, y), lambda xp, x, y: x + y),
@@ -32,34 +33,60 @@ CHAINS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
 
 
 class Bench:
-    def __init__(self, device: str, repeats: int) -> None:
+    def __init__(self, device: str, repeats: int, tf32: bool) -> None:
         self.device = opdock.DeviceOption.parse(device)
-        self.repeats = repeats
+        self.repeats, self.tf32 = repeats, tf32
+        os.environ["CUPY_TF32"] = str(int(tf32))
         opdock.synchronize(self.device)
         self.cupy = importlib.import_module("cupy")
         self.cupy.cuda.runtime.setDevice(self.device.device_id)
         self.torch = _torch_with_a_gpu()
+        if self.torch:
+            backends = self.torch.backends
+            backends.cuda.matmul.allow_tf32 = backends.cudnn.allow_tf32 = tf32
 
-    def seconds(self, work: Callable[[], Any], queued: int = 1) -> float:
-        """The median time of a call, when `queued` of them are made before waiting for the card."""
+    def kernel_seconds(self, work: Callable[[], Any]) -> float:
+        """The card's own time for a call, between two events on the default stream."""
+        cuda = self.cupy.cuda
+
+        def once() -> float:
+            start, end = cuda.Event(), cuda.Event()
+            # The card is busy with this one while the host queues the next.
+            work()
+            start.record()
+            for _ in range(QUEUED):
+                work()
+            end.record()
+            end.synchronize()
+            return float(cuda.get_elapsed_time(start, end)) / 1e3 / QUEUED
+
+        return self._median(once)
+
+    def latency(self, work: Callable[[], Any]) -> float:
+        """The time from a call until the card has finished it."""
 
         def once() -> float:
             start = time.perf_counter()
-            for _ in range(queued):
-                work()
+            work()
             self.cupy.cuda.runtime.deviceSynchronize()
-            return (time.perf_counter() - start) / queued
+            return time.perf_counter() - start
 
-        once()
-        return statistics.median(once() for _ in range(self.repeats))
+        return self._median(once)
+
+    def _median(self, once: Callable[[], float]) -> float:
+        # The first run compiles, and the second is recorded.
+        return statistics.median([once() for _ in range(2 + self.repeats)][2:])
 
     def runner(self, function: Callable[..., Any], **inputs: Any) -> Callable[[], Any]:
         graph = opdock.trace(function, **{k: (x.dtype.name, x.shape) for k, x in inputs.items()})
-        session = opdock.Session(graph, device_option=self.device)
+        options = {"CUDNN": {"tf32": self.tf32}}
+        session = opdock.Session(graph, device_option=self.device, engine_options=options)
         feeds = {name: opdock.to_device(x, self.device) for name, x in inputs.items()}
         return lambda: session.run(None, feeds, on_device=True)[0]
 
     def for_torch(self, x: Any) -> Any:
+        if isinstance(x, list | tuple):
+            return [*map(self.for_torch, x)]
         # torch calls an AMD card "cuda" too.
         return self.torch.from_numpy(x).to(f"cuda:{self.device.device_id}")
 
@@ -72,17 +99,13 @@ def _torch_with_a_gpu() -> Any:
     return torch if torch.cuda.is_available() else None
 
 
-def normal(*shape: int, seed: int = 0) -> Any:
-    return np.random.default_rng(seed).standard_normal(shape, np.float32)
-
-
 def bandwidths(bench: Bench, nbytes: int, dtype: str) -> Iterator[list[str]]:
     """Every column counts the bytes that a fused kernel must move, whatever it really moves."""
     count = nbytes // np.dtype(dtype).itemsize
     x, y = (normal(count, seed=seed).astype(dtype) for seed in (1, 2))
     a, b = (opdock.to_device(array, bench.device) for array in (x, y))
     spare = opdock.empty(x.shape, dtype, bench.device)
-    copy = 2 * nbytes / bench.seconds(lambda: bench.cupy.copyto(spare, a), queued=10)
+    copy = 2 * nbytes / bench.kernel_seconds(lambda: bench.cupy.copyto(spare, a))
     for name, (ours, theirs) in CHAINS.items():
         works = [bench.runner(ours, x=x, y=y), functools.partial(theirs, bench.cupy, a, b)]
         if bench.torch:
@@ -90,64 +113,30 @@ def bandwidths(bench: Bench, nbytes: int, dtype: str) -> Iterator[list[str]]:
         found, expected = (opdock.to_numpy(work()) for work in works[:2])
         tolerance = 8 * np.finfo(dtype).eps
         np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance)
-        rates = [3 * nbytes / bench.seconds(work, queued=10) for work in works]
+        rates = [3 * nbytes / bench.kernel_seconds(work) for work in works]
         shown = [f"{rate / 1e9:.0f}" for rate in (copy, *rates)]
         yield [name, dtype, f"{rates[0] / copy:.0%}", *shown]
 
 
-def make_layer(seed: int) -> list[Any]:
-    """Weights and biases of six matmuls, and then of two norms."""
-    shapes = [*[(WIDTH, WIDTH)] * 4, (WIDTH, 4 * WIDTH), (4 * WIDTH, WIDTH)]
-    matmuls = [
-        (normal(rows, columns, seed=8 * seed + i) / math.sqrt(rows), normal(columns, seed=i) / 9)
-        for i, (rows, columns) in enumerate(shapes)
-    ]
-    return [*matmuls, *[(1 + normal(WIDTH, seed=i) / 9, normal(WIDTH) / 9) for i in (1, 2)]]
+def latency(bench: Bench, model: Model, x: Any) -> list[str]:
+    works = [bench.runner(lambda x: model.in_opdock(model.weights, x), x=x)]
+    if bench.torch:
+        moved = bench.for_torch(model.weights), bench.for_torch(x)
+        works.append(functools.partial(model.in_torch, bench.torch, *moved))
+        found, expected = opdock.to_numpy(works[0]()), works[1]().cpu().numpy()
+        tolerance = 2e-2 if bench.tf32 or x.dtype == "float16" else 1e-3
+        np.testing.assert_allclose(found, expected, atol=tolerance * np.abs(expected).max())
+    shape = " x ".join(map(str, x.shape))
+    return [model.name, x.dtype.name, shape, *(f"{bench.latency(w) * 1e3:.2f}" for w in works)]
 
 
-def our_encoder(layers: list[Any], x: Any) -> Any:
-    def dense(x: Any, weights: Any) -> Any:
-        return F.Add(F.MatMul(x, weights[0]), weights[1])
-
-    def heads(x: Any, perm: list[int]) -> Any:
-        return F.Transpose(F.Reshape(x, [0, 0, HEADS, WIDTH // HEADS]), perm=perm)
-
-    for query, key, value, out, up, down, first, second in layers:
-        scores = F.MatMul(heads(dense(x, query), [0, 2, 1, 3]), heads(dense(x, key), [0, 2, 3, 1]))
-        weights = F.Softmax(F.Mul(scores, math.sqrt(HEADS / WIDTH)))
-        mixed = F.MatMul(weights, heads(dense(x, value), [0, 2, 1, 3]))
-        mixed = F.Reshape(F.Transpose(mixed, perm=[0, 2, 1, 3]), [0, 0, WIDTH])
-        x = F.LayerNormalization(F.Add(x, dense(mixed, out)), *first)
-        x = F.LayerNormalization(F.Add(x, dense(F.Gelu(dense(x, up)), down)), *second)
-    return x
-
-
-def torch_encoder(torch: Any, layers: list[Any], x: Any) -> Any:
-    nn = torch.nn.functional
-
-    def dense(x: Any, weights: Any) -> Any:
-        return nn.linear(x, weights[0].T, weights[1])
-
-    with torch.inference_mode():
-        for *projections, out, up, down, first, second in layers:
-            heads = [dense(x, w).unflatten(-1, (HEADS, -1)).transpose(1, 2) for w in projections]
-            mixed = nn.scaled_dot_product_attention(*heads).transpose(1, 2).flatten(2)
-            x = nn.layer_norm(x + dense(mixed, out), [WIDTH], *first)
-            x = nn.layer_norm(x + dense(nn.gelu(dense(x, up)), down), [WIDTH], *second)
-    return x
-
-
-def latencies(bench: Bench, depth: int, shapes: list[tuple[int, int]]) -> Iterator[list[str]]:
-    layers = [make_layer(seed) for seed in range(depth)]
-    for batch, length in shapes:
-        x = normal(batch, length, WIDTH)
-        works = [bench.runner(lambda x: our_encoder(layers, x), x=x)]
-        if bench.torch:
-            moved = [[list(map(bench.for_torch, pair)) for pair in layer] for layer in layers]
-            works.append(functools.partial(torch_encoder, bench.torch, moved, bench.for_torch(x)))
-            found, expected = opdock.to_numpy(works[0]()), works[1]().cpu().numpy()
-            np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-3)
-        yield [f"{batch} x {length}", *(f"{bench.seconds(work) * 1e3:.2f}" for work in works)]
+def latencies(bench: Bench, is_quick: bool) -> Iterator[list[str]]:
+    for dtype in ("float32", "float16"):
+        encoder, resnet = minilm(dtype, is_quick), resnet50(dtype, is_quick)
+        for batch, tokens in [(1, 4)] if is_quick else [(1, 16), (1, 128), (32, 128)]:
+            yield latency(bench, encoder, normal(batch, tokens, WIDTH).astype(dtype))
+        for batch, side in [(1, 16)] if is_quick else [(1, 224), (32, 224)]:
+            yield latency(bench, resnet, normal(batch, 3, side, side).astype(dtype))
 
 
 def print_table(title: str, heading: list[str], rows: Iterator[list[str]]) -> None:
@@ -160,12 +149,11 @@ def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda:0", help="such as cuda:0 or hip:0")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to see that it runs")
+    parser.add_argument("--tf32", action="store_true", help="allow TF32, in opdock and in torch")
     options = parser.parse_args(argv)
-    nbytes, depth, shapes = 256 << 20, 6, [(1, 16), (1, 128), (32, 128)]
-    if options.quick:
-        nbytes, depth, shapes = 4096, 1, [(1, 4)]
+    nbytes = 4096 if options.quick else 256 << 20
     try:
-        bench = Bench(options.device, repeats=1 if options.quick else 30)
+        bench = Bench(options.device, 1 if options.quick else 30, options.tf32)
     except opdock.OpdockError as error:
         sys.exit(str(error))
     card = bench.cupy.cuda.runtime.getDeviceProperties(bench.device.device_id)["name"].decode()
@@ -177,9 +165,9 @@ def main(argv: list[str] | None = None) -> None:
         (row for dtype in ("float32", "float16") for row in bandwidths(bench, nbytes, dtype)),
     )
     print_table(
-        f"Latency in ms of an encoder of {depth} layers and width {WIDTH}, in float32",
-        ["batch x tokens", "opdock", "eager torch"],
-        latencies(bench, depth, shapes),
+        f"Latency in ms, with TF32 {'on' if options.tf32 else 'off'}",
+        ["shaped like", "dtype", "input", "opdock", "eager torch"],
+        latencies(bench, options.quick),
     )
 
 

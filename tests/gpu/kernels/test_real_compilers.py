@@ -1,6 +1,7 @@
 """Every kind of kernel, through the real NVRTC and hiprtc. Nothing is run."""
 
 import collections
+import contextlib
 import re
 from unittest import mock
 
@@ -195,7 +196,8 @@ def hand_written_sources(architecture):
     with (
         cupy.playing(machine),
         host_gpu.playing(machine),
-        dnn_libraries.playing(machine),
+        dnn_libraries.playing(machine) as library,
+        contextlib.nullcontext() if machine.is_hip else library.setting("fuses", 0),
         mock.patch.object(ModuleCache, "kernel", record),
     ):
         for dtype, channels in ("float32", 64), ("float16", 256), ("bfloat16", 20):
