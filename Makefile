@@ -18,6 +18,9 @@ DYNAMIC_NEEDS := "cuda-pathfinder>=1.7" "llvmlite>=0.50"
 TOOLCHAINS ?= .toolchains
 TOOLCHAIN_PYTHON := $(TOOLCHAINS)/venv/bin/python
 CONDA ?= micromamba
+# On the emulated card, EVERY=8 takes an eighth of ONNX's suite and of the operators to check.
+EVERY ?= 1
+EMULATED := OPDOCK_TEST_EVERY=$(EVERY) $(TOOLCHAIN_PYTHON) -m pytest -q -p emulator.plugin
 
 # So do the libraries that use ONNX Runtime, which need older releases of some of those packages.
 LIBRARIES ?= .libraries
@@ -70,6 +73,8 @@ test-libraries: dev $(LIBRARIES)/.installed ## Run opdock.torch; and unmodified 
 
 test-gpu-toolchains: dev $(TOOLCHAINS)/.nvidia $(TOOLCHAINS)/.amd ## Check the GPU code against the vendors' compilers and libraries
 	ROCM_PATH=$(abspath $(TOOLCHAINS)/rocm) $(TOOLCHAIN_PYTHON) -m pytest -q -m "toolchains and not gpu" tests/gpu $(ARGS)
+	$(EMULATED) -m gpu tests/gpu $(ARGS)
+	$(EMULATED) tests/array $(ARGS)
 
 test-arm: dev $(ARM)/.installed ## Run a cut of the JIT's tests on aarch64, under qemu
 	$(ARM)/python -m pytest -q -p arm.cut tests/jit $(ARGS)

@@ -99,7 +99,7 @@ def _returning(value, names):
 
 
 _RUNTIME = {
-    **_returning(None, "_ensure_context setDevice eventDestroy streamDestroy streamWaitEvent"),
+    **_returning(None, "_ensure_context eventDestroy streamDestroy streamWaitEvent"),
     **_returning(None, "deviceSynchronize streamSynchronize eventSynchronize"),
     **_returning(0, "getDevice eventQuery streamQuery pointerGetMemoryType"),
     **_returning(0, "streamIsCapturing streamGetFlags streamGetPriority"),
@@ -113,6 +113,7 @@ _RUNTIME = {
     "eventRecord": lambda event, stream: _objects.update({event: time.perf_counter()}),
     "eventElapsedTime": lambda start, end: (_objects[end] - _objects[start]) * 1e3,
     "deviceGetAttribute": lambda attribute, device: _ATTRIBUTES.get(attribute, 1),
+    "setDevice": lambda device: setattr(MACHINE.thread, "has_context", True),
     "malloc": _malloc,
     "free": MACHINE.free,
     "hostAlloc": _host_alloc,

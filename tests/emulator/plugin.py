@@ -5,7 +5,7 @@
 
 All of CuPy's own code and kernels are real, and so is the PTX that NVRTC makes of theirs and ours.
 `driver` plays the CUDA runtime and driver, `ptx` turns PTX into C, and `libraries` puts NumPy in
-the place of cuBLAS, Thrust, cuFFT, cuSOLVER and cuRAND. CUB and cuDNN are switched off.
+the place of cuBLAS, Thrust, cuFFT, cuSOLVER and cuRAND. cuDNN is the simulator's, and CUB is off.
 """
 
 import os
@@ -14,6 +14,7 @@ import attrs
 import pytest
 
 from emulator import driver, libraries
+from opdock_simulator import _dnn
 
 
 def pytest_configure():
@@ -22,7 +23,6 @@ def pytest_configure():
         CUPY_CACHE_DIR=str(driver.BUILDS / "cupy"),
         CUPY_COMPILE_WITH_PTX="1",
         CUPY_NVRTC_USE_PCH="0",
-        OPDOCK_DISABLE_ENGINES="CUDNN",
     )
     driver.install()
     libraries.install()
@@ -54,12 +54,14 @@ def _put_cupy_in_the_place_of_the_strict_namespace():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    def is_out_of_reach(item):
-        name = item.name
-        return "hip-card" in name or "dnn" in item.path.parts or "CUDNN" in name.upper()
+    config.hook.pytest_deselected(items=[item for item in items if "hip-card" in item.name])
+    items[:] = [item for item in items if "hip-card" not in item.name]
 
-    config.hook.pytest_deselected(items=[item for item in items if is_out_of_reach(item)])
-    items[:] = [item for item in items if not is_out_of_reach(item)]
+
+@pytest.fixture(scope="session", autouse=True)
+def _cudnn():
+    with _dnn.playing(driver.MACHINE):
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import functools
 import importlib
+import os
 
 import attrs
 import numpy as np
@@ -113,6 +114,12 @@ def gpu(request):
 def stand_in_gpu(request):
     """The same, for a test that looks inside the stand-ins and so cannot run on a card."""
     yield from _gpu(request)
+
+
+@pytest.fixture
+def every():
+    """Of the operators, or of ONNX's cases, take only every so many."""
+    return int(os.environ.get("OPDOCK_TEST_EVERY", "1"))
 
 
 def pytest_deselected(items):

@@ -55,12 +55,12 @@ def outcomes(cases):
     return passed, declined, failed
 
 
-def test_the_suite_passes_on_the_card_and_the_rest_with_fallback(gpu):
+def test_the_suite_passes_on_the_card_and_the_rest_with_fallback(gpu, every):
     steps = []
-    passed, declined, failed = outcomes(cases_on(gpu, steps))
+    passed, declined, failed = outcomes(dict([*cases_on(gpu, steps).items()][::every]))
     print(f"{gpu.option}: {len(passed)} cases passed, {len(declined)} were declined")
     assert not failed, "\n".join(f"{name}: {error}" for name, error in failed.items())
-    assert len(passed) >= 2000
+    assert len(passed) >= (2000 if every == 1 else 1900 / every)
     assert {step.device for step in steps} == {gpu.option}
 
     cases = cases_on(gpu, [], fallback=True)

@@ -327,3 +327,9 @@ def test_a_compiler_can_decline_a_region(registry, static):
     np.testing.assert_allclose(F.Exp(X), np.exp(X), 1e-6)
     with pytest.raises(opdock.OpdockError, match="ACME has declined them: one node is not worth"):
         F.Exp(X, engine="ACME")
+
+
+def test_an_operator_whose_body_gives_back_its_input_is_passed_over(registry):
+    stand_in(registry, "Gelu")
+    graph = traced(lambda x: gelu(F.CastLike(x, x)))
+    assert taken(graph) == ["Gelu"]

@@ -40,7 +40,9 @@ class Definitions:
 
     def add(self, definition: Definition) -> None:
         for position, name in enumerate(definition.outputs):
-            self.of[name].append((definition, position))
+            # A body may give back its input, which must not be defined by itself.
+            if name not in definition.inputs:
+                self.of[name].append((definition, position))
 
     def source(self, name: str) -> tuple[str, list[Definition]]:
         """Return the value that another is a plain copy of, and the definitions in between."""
