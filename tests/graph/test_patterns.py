@@ -331,5 +331,5 @@ def test_a_compiler_can_decline_a_region(registry, static):
 
 def test_an_operator_whose_body_gives_back_its_input_is_passed_over(registry):
     stand_in(registry, "Gelu")
-    graph = traced(lambda x: gelu(F.CastLike(x, x)))
+    graph = traced(lambda x: gelu(F.Dropout(x)))
     assert taken(graph) == ["Gelu"]
