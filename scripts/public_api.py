@@ -74,6 +74,12 @@ def _defined_name(node: ast.stmt) -> str | None:
     return None
 
 
+def _under_type_checking(node: ast.stmt) -> list[ast.stmt]:
+    """A module that imports its names late states them for the type checker."""
+    is_guard = isinstance(node, ast.If) and "TYPE_CHECKING" in ast.unparse(node.test)
+    return [x for x in node.body if isinstance(x, ast.ImportFrom)] if is_guard else [node]
+
+
 def _find(module: str, name: str) -> tuple[_Source, ast.stmt | ast.Module] | None:
     """Follow imports to the statement that defines a name. None if it is not opdock's."""
     if (source := _source(module)) is None:
@@ -81,7 +87,8 @@ def _find(module: str, name: str) -> tuple[_Source, ast.stmt | ast.Module] | Non
     if submodule := _source(f"{module}.{name}"):
         return submodule, submodule.tree
     # The last definition wins, which skips overloads.
-    for node in reversed(source.tree.body):
+    statements = (x for top in source.tree.body for x in _under_type_checking(top))
+    for node in reversed([*statements]):
         if _defined_name(node) == name:
             return source, node
         if isinstance(node, ast.ImportFrom):

@@ -16,6 +16,8 @@ from standins import zeta as zeta_device
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+# Many tests alter opdock from within, which no stored plan would show.
+os.environ.setdefault("OPDOCK_STORE_PLANS", "0")
 # Each run of the tests has a cache of its own, but need not build every kernel again.
 building.FOLDER = Path(__file__).parent / "standins/__pycache__/builds"
 # A shell has a background job ignore Ctrl-C, and the processes that tests start would inherit that.
@@ -38,18 +40,18 @@ def _own_cache_folder(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def _every_loop_is_verified():
-    build = region._Program.__init__
+    build = region._assembled
 
-    def verifying(program, sizes, schedule, graph, generate, *others):
+    def verifying(sizes, schedule, graph, generate, *others):
         def checked(loops):
             for loop in loops:
                 fuser.verify(loop, schedule.capabilities)
             return generate(loops)
 
-        build(program, sizes, schedule, graph, checked, *others)
+        return build(sizes, schedule, graph, checked, *others)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(region._Program, "__init__", verifying)
+        patch.setattr(region, "_assembled", verifying)
         yield
 
 

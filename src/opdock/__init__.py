@@ -3,68 +3,74 @@
 import importlib as _importlib
 import typing as _typing
 
-from opdock import backend
-from opdock._batch import run_each
-from opdock_core import (
-    CPU,
-    CUDA,
-    HIP,
-    OPDOCK_API,
-    Allocator,
-    AmbiguousKernelError,
-    ArgumentError,
-    Buffer,
-    Call,
-    Context,
-    Device,
-    DeviceOption,
-    DeviceUnavailableError,
-    Functional,
-    Kernel,
-    KernelError,
-    NoKernelError,
-    OpdockError,
-    OutOfMemoryError,
-    RegistrationError,
-    Registry,
-    Schema,
-    Spec,
-    UnknownOperatorError,
-    as_dtype,
-    dtype_code,
-    dtype_from_code,
-    empty,
-    hookimpl,
-    memory_stats,
-    registry,
-    synchronize,
-    to_device,
-    to_numpy,
-)
-from opdock_graph import (
-    PRIMITIVES,
-    CompileOptions,
-    Graph,
-    ModelError,
-    Node,
-    Session,
-    Value,
-    add_compiler,
-    load,
-    trace,
-)
-from opdock_kernel import jit, parallel
-
 if _typing.TYPE_CHECKING:
-    from opdock import ort
+    from opdock import backend, ort
     from opdock import torch as torch
+    from opdock._batch import run_each
+    from opdock_core import (
+        CPU,
+        CUDA,
+        HIP,
+        OPDOCK_API,
+        Allocator,
+        AmbiguousKernelError,
+        ArgumentError,
+        Buffer,
+        Call,
+        Context,
+        Device,
+        DeviceOption,
+        DeviceUnavailableError,
+        Functional,
+        Kernel,
+        KernelError,
+        NoKernelError,
+        OpdockError,
+        OutOfMemoryError,
+        RegistrationError,
+        Registry,
+        Schema,
+        Spec,
+        UnknownOperatorError,
+        as_dtype,
+        dtype_code,
+        dtype_from_code,
+        empty,
+        hookimpl,
+        memory_stats,
+        registry,
+        synchronize,
+        to_device,
+        to_numpy,
+    )
+    from opdock_graph import (
+        PRIMITIVES,
+        CompileOptions,
+        Graph,
+        ModelError,
+        Node,
+        Session,
+        Value,
+        add_compiler,
+        load,
+        trace,
+    )
+    from opdock_kernel import jit, parallel
 else:
 
     def __getattr__(name):
-        # Few programs need these, and each would add to the time of `import opdock`.
-        if name in ("ort", "torch"):
+        """Import a name when it is first used, since most programs need few of them."""
+        if name in ("backend", "ort", "torch"):
             return _importlib.import_module(f"opdock.{name}")
-        raise AttributeError(f"module 'opdock' has no attribute {name!r}")
+        if name not in __all__:
+            raise AttributeError(f"module 'opdock' has no attribute {name!r}")
+        names = "opdock_core", "opdock_graph", "opdock_kernel", "opdock._batch"
+        home = next(x for x in map(_importlib.import_module, names) if name in dir(x))
+        globals()[name] = getattr(home, name)
+        return globals()[name]
+
+    def __dir__():
+        return sorted({*globals(), *__all__})
 
 
 __version__ = "0.1.0"

@@ -32,7 +32,7 @@ def test_a_closed_pipe_is_quiet(process, arguments):
 
 
 def test_an_unforeseen_error_is_one_message_unless_a_traceback_is_asked_for(monkeypatch, capsys):
-    monkeypatch.setattr(opdock, "load", lambda model: 1 / 0)
+    monkeypatch.setattr(opdock, "Session", lambda *given, **options: 1 / 0)
     assert main(["run", "model.onnx"]) == 1
     assert capsys.readouterr().err.startswith("opdock: ZeroDivisionError")
     with pytest.raises(ZeroDivisionError):

@@ -14,6 +14,7 @@ from one_node import session_of
 from onnx_suite import assert_all_same, floats, parse
 from opdock import CPU, ArgumentError, ModelError, Session, Value
 from opdock_graph._session import plan_variants
+from opdock_graph._session.source import Source
 
 X = floats([1, -2], [3, 4])
 LAYERS = parse("""g (float[n, 2] x, float[n, 2] skip) => (float[n, 2] y)
@@ -230,13 +231,13 @@ def test_one_of_the_outputs_needs_only_its_own_steps_and_inputs(registry, tmp_pa
 
 @pytest.fixture
 def plans_made(monkeypatch):
-    made, plan_graph = [], plan_variants.plan_graph
+    made, plan_graph = [], Source.plan
 
     def recording(*arguments):
         made.append(weakref.ref(plan := plan_graph(*arguments)))
         return plan
 
-    monkeypatch.setattr(plan_variants, "plan_graph", recording)
+    monkeypatch.setattr(Source, "plan", recording)
     return made
 
 

@@ -145,7 +145,7 @@ def test_code_from_another_processor_is_not_taken(tmp_path):
     from opdock_cpu._jit import code_cache
     import attrs
     machine = attrs.evolve(llvm.host(), cpu="generic", features="", lanes=4)
-    code_cache._processor, llvm.host = lambda: "another", lambda: machine
+    code_cache.processor, llvm.host = lambda: "another", lambda: machine
     """
     assert int(run_python(elsewhere + COUNTING, OPDOCK_CACHE_DIR=str(tmp_path))) == count
     assert compiled_in_new_process(tmp_path) == 0

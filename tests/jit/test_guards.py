@@ -11,8 +11,10 @@ from opdock_graph.fuser import FusedRegion
 
 @pytest.fixture
 def builds(monkeypatch):
-    built, build = [], FusedRegion._build
-    monkeypatch.setattr(FusedRegion, "_build", lambda *given: built.append(1) or build(*given))
+    built, build = [], FusedRegion._program_for
+    monkeypatch.setattr(
+        FusedRegion, "_program_for", lambda *given: built.append(1) or build(*given)
+    )
     return built
 
 

@@ -33,13 +33,13 @@ def check(model, shapes, lanes=8, declared=None):
 @pytest.fixture
 def builds(monkeypatch):
     """The number of nodes in each region that a program is made for."""
-    counts, build = [], FusedRegion._build
+    counts, build = [], FusedRegion._program_for
 
     def counted(region, *given):
         counts.append(len(region._region.nodes))
         return build(region, *given)
 
-    monkeypatch.setattr(FusedRegion, "_build", counted)
+    monkeypatch.setattr(FusedRegion, "_program_for", counted)
     return counts
 
 

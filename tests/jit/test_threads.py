@@ -172,7 +172,7 @@ def test_a_run_needs_no_thread_that_the_system_refuses(monkeypatch):
 
     monkeypatch.setattr(threading.Thread, "start", refuse)
     monkeypatch.setattr(pool, "_POOL", pool._Pool())
-    monkeypatch.setattr("opdock_cpu._jit.program._LONG_RUN", 0)
+    monkeypatch.setattr("opdock_cpu._jit.table._LONG_RUN", 0)
     x = normal(500, 200)
     monkeypatch.setattr("opdock_cpu._jit.program.usable_cores", lambda: 2)
     with pytest.warns(UserWarning, match="runs on 1 of 2 threads"):

@@ -108,8 +108,10 @@ def test_wide_1d_convolutions_are_right_at_any_length(taps, dilation):
 
 
 def test_one_program_serves_every_remainder_of_the_length(monkeypatch):
-    built, build = [], FusedRegion._build
-    monkeypatch.setattr(FusedRegion, "_build", lambda *given: built.append(1) or build(*given))
+    built, build = [], FusedRegion._program_for
+    monkeypatch.setattr(
+        FusedRegion, "_program_for", lambda *given: built.append(1) or build(*given)
+    )
     w = np.ones((128, 128, 5), np.float32)
     graph = opdock.trace(
         lambda x: Functional.Conv(x, w, pads=[2, 2]), x=("float32", [1, 128, "length"])

@@ -2,7 +2,6 @@
 
 import _signal  # type: ignore[import-not-found]  # `signal` is slow, and swallows a ValueError.
 import contextlib
-import difflib
 import functools
 import sys
 import traceback
@@ -138,11 +137,11 @@ class suppress(contextlib.suppress):
 
 def did_you_mean(name: str, known: Iterable[str], likeness: float = 0.6) -> str:
     """Return a sentence, with a space before it, that offers the nearest names; or nothing."""
+    from difflib import get_close_matches
+
     by_lower = {candidate.lower(): candidate for candidate in known}
     near = [full for lower, full in by_lower.items() if lower.rpartition(".")[2] == name.lower()]
-    near = near or [
-        by_lower[m] for m in difflib.get_close_matches(name.lower(), by_lower, 3, likeness)
-    ]
+    near = near or [by_lower[m] for m in get_close_matches(name.lower(), by_lower, 3, likeness)]
     return f" Did you mean {either(map(repr, near))}?" if near else ""
 
 

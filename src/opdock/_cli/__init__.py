@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import errno
+import importlib
 import io
 import os
 import sys
@@ -11,20 +12,10 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import opdock
-from opdock._cli import bench, check, doctor, inspect, new, ops, prune, run
 from opdock._explaining import explain
 from opdock._terminal import printable, tell
 
-_COMMANDS = {
-    "ops": ops,
-    "doctor": doctor,
-    "run": run,
-    "prune": prune,
-    "inspect": inspect,
-    "bench": bench,
-    "new": new,
-    "check": check,
-}
+_COMMANDS = "ops", "doctor", "run", "prune", "inspect", "bench", "compile", "cache", "new", "check"
 # What a shell reports for a program that SIGINT or SIGPIPE ended.
 _INTERRUPTED = 130
 _PIPE_CLOSED = 141
@@ -34,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     arguments = argparse.Namespace(traceback=False)
     try:
-        arguments = _parser().parse_args(argv)
+        arguments = _parser(sys.argv[1:] if argv is None else argv).parse_args(argv)
         return _execute(arguments)
     except BrokenPipeError:
         _drop_output()
@@ -106,11 +97,13 @@ class _Parser(argparse.ArgumentParser):
         super().exit(status, message)
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
     parser = _Parser(prog="opdock", description=opdock.__doc__)
     parser.add_argument("--version", action="version", version=f"opdock {opdock.__version__}")
     commands = parser.add_subparsers(title="commands", required=True)
-    for name, module in _COMMANDS.items():
+    # A command that is named is the only one to be imported.
+    for name in [x for x in argv[:1] if x in _COMMANDS] or _COMMANDS:
+        module = importlib.import_module(f"{__name__}.{name}")
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.configure(command)
         command.add_argument("--json", action="store_true", help="print JSON instead of text")

@@ -12,7 +12,7 @@ import numpy as np
 import opdock
 from opdock._cli import options
 from opdock._cli.input_options import read_inputs
-from opdock._cli.made_up_inputs import make_up
+from opdock._cli.made_up_inputs import blaming, make_up
 from opdock._cli.peer import find_peer
 from opdock._cli.printing import print_json, print_table
 from opdock._terminal import Progress, counted, printable, progress_line
@@ -39,13 +39,7 @@ class _Runtime:
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="an ONNX file")
     options.add_inputs(parser)
-    parser.add_argument(
-        "--dim",
-        action="append",
-        default=[],
-        metavar="NAME=N",
-        help="a size of the inputs that are made up, by default 1; may be repeated",
-    )
+    options.add_sizes(parser)
     parser.add_argument("--runs", type=int, metavar="N", help="by default, two seconds' worth")
     parser.add_argument("--alone", action="store_true", help="leave ONNX Runtime out")
     options.add_placement(parser)
@@ -99,14 +93,8 @@ def _prepare_ours(
     start = time.perf_counter()
     run = functools.partial(options.open_session(graph, arguments).run, None, feeds)
     loading = time.perf_counter() - start
-    try:
+    with blaming(made_up):
         first = _time(run)
-    except opdock.KernelError as error:
-        if not made_up:
-            raise
-        raise opdock.ArgumentError(
-            f"{error}\nThe inputs were made up. Set their sizes with --dim, or give them with -i."
-        ) from error
     device = str(opdock.DeviceOption.parse(arguments.device))
     return _Runtime("opdock", opdock.__version__, device, run, loading, first)
 

@@ -1,11 +1,12 @@
 """Make up a model's inputs from their dtypes and shapes."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from opdock import ArgumentError, Value
+from opdock import ArgumentError, KernelError, Value
 from opdock_graph.inspecting import describe
 
 
@@ -36,6 +37,19 @@ def make_up(
         for v in wanted
     }
     return arrays, [name for name in free if name not in sizes]
+
+
+@contextlib.contextmanager
+def blaming(made_up: bool) -> Iterator[None]:
+    """Say of a run that fails that its inputs were made up, if they were."""
+    try:
+        yield
+    except KernelError as error:
+        if not made_up:
+            raise
+        raise ArgumentError(
+            f"{error}\nThe inputs were made up. Set their sizes with --dim, or give them with -i."
+        ) from error
 
 
 def _shape(value: Value) -> list[int | str]:

@@ -17,6 +17,16 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_sizes(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--dim",
+        action="append",
+        default=[],
+        metavar="NAME=N",
+        help="a size of the inputs that are made up, by default 1; may be repeated",
+    )
+
+
 def add_placement(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", default=opdock.CPU, help="such as cpu (the default) or cuda:1")
     parser.add_argument("--engine", help="the engines to try, in order, such as JIT,DEFAULT")
@@ -35,6 +45,8 @@ def add_simulation(parser: Any) -> None:
 
 def simulation_note(arguments: argparse.Namespace) -> dict[str, Any]:
     """Return the keys by which a report says that its device is simulated."""
+    if opdock.DeviceOption.parse(arguments.device).device_type == opdock.CPU:
+        return {"simulated": None}
     target = opdock.registry.target(arguments.device)
     return {"simulated": getattr(target.driver, "simulated", None)}
 
@@ -48,9 +60,9 @@ def add_threads(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--threads", type=int, metavar="N", help="the most that an engine may use")
 
 
-def open_session(graph: opdock.Graph, arguments: argparse.Namespace) -> opdock.Session:
+def open_session(model: opdock.Graph | str, arguments: argparse.Namespace) -> opdock.Session:
     return opdock.Session(
-        graph,
+        model,
         arguments.device,
         threads=arguments.threads,
         engine=arguments.engine,

@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 
 import opdock
-from opdock._cli import each, options
+from opdock._cli import options
 from opdock._cli.input_options import read_inputs
 from opdock._cli.printing import print_json, print_table
 from opdock._files.destinations import check_destination
 from opdock._files.writing import as_plain_arrays, write_npy, write_npz
 from opdock._simulating import device_type_of, simulating
 from opdock._terminal import counted, printable
-from opdock_graph.files import files_of, whole_file
+from opdock_graph.files import whole_file
+from opdock_graph.inspecting import model_files, outline_of
 
 _VALUES_SHOWN = 6
 
@@ -57,12 +58,15 @@ def execute(arguments: argparse.Namespace) -> int:
 
 def _run(arguments: argparse.Namespace) -> int:
     if arguments.each is not None:
+        from opdock._cli import each
+
         return each.execute(arguments)
     if arguments.scheduler is not None:
         raise opdock.ArgumentError("A cluster runs a folder of inputs. Add --each FOLDER -o OUT.")
-    graph = opdock.load(arguments.model)
+    session = options.open_session(arguments.model, arguments)
+    graph = outline_of(session)
     feeds, paths = read_inputs(arguments.input, graph)
-    sources: list[str | Path] = [*files_of(graph), *paths]
+    sources: list[str | Path] = [*model_files(session), *paths]
     if arguments.output is not None:
         check_destination(arguments.output, sources, example="outputs.npz")
         if arguments.output.lower().endswith(".pb"):
@@ -71,7 +75,6 @@ def _run(arguments: argparse.Namespace) -> int:
         check_destination(arguments.trace, sources, example="trace.json")
         if os.path.realpath(arguments.trace) == os.path.realpath(arguments.output or os.curdir):
             raise opdock.ArgumentError("The trace and the outputs need a file each.")
-    session = options.open_session(graph, arguments)
     names = [value.name for value in graph.outputs]
     outputs = as_plain_arrays(dict(zip(names, session.run(None, feeds), strict=True)))
     if arguments.output is not None:

@@ -8,7 +8,7 @@ from typing import Any, Self
 import attrs
 
 from opdock.ort._adapter_file import FORMAT_VERSION, Adapter, parse, serialise
-from opdock.ort._memory import misuse
+from opdock.ort._errors import misuse
 from opdock.ort._refusal import Partial
 from opdock.ort._values import OrtValue
 from opdock_graph.files import whole_file

@@ -7,7 +7,8 @@ import attrs
 import numpy as np
 
 from opdock.ort._devices import OrtDevice, device_named
-from opdock.ort._memory import array_at, misuse
+from opdock.ort._errors import misuse
+from opdock.ort._memory import array_at
 from opdock.ort._refusal import Partial
 from opdock.ort._values import OrtValue, OrtValueVector, result_value
 from opdock_core import CPU, ArgumentError, DeviceOption, registry, synchronize

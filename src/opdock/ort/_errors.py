@@ -5,7 +5,6 @@ from typing import Any
 
 from opdock_core import ArgumentError, KernelError, NoKernelError, OpdockError
 from opdock_graph import ModelError
-from opdock_graph.files import parse_proto
 
 InvalidArgument = ArgumentError
 
@@ -72,6 +71,8 @@ def of_loading(error: OpdockError, model: str | bytes) -> Exception:
     Which of its classes ONNX Runtime raises for a bad graph depends on which of its checks comes
     first, so the error is all those that it may be.
     """
+    from opdock_graph.files import parse_proto
+
     if not isinstance(error, ModelError):
         return also(error, Fail)
     try:
@@ -84,6 +85,8 @@ def of_loading(error: OpdockError, model: str | bytes) -> Exception:
 
 def of_planning(error: OpdockError) -> Exception:
     """Return the error for a model that was read, but cannot be given a plan."""
+    if "_is_combined" in vars(type(error)) or type(error) is ModelLoadCanceled:
+        return error  # It comes of the reading that the session asked for.
     if isinstance(error, NoKernelError):
         return also(error, NotImplemented, InvalidGraph, Fail)
     if isinstance(error, ModelError):
@@ -104,6 +107,11 @@ def of_running(error: OpdockError) -> Exception:
     if isinstance(error, InvalidArgument):
         return also(error, InvalidArgument)
     return also(error, Fail, RuntimeException)
+
+
+def misuse(message: str) -> Exception:
+    """Return the error for a bad use of values and bindings, where ONNX Runtime has no class."""
+    return also(ArgumentError(message), RuntimeError)
 
 
 def also(error: Exception, *classes: type[Exception]) -> Exception:

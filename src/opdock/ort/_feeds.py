@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from opdock.ort._memory import misuse
-from opdock.ort._values import OrtValue
+from opdock import ort
+from opdock.ort._errors import misuse
 from opdock_graph import Value
 
 #: The inputs that are declared as scalars and fed as more, each with the shape to plan for.
@@ -30,13 +30,13 @@ class FeedReader:
         }
 
     def _read(self, name: str, given: Any) -> Any:
-        if isinstance(given, OrtValue):
+        if isinstance(given, ort.OrtValue):
             return given._content
         value = self.inputs.get(name)
         if value is None or value.dtype is None:
             return given
         if "seq(" in (value.container or "") and isinstance(given, list):
-            return [x._content if isinstance(x, OrtValue) else x for x in given]
+            return [x._content if isinstance(x, ort.OrtValue) else x for x in given]
         if isinstance(given, list):
             try:
                 given = np.array(given, value.dtype)

@@ -10,12 +10,11 @@ from typing import Any
 import attrs
 import numpy as np
 
-from opdock.ort._errors import also
+from opdock.ort._errors import misuse
 from opdock_core import (
     CPU,
     CUDA,
     HIP,
-    ArgumentError,
     DeviceOption,
     as_dtype,
     dtype_from_code,
@@ -41,11 +40,6 @@ class Token:
 
 
 _TOKENS: weakref.WeakValueDictionary[int, Token] = weakref.WeakValueDictionary()
-
-
-def misuse(message: str) -> Exception:
-    """Return the error for a bad use of values and bindings, where ONNX Runtime has no class."""
-    return also(ArgumentError(message), RuntimeError)
 
 
 def element_dtype(element_type: Any) -> np.dtype[Any]:

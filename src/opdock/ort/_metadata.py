@@ -1,14 +1,12 @@
-"""What a session says of its model: its inputs, its outputs, its header and its placement."""
+"""What a session says of its model: its inputs, its outputs and its header."""
 
 from typing import Any
 
 import attrs
 
-from opdock.ort._providers import provider_name
 from opdock.ort._refusal import Partial
-from opdock_core import DeviceOption, registry
-from opdock_graph import Graph, Node, Value
-from opdock_graph.inspecting import survey, tensor_type_name
+from opdock_graph import Graph, Value
+from opdock_graph.inspecting import tensor_type_name
 
 _NO_VERSION = 2**63 - 1
 
@@ -83,43 +81,3 @@ def _merged(stated: Any, inferred: Any) -> Any:
         # The file is wrong, so only what both say is kept.
         return tuple(a if a == b else None for a, b in pairs)
     return tuple(b if isinstance(b, int) or a is None else a for a, b in pairs)
-
-
-@attrs.frozen
-class OrtEpAssignedNode:
-    """A node of the model."""
-
-    #: The node's name.
-    name: str
-    #: Its operator's domain; "" for the default one.
-    domain: str
-    #: Its operator's name in that domain.
-    op_type: str
-
-
-@attrs.frozen
-class OrtEpAssignedSubgraph:
-    """The nodes that one step runs."""
-
-    #: The provider of the step's device.
-    ep_name: str
-    _nodes: tuple[OrtEpAssignedNode, ...]
-
-    def get_nodes(self) -> list[OrtEpAssignedNode]:
-        """Return the nodes, in order."""
-        return list(self._nodes)
-
-
-def assignment(graph: Graph, device: DeviceOption, fallback: bool) -> list[OrtEpAssignedSubgraph]:
-    def assigned(node: Node) -> OrtEpAssignedNode:
-        domain, _, op_type = node.op.rpartition(".")
-        return OrtEpAssignedNode(node.name, domain, op_type)
-
-    return [
-        OrtEpAssignedSubgraph(
-            provider_name(each.step.device.device_type),
-            tuple(map(assigned, dict.fromkeys(part.node for part in each.parts))),
-        )
-        for each in survey(graph, registry.target(device), fallback=fallback).steps
-        if each.step
-    ]

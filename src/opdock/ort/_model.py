@@ -8,12 +8,18 @@ import numpy as np
 from opdock.ort._errors import of_loading
 from opdock.ort._options import SessionOptions
 from opdock_core import ArgumentError, OpdockError
-from opdock_graph import Graph, ModelError, Value, load
-from opdock_graph.files import Supplies, denotations, load_supplied
+from opdock_graph import Graph, ModelError, Value
 
 _WEIGHT_FOLDER = "session.model_external_initializers_file_folder_path"
 _SAVED_FORMAT = "session.save_model_format"
 _SAVED_WEIGHT_FILE = "session.optimized_model_external_initializers_file_name"
+
+
+def reads_plainly(options: SessionOptions) -> bool:
+    """Whether these options leave a model as its files have it."""
+    weights = options._initializers, options._external_initializers, options._files
+    sizes = options._sizes_by_name, options._sizes_by_denotation
+    return not (any(weights) or any(sizes) or _WEIGHT_FOLDER in options._entries)
 
 
 def read_model(model: str | bytes, options: SessionOptions) -> Graph:
@@ -25,6 +31,9 @@ def read_model(model: str | bytes, options: SessionOptions) -> Graph:
 
 
 def _load(model: str | bytes, options: SessionOptions) -> Graph:
+    from opdock_graph import load
+    from opdock_graph.files import Supplies, load_supplied
+
     weights = {name: value.numpy() for name, value in options._external_initializers.items()}
     folder = options._entries.get(_WEIGHT_FOLDER)
     if not (weights or options._files or (folder is not None and isinstance(model, bytes))):
@@ -50,6 +59,8 @@ def _with_initializers(graph: Graph, options: SessionOptions) -> Graph:
 
 
 def _with_sizes(graph: Graph, model: str | bytes, options: SessionOptions) -> Graph:
+    from opdock_graph.files import denotations
+
     by_name, by_denotation = options._sizes_by_name, options._sizes_by_denotation
     denoted = denotations(model) if by_denotation else {}
 
@@ -71,10 +82,9 @@ def _with_sizes(graph: Graph, model: str | bytes, options: SessionOptions) -> Gr
     return graph if inputs == graph.inputs else attrs.evolve(graph, inputs=inputs)
 
 
-def save_if_asked(graph: Graph, options: SessionOptions) -> None:
+def save(graph: Graph, options: SessionOptions) -> None:
     """Write what `optimized_model_filepath` asks for: a model that gives the same results."""
-    if not (path := os.fspath(options.optimized_model_filepath or "")):
-        return
+    path = os.fspath(options.optimized_model_filepath)
     implied = "ORT" if path.lower().endswith(".ort") else "ONNX"
     if options._entries.get(_SAVED_FORMAT, implied) == "ORT":
         raise ArgumentError(

@@ -1,23 +1,26 @@
 """ONNX Runtime's options. Those that tune its own memory, order or log can be set, to no effect."""
 
+from __future__ import annotations
+
 import copy
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from opdock.ort._adapters import LoraAdapter
-from opdock.ort._devices import OrtEpDevice
+from opdock import ort
 from opdock.ort._enums import (
     ExecutionMode,
     ExecutionOrder,
     GraphOptimizationLevel,
     OrtExecutionProviderDevicePolicy,
 )
-from opdock.ort._memory import misuse
+from opdock.ort._errors import misuse
 from opdock.ort._refusal import Partial
-from opdock.ort._values import OrtValue
 from opdock_core import ArgumentError
+
+if TYPE_CHECKING:
+    from opdock.ort import LoraAdapter, OrtEpDevice, OrtValue
 
 
 class _Options(Partial):
@@ -95,12 +98,12 @@ class SessionOptions(_Options):
 
     def add_initializer(self, name: str, value: OrtValue) -> None:
         """Use a copy of this value in place of the weight of that name, in a model that has one."""
-        _add_once(self._initializers, name, OrtValue(value))
+        _add_once(self._initializers, name, ort.OrtValue(value))
 
     def add_external_initializers(self, names: Sequence[str], values: Sequence[OrtValue]) -> None:
         """Supply weights that the model keeps in other files, which then need not exist."""
         for name, value in _paired(names, values):
-            _add_once(self._external_initializers, name, OrtValue(value))
+            _add_once(self._external_initializers, name, ort.OrtValue(value))
 
     def add_external_initializers_from_files_in_memory(
         self, names: Sequence[str], buffers: Sequence[Any], lengths: Sequence[int]

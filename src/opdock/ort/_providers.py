@@ -121,5 +121,6 @@ def _device(provider: str, options: Mapping[str, Any]) -> DeviceOption:
     # Programs pass the same options to whichever provider they find.
     index = 0 if kind == CPU else options.get("device_id", 0)
     device = DeviceOption(kind, int(index) if str(index).isdecimal() else index)
-    registry.target(device).snapshot.device(device)
+    if kind != CPU:  # The CPU may have a stored plan, which needs no plugin loaded.
+        registry.target(device).snapshot.device(device)
     return device

@@ -3,31 +3,33 @@
 import functools
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
 from opdock.ort._errors import Fail, of_planning, of_running
 from opdock.ort._feeds import FeedReader, Reshaped, read_names
 from opdock.ort._options import RunOptions
-from opdock.ort._profiler import Profiler
 from opdock.ort._providers import Choice
 from opdock_core import ArgumentError, OpdockError
 from opdock_graph import Graph, Session
-from opdock_graph.inspecting import graph_of, run_checked, run_timed
+from opdock_graph.inspecting import Unread, graph_of, run_checked, run_timed
+
+if TYPE_CHECKING:
+    from opdock.ort._profiler import Profiler
 
 # Each holds its own copy of the weights.
 MAX_RESHAPED = 4
 
 
-def plan(graph: Graph, choice: Choice, threads: int | None) -> Session:
+def plan(model: Graph | Unread, choice: Choice, threads: int | None) -> Session:
     try:
-        return Session(graph, choice.device, threads=threads, fallback=choice.fallback)
+        return Session(model, choice.device, threads=threads, fallback=choice.fallback)
     except OpdockError as error:
         raise of_planning(error) from error.__cause__
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False)
 class Runner:
     """One model on one choice of provider."""
 
@@ -43,7 +45,7 @@ class Runner:
         names: Any,
         feeds: Mapping[str, Any],
         options: RunOptions | None,
-        profiler: Profiler | None,
+        profiler: "Profiler | None",
         on_device: bool,
     ) -> list[Any]:
         names, feeds = read_names(names), self.reader.read(feeds)

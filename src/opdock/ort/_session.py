@@ -1,38 +1,46 @@
 """`InferenceSession`, on `opdock.Session`."""
 
+from __future__ import annotations
+
 import copy
+import functools
 import os
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from opdock.ort._background import run_in_background
-from opdock.ort._binding import IOBinding
-from opdock.ort._devices import OrtDevice, OrtEpDevice, OrtMemoryInfo, ep_device, memory_of
+from opdock import ort
 from opdock.ort._environment import global_threads
 from opdock.ort._errors import ModelLoadCanceled, also
 from opdock.ort._feeds import FeedReader, read_names
 from opdock.ort._metadata import (
     ModelMetadata,
     NodeArg,
-    OrtEpAssignedSubgraph,
-    assignment,
     metadata_of,
     node_arg,
     output_arg,
 )
-from opdock.ort._model import read_model, save_if_asked
+from opdock.ort._model import read_model, reads_plainly, save
 from opdock.ort._options import RunOptions, SessionOptions
-from opdock.ort._profiler import Profiler
 from opdock.ort._providers import Choice, Providers, choose, provider_name, providers_for
 from opdock.ort._refusal import not_offered
 from opdock.ort._runner import Runner, plan
-from opdock.ort._values import OrtValue, result_value
 from opdock_core import CPU, ArgumentError, OpdockError
 from opdock_graph import Graph, Session
-from opdock_graph.inspecting import graph_of, inferred_outputs, serialised
+from opdock_graph.inspecting import Unread, graph_of, inferred_outputs, outline_of, serialised
+
+if TYPE_CHECKING:
+    from opdock.ort import (
+        IOBinding,
+        OrtDevice,
+        OrtEpAssignedSubgraph,
+        OrtEpDevice,
+        OrtMemoryInfo,
+        OrtValue,
+    )
+    from opdock.ort._profiler import Profiler
 
 _Names = Sequence[str] | None
 _ProviderOptions = Sequence[Mapping[str, Any]] | None
@@ -62,14 +70,25 @@ class InferenceSession:
         self._model_path: str | None = model if is_path else None
         self._sess_options = copy.copy(options)
         choice = self._choose(providers, provider_options)
-        profiler = Profiler(options.profile_file_prefix) if options.enable_profiling else None
-        graph = read_model(model, options)
+        profiler = _profiler_for(options) if options.enable_profiling else None
+        read_at: float = 0
+
+        @functools.cache
+        def read() -> Graph:
+            nonlocal read_at
+            graph = read_model(model, options)
+            _check_not_cancelled(options)
+            read_at = profiler.now() if profiler else 0
+            return graph
+
+        is_plain = isinstance(model, str | bytes) and reads_plainly(options)
+        self._adopt(
+            plan(Unread(model, read) if is_plain else read(), choice, _threads(options)), choice
+        )
         _check_not_cancelled(options)
-        read_at = profiler.now() if profiler else 0
-        self._adopt(plan(graph, choice, _threads(options)), choice, graph)
-        _check_not_cancelled(options)
-        save_if_asked(graph, options)
-        self._model_meta = metadata_of(graph)
+        if options.optimized_model_filepath:
+            save(read(), options)
+        self._model_meta = metadata_of(outline_of(self._session))
         if profiler:
             profiler.add("model_loading_uri" if is_path else "model_loading_array", 0, read_at)
             profiler.add("session_initialization", read_at, profiler.now())
@@ -87,8 +106,8 @@ class InferenceSession:
         forbidden = options._entries.get("session.disable_cpu_ep_fallback") == "1"
         return choice._replace(fallback=False) if forbidden else choice
 
-    def _adopt(self, session: Session, choice: Choice, graph: Graph) -> None:
-        self._session, self._choice = session, choice
+    def _adopt(self, session: Session, choice: Choice) -> None:
+        self._session, self._choice, graph = session, choice, outline_of(session)
         self._reader = FeedReader([*graph.inputs, *graph.overridable])
         self._inputs_meta = list(map(node_arg, graph.inputs))
         self._outputs_meta = list(map(output_arg, graph.outputs, inferred_outputs(session)))
@@ -107,10 +126,10 @@ class InferenceSession:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # The first release kept neither options nor more of the metadata than its own keys.
-        graph = graph_of(state["_session"], "A pickled session must be read")
+        graph = outline_of(state["_session"])
         vars(self).update({"_sess_options": SessionOptions(), "_model_meta": metadata_of(graph)})
         vars(self).update(state)
-        self._adopt(self._session, self._choice, graph)
+        self._adopt(self._session, self._choice)
         self._runner.may_warn = vars(self).pop("_may_warn")
 
     def __getattr__(self, name: str) -> Any:
@@ -155,6 +174,8 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> None:
         """Run on another thread, which then calls `callback(results, user_data, error_text)`."""
+        from opdock.ort._background import run_in_background
+
         names, feeds = read_names(output_names), dict(input_feed)
         required = (x.name for x in self._inputs_meta if not x.type.startswith("optional"))
         if absent := [name for name in required if name not in feeds]:
@@ -171,6 +192,8 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
         """Run on values that may be on any device. The results are on the CPU."""
+        from opdock.ort._values import result_value
+
         names = read_names(output_names) or [output.name for output in self._outputs_meta]
         results = self._run(names, input_dict_ort_values, run_options)
         return list(map(result_value, results, map(self._type_of, names)))
@@ -185,7 +208,7 @@ class InferenceSession:
         fetch_devices: Sequence[OrtDevice],
     ) -> None:
         """Run, and fill `fetches`: its own values if it has any, or new ones on those devices."""
-        binding = IOBinding(self)
+        binding = ort.IOBinding(self)
         for name, value in zip(feed_names, feeds, strict=True):
             binding.bind_ortvalue_input(name, value)
         for name, device in zip(fetch_names, fetch_devices, strict=True):
@@ -197,7 +220,7 @@ class InferenceSession:
 
     def io_binding(self) -> IOBinding:
         """Return a new binding for `run_with_iobinding`."""
-        return IOBinding(self)
+        return ort.IOBinding(self)
 
     def run_with_iobinding(
         self, iobinding: IOBinding, run_options: RunOptions | None = None
@@ -220,7 +243,7 @@ class InferenceSession:
     ) -> OrtValue:
         """Allocate a tensor of undefined content, which any session may use."""
         where = device_type, device_id, vendor_id
-        return OrtValue.ortvalue_from_shape_and_type(shape, element_type, *where)
+        return ort.OrtValue.ortvalue_from_shape_and_type(shape, element_type, *where)
 
     def get_inputs(self) -> list[NodeArg]:
         """Return the inputs that a run must be fed."""
@@ -249,6 +272,8 @@ class InferenceSession:
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
         """Return, for each of `get_providers`, the options that were read."""
+        from opdock.ort._devices import ep_device
+
         own = ep_device(self._choice.device)
         spare: dict[str, dict[str, str]] = {provider_name(CPU): {}} if self._choice.fallback else {}
         return {own.ep_name: own.ep_options, **spare}
@@ -259,25 +284,33 @@ class InferenceSession:
         """Plan the model again, for these providers. If that fails, the session is as it was."""
         choice = self._choose(providers, provider_options)
         graph = graph_of(self._session, "Other providers need a plan of their own")
-        self._adopt(plan(graph, choice, _threads(self._sess_options)), choice, graph)
+        self._adopt(plan(graph, choice, _threads(self._sess_options)), choice)
         if self._runner.may_warn:
             self._runner.warn_of_fallback(stacklevel=2)
 
     def get_provider_graph_assignment_info(self) -> list[OrtEpAssignedSubgraph]:
         """Return, for each step, its provider and the nodes that it runs."""
+        from opdock.ort._assignment import assignment
+
         graph = graph_of(self._session, "The assignment names the model's nodes")
         return assignment(graph, self._choice.device, self._choice.fallback)
 
     def get_input_memory_infos(self) -> list[OrtMemoryInfo]:
         """Return, for each input, the memory of the session's device."""
+        from opdock.ort._devices import memory_of
+
         return [memory_of(self._choice.device) for _ in self._inputs_meta]
 
     def get_output_memory_infos(self) -> list[OrtMemoryInfo]:
         """Return, for each output, the memory of the session's device."""
+        from opdock.ort._devices import memory_of
+
         return [memory_of(self._choice.device) for _ in self._outputs_meta]
 
     def get_input_epdevices(self) -> list[OrtEpDevice]:
         """Return, for each input, the session's device."""
+        from opdock.ort._devices import ep_device
+
         return [ep_device(self._choice.device) for _ in self._inputs_meta]
 
     def end_profiling(self) -> str:
@@ -309,6 +342,12 @@ class InferenceSession:
         """Ignore them, since no kernel is tuned; or with `error_on_invalid`, refuse any."""
         if results and error_on_invalid:
             raise ArgumentError("opdock tunes no kernel, so it can use no tuning results.")
+
+
+def _profiler_for(options: SessionOptions) -> Profiler:
+    from opdock.ort._profiler import Profiler
+
+    return Profiler(options.profile_file_prefix)
 
 
 def _own_copy(argument: NodeArg) -> NodeArg:

@@ -6,13 +6,13 @@ from typing import Any, Self
 import numpy as np
 
 from opdock.ort._devices import OrtDevice, OrtMemoryInfo, device_named
+from opdock.ort._errors import misuse
 from opdock.ort._memory import (
     Capsule,
     Token,
     address_of,
     capsule_of,
     element_dtype,
-    misuse,
     writable,
 )
 from opdock.ort._refusal import Partial

@@ -21,4 +21,4 @@ def test_the_library_passes_onnxs_cases(gpu):
     assert len(passed) > 250
     served = {op for step in steps if step.engine == engine for op in step.ops}
     listed = gpu.registry.list_ops(device=gpu.option, engine=engine)
-    assert served == {op for op in listed if not op.endswith("Gradient")}
+    assert served == {op for op in listed if not op.endswith(("Gradient", "FusedConv"))}

@@ -1,11 +1,11 @@
 """Find plugins and call their hooks, so that one's failure cannot hurt another."""
 
 import functools
+import importlib
 import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -70,7 +70,8 @@ class Store:
     def change(self, edit: Callable[[Snapshot], Snapshot]) -> None:
         with self._lock:
             if self.thread.draft is None:
-                self.state = edit(self.state)
+                is_own = self.state.is_programs_own or self.thread.plugin is None
+                self.state = edit(attrs.evolve(self.state, is_programs_own=is_own))
             else:
                 self.thread.draft = edit(self.thread.draft)
 
@@ -96,7 +97,8 @@ class Store:
 
     def _load_plugins(self) -> None:
         # Imported outside the lock: a thread that is importing a plugin may be waiting for it.
-        points = metadata.entry_points(group="opdock") if self._discover else ()
+        metadata: Any = self._discover and importlib.import_module("importlib.metadata")
+        points = metadata.entry_points(group="opdock") if metadata else ()
         found = sorted(map(self._import, points), key=lambda pair: pair[0].name)
         # A distribution with several entry points has failed if any of them has.
         infos = {info.name: info for info, _ in found}
@@ -116,7 +118,7 @@ class Store:
         self._managers = [pair for pair in self._managers if pair[0] not in failed]
         return functools.reduce(Snapshot.without, failed, state)
 
-    def _import(self, point: metadata.EntryPoint) -> tuple[PluginInfo, pluggy.PluginManager]:
+    def _import(self, point: Any) -> tuple[PluginInfo, pluggy.PluginManager]:
         details = point.dist.metadata if point.dist else {"Name": point.name, "Version": ""}
         info = PluginInfo(details["Name"] or point.name, details["Version"] or "")
         # A manager each, so that each plugin's hooks can be called, and can fail, alone.

@@ -60,6 +60,7 @@ class Snapshot:
     disabled: frozenset[str] = frozenset()
     #: Device types whose kernels the plugins have registered; None until the plugins are loaded.
     loaded: frozenset[str] | None = None
+    is_programs_own: bool = False  #: Whether anything but a plugin has changed it.
     #: What has been worked out from this snapshot, and so ends with it.
     cache: dict[Hashable, Any] = attrs.field(factory=dict, init=False, repr=False)
 

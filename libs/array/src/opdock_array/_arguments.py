@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from opdock_array._table import Array
 
 
@@ -27,3 +29,10 @@ def scalar(name: str, x: Array) -> Any:
     if x.size != 1:
         raise ValueError(f"{name} has shape {x.shape}: pass a scalar")
     return x.item()
+
+
+def check_range(name: str, indices: np.ndarray, count: int) -> None:
+    if indices.size and not 0 <= indices.min() <= indices.max() < count:
+        raise IndexError(
+            f"{name} run from {indices.min()} to {indices.max()}, but there are only {count}"
+        )

@@ -6,6 +6,8 @@ import attrs
 import numpy as np
 
 from opdock_array._allocation_check import check_allocation
+from opdock_array._arguments import check_range
+from opdock_array._scores import AGGREGATES
 from opdock_array._table import Array, Namespace
 from opdock_array._vocabulary import Vocabulary
 
@@ -19,14 +21,6 @@ TESTS = {
     "BRANCH_EQ": (False, False, True),
     "BRANCH_NEQ": (True, True, False),
     "BRANCH_MEMBER": (False, False, True),
-}
-#: Each reduces a target's votes, starting from a value that no vote loses to.
-#: The order is again TreeEnsemble's.
-AGGREGATES = {
-    "AVERAGE": ("add", 0),
-    "SUM": ("add", 0),
-    "MIN": ("minimum", np.inf),
-    "MAX": ("maximum", -np.inf),
 }
 _MISSING, _BELOW, _ABOVE, _EQUAL = range(4)
 # Pairs of a sample and a tree in one pass: few enough for a cache, or enough to fill a GPU.
@@ -69,11 +63,10 @@ class Forest:
             check_range("the features that the trees read", self.features, count)
 
 
-def check_range(name: str, indices: np.ndarray, count: int) -> None:
-    if indices.size and not 0 <= indices.min() <= indices.max() < count:
-        raise IndexError(
-            f"{name} run from {indices.min()} to {indices.max()}, but there are only {count}"
-        )
+def distinct(x: np.ndarray) -> np.ndarray:
+    """As `np.unique`, whose first call imports `numpy.ma` and so outlasts loading most forests."""
+    x = np.sort(x)
+    return np.concatenate([x[:1], x[1:][x[1:] != x[:-1]]])
 
 
 def build_forest(
@@ -94,7 +87,7 @@ def build_forest(
     is_leaf = (if_true == np.arange(len(children))) & (if_false == if_true)
     depth, level = 0, roots
     while (level := level[~is_leaf[level]]).size:
-        depth, level = depth + 1, np.unique(np.concatenate([if_true[level], if_false[level]]))
+        depth, level = depth + 1, distinct(np.concatenate([if_true[level], if_false[level]]))
         if depth > len(children):
             raise ValueError("a branch leads back to itself, so the nodes do not form trees")
 

@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from opdock_array._table import Array, Namespace
@@ -15,32 +14,23 @@ _LONGEST_FLOAT32_RUN = 4096
 #: Products and running totals take this many terms before they pay for float64. Layers have fewer.
 _LONG_SUM = 1 << 15
 _FLOAT32 = np.dtype(np.float32)
-_NARROW_FLOATS = frozenset(
-    np.dtype(scalar)
-    for scalar in (
-        np.float16,
-        ml_dtypes.bfloat16,
-        ml_dtypes.float8_e4m3fn,
-        ml_dtypes.float8_e4m3fnuz,
-        ml_dtypes.float8_e5m2,
-        ml_dtypes.float8_e5m2fnuz,
-        ml_dtypes.float8_e8m0fnu,
-        ml_dtypes.float6_e2m3fn,
-        ml_dtypes.float6_e3m2fn,
-        ml_dtypes.float4_e2m1fn,
-    )
-)
+
+
+@functools.cache
+def _is_narrow_float(dtype: np.dtype[Any]) -> bool:
+    """Asking by name spares a model that has none of ml_dtypes' types the time of its import."""
+    return dtype.itemsize < 4 and "float" in dtype.name
 
 
 def compute_dtype(dtype: Any) -> np.dtype[Any]:
     """The dtype to do arithmetic in: float32 for floats narrower than that."""
     given: np.dtype[Any] = np.dtype(dtype)
-    return _FLOAT32 if given in _NARROW_FLOATS else given
+    return _FLOAT32 if _is_narrow_float(given) else given
 
 
 def widen(x: Array) -> Array:
     """`x` in its compute dtype. It is `x` itself where that is the same, so do not write to it."""
-    return x.astype(_FLOAT32) if x.dtype in _NARROW_FLOATS else x
+    return x.astype(_FLOAT32) if _is_narrow_float(x.dtype) else x
 
 
 def widening(function: Callable[..., Array]) -> Callable[..., Array]:
@@ -48,7 +38,7 @@ def widening(function: Callable[..., Array]) -> Callable[..., Array]:
 
     @functools.wraps(function)
     def run(xp: Namespace, first: Array, *others: Array, **attributes: Any) -> Array:
-        if first.dtype not in _NARROW_FLOATS:
+        if not _is_narrow_float(first.dtype):
             return function(xp, first, *others, **attributes)
         inputs = [None if x is None else widen(x) for x in (first, *others)]
         return function(xp, *inputs, **attributes).astype(first.dtype)
@@ -58,6 +48,8 @@ def widening(function: Callable[..., Array]) -> Callable[..., Array]:
 
 def largest_finite(dtype: Any) -> float:
     """The largest value of any floating-point dtype."""
+    import ml_dtypes
+
     limits: Any = ml_dtypes.finfo
     return float(limits(dtype).max)
 

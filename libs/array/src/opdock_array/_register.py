@@ -4,7 +4,6 @@ import contextlib
 import functools
 import importlib
 import inspect
-import pkgutil
 from collections.abc import Callable, Collection, Iterator, Set
 from typing import Any, cast
 
@@ -39,10 +38,38 @@ def register_kernels(
     No attribute of `namespace` is read until a kernel runs, so it may import its library lazily.
     If it has arrays of only some `dtypes`, calls that read or make any other are declined.
     """
-    held = None if dtypes is None else frozenset(map(as_dtype, dtypes))
+    import pkgutil
+
     for family in pkgutil.iter_modules(_ops.__path__, f"{_ops.__name__}."):
         importlib.import_module(family.name)
-    for entry in ENTRIES:
+    held = None if dtypes is None else frozenset(map(as_dtype, dtypes))
+    _register(registry, device_type, namespace, ENTRIES, engine, priority, held)
+
+
+def families_of(op: str) -> list[str]:
+    """Return what `register_operator` needs to know of an operator, once all are registered."""
+    return sorted({entry.family.rpartition(".")[2] for entry in ENTRIES if entry.op == op})
+
+
+def register_operator(
+    registry: Registry, device_type: str, op: str, families: Collection[str], *, engine: str
+) -> None:
+    """Register one operator on NumPy, and import no other family."""
+    for family in families:
+        importlib.import_module(f"{_ops.__name__}.{family}")
+    _register(registry, device_type, np, [x for x in ENTRIES if x.op == op], engine, 0, None)
+
+
+def _register(
+    registry: Registry,
+    device_type: str,
+    namespace: Namespace,
+    entries: Collection[Entry],
+    engine: str,
+    priority: int,
+    held: Set[np.dtype[Any]] | None,
+) -> None:
+    for entry in entries:
         if entry.accepts is only_as_declared and _is_replaced(registry, entry.op):
             continue
         if namespace is np or not entry.host_only:

@@ -8,6 +8,15 @@ import numpy as np
 from opdock_array._special import erf, sigmoid, softmax
 from opdock_array._table import Array, Namespace
 
+#: Each reduces a target's votes, starting from a value that no vote loses to.
+#: The order is that in which TreeEnsemble numbers them.
+AGGREGATES = {
+    "AVERAGE": ("add", 0),
+    "SUM": ("add", 0),
+    "MIN": ("minimum", np.inf),
+    "MAX": ("maximum", -np.inf),
+}
+
 
 def as_rows(x: Array) -> Array:
     """[samples, features] in floating point; a vector is one sample."""

@@ -1,5 +1,7 @@
 """The table that every family of operators adds its kernels to."""
 
+import sys
+import traceback
 from collections.abc import Callable, Collection
 from typing import Any, TypeAlias, TypeVar
 
@@ -30,6 +32,13 @@ class Entry:
     same_as: str | None = None
     #: The function takes the attributes alone, and returns the function of the one input.
     prepares: bool = False
+    #: The module whose import adds it.
+    family: str = attrs.field(factory=lambda: _importing())
+
+
+def _importing() -> str:
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    return str(next(x for x in frames if x.f_code.co_name == "<module>").f_globals["__name__"])
 
 
 ENTRIES: list[Entry] = []

@@ -60,7 +60,9 @@ def _inferred(target: Target, call: Call) -> list[Spec]:
 
     def evaluated(size: Any) -> Any:
         used = symbols_in([size])
-        return evaluator(used, [size])(*map(values.get, used))[0] if {*used} <= {*values} else None
+        return (
+            evaluator(used, [size])(*(values[x] for x in used))[0] if {*used} <= {*values} else None
+        )
 
     return [
         Spec(fact.dtype, None if fact.shape is None else tuple(map(evaluated, fact.shape)))

@@ -9,7 +9,7 @@ from opdock_graph._ir.graph import Graph
 from opdock_graph._onnx.atomic_write import DRAFTS, whole_file
 from opdock_graph._onnx.external_data import ModelFiles
 from opdock_graph._onnx.file_kinds import parse_model
-from opdock_graph._onnx.read import origin_of
+from opdock_graph._onnx.stamps import origin_of
 from opdock_graph._onnx.supplied_weights import Supplies, load_supplied
 from opdock_graph._onnx.tensor_proto import read_tensor
 

@@ -34,7 +34,8 @@ from opdock_graph._fusion.node_by_node import add_node_compiler
 from opdock_graph._fusion.ops import DECOMPOSED_OPS, cost_of, declines, ops_for
 from opdock_graph._fusion.region import FusedRegion
 from opdock_graph._fusion.verifier import verify
-from opdock_graph._planning.compilers import Aliases, with_control_flow
+from opdock_graph._planning.compilers import with_control_flow
+from opdock_graph._runtime.region_runners import Aliases
 from opdock_graph._runtime.stopping import check_stop
 from opdock_kernel.scalar_ops import DTYPES, HALVES, SCALAR_OPS
 

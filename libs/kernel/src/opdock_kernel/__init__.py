@@ -2,6 +2,7 @@
 
 from opdock_kernel._jit import JitFunction as JitFunction
 from opdock_kernel._jit import jit, parallel
+from opdock_kernel._library_launches import LIBRARY_LAUNCHES as LIBRARY_LAUNCHES
 
-# `JitFunction` serves opdock's own libraries, and is not stable.
+# The others serve opdock's own libraries, and are not stable.
 __all__ = ["jit", "parallel"]

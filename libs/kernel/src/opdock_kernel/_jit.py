@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from opdock_core import ArgumentError
+from opdock_kernel._library_launches import LIBRARY_LAUNCHES, key_of
 
 if TYPE_CHECKING:
     from opdock_kernel._variants import Variants
@@ -50,10 +51,18 @@ class JitFunction:
         if id(sys._getframe(1).f_code) in _KERNELS:
             # The caller is a `py_func`, which is plain Python all the way down.
             return self.py_func(*args, **kwargs)
+        if self._variants is None and not kwargs and WATCH.observer is None:
+            for launch in LIBRARY_LAUNCHES.get(self._key, ()):
+                if launch(args):
+                    return None
         call = (self._variants or self._start()).call
         if (observer := WATCH.observer) is not None:
             return observer(self.py_func, args, kwargs, functools.partial(call, args, kwargs))
         return call(args, kwargs)
+
+    @functools.cached_property
+    def _key(self) -> str:
+        return key_of(self.py_func) or ""
 
     def generated_code(self, *args: Any, **kwargs: Any) -> str:
         """Return the code that a call with these arguments would run, in the device's language."""

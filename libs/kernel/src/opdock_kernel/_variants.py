@@ -14,6 +14,7 @@ from opdock_kernel._arguments import ArgumentType, ArrayType, accept, check_writ
 from opdock_kernel._frontend import Translation, translate
 from opdock_kernel._frontend.source import Dependency, watcher
 from opdock_kernel._launch import Executable
+from opdock_kernel._library_launches import LIBRARY_LAUNCHES, MAX_LAUNCHES, key_of
 
 _MAX_SHORTCUTS = 8
 
@@ -138,7 +139,15 @@ class Variants:
     def _add_shortcut(self, executable: Executable, given: tuple[Any, ...]) -> None:
         key = (executable, *[(type(x), type(getattr(x, "dtype", None))) for x in given])
         shortcuts = dict(self._shortcuts)
-        if (shortcut := shortcuts.pop(key, None) or executable.shortcut(given)) is not None:
+        if (shortcut := shortcuts.pop(key, None)) is None:
+            shortcut = executable.shortcut(given)
+            if (
+                shortcut is not None
+                and hasattr(shortcut, "record")
+                and (name := key_of(self._function))
+            ):
+                LIBRARY_LAUNCHES[name] = [shortcut, *LIBRARY_LAUNCHES.get(name, ())][:MAX_LAUNCHES]
+        if shortcut is not None:
             self._shortcuts = dict([(key, shortcut), *shortcuts.items()][:_MAX_SHORTCUTS])
             self._recent = tuple(self._shortcuts.values())
 

@@ -98,3 +98,7 @@ class CachingAllocator(Allocator):
             while addresses and self._cached_bytes > limit:
                 self._cached_bytes -= size
                 del self._blocks[addresses[-1]], addresses[-1]
+
+
+#: That of the global registry, and of the stored plans that run before it has loaded.
+GLOBAL_ALLOCATOR = CachingAllocator()

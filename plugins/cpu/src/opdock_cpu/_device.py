@@ -31,6 +31,13 @@ class Cpu(Device):
     name = CPU
     array_type, repeat_call = np.ndarray, staticmethod(shortcut)
 
+    @property
+    def plan_store(self) -> str | None:
+        """A plan that was made while no generated code could run must not outlast that."""
+        from opdock_cpu._jit.engine import obstacle
+
+        return None if obstacle.cache_info().currsize and obstacle() else "opdock_cpu._plan_store"
+
     def probe(self) -> int:
         return 1
 

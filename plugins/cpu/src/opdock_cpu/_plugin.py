@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 import opdock_array
+import opdock_core
 from opdock_core import CPU, Registry, hookimpl
-from opdock_cpu import _jit
-from opdock_cpu._allocator import CachingAllocator
+from opdock_cpu._allocator import GLOBAL_ALLOCATOR, CachingAllocator
 from opdock_cpu._device import Cpu
+from opdock_cpu._jit import engine
 
 OPDOCK_API = 1
 
@@ -17,14 +18,15 @@ OPDOCK_API = 1
 @hookimpl
 def opdock_register_devices(registry: Registry) -> None:
     registry.add_device(Cpu())
-    registry.set_allocator(CPU, CachingAllocator(), priority=0)
+    allocator = GLOBAL_ALLOCATOR if registry is opdock_core.registry else CachingAllocator()
+    registry.set_allocator(CPU, allocator, priority=0)
 
 
 @hookimpl
 def opdock_register_kernels(registry: Registry, device_type: str) -> None:
     if device_type == CPU:
         opdock_array.register_kernels(registry, CPU, np, engine="NUMPY")
-        _jit.register(registry)
+        engine.register(registry)
 
 
 @hookimpl

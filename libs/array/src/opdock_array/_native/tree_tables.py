@@ -10,7 +10,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from opdock_array._forest import Forest
+from opdock_array._forest import Forest, distinct
 from opdock_array._table import Array
 
 
@@ -83,7 +83,7 @@ def _depths_and_targets(forest: Forest, cuts: _Cuts, is_leaf: Array) -> tuple[Ar
     levels, level = [], forest.roots
     while (level := level[~is_leaf[level]]).size:
         levels.append(level)
-        level = np.unique(np.concatenate([cuts.low[level], cuts.high[level]]))
+        level = distinct(np.concatenate([cuts.low[level], cuts.high[level]]))
     for level in reversed(levels):
         low, high = cuts.low[level], cuts.high[level]
         heights[level] = 1 + np.maximum(heights[low], heights[high])

@@ -2,18 +2,16 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
 
-from opdock_array._forest import AGGREGATES
+from opdock_array._arguments import check_range
 from opdock_array._native import Empty
 from opdock_array._native.scores import TRANSFORMS, apply_transform, best_of, label_numbers
-from opdock_array._native.tree_tables import tabulate
 from opdock_array._numeric import widen
-from opdock_array._ops import ml_trees
-from opdock_array._scores import as_rows, transform
+from opdock_array._scores import AGGREGATES, as_rows, transform
 from opdock_array._table import Array, Namespace
 from opdock_kernel import jit, parallel
 
@@ -109,34 +107,51 @@ def _kernel(rows: int, abreast: int, aggregate: str, post_transform: str, pair: 
     return score_trees
 
 
-def _scorer(xp: Namespace, empty: Empty, model: ml_trees.Ensemble) -> Callable[[Array], Any]:
-    forest, names, width = model.forest, model.labels, model.forest.target_count
+class _Scoring(NamedTuple):
+    """All of an ensemble but its trees."""
+
+    labels: Any
+    width: int
+    aggregate: str
+    post_transform: str
+    pair: int | None
+    keeps_dtype: bool
+    #: The lowest and the highest feature that the trees read; none if they read none.
+    features: Any
+
+
+def _scorer(
+    xp: Namespace, empty: Empty, model: _Scoring, tabulate: Callable[[np.dtype[Any]], Any]
+) -> Callable[[Array], Any]:
+    """`tabulate` gives the tables for features of a dtype, and the dtype of the sums."""
+    names, width = model.labels, model.width
     is_text = names is not None and names.dtype == object
     classes = None if names is None else xp.asarray(label_numbers(names))
     inside = model.post_transform if model.post_transform in TRANSFORMS else "NONE"
-    pair = None if model.voted is None else model.pair_total
-    kernel = functools.partial(_kernel, aggregate=model.aggregate, post_transform=inside, pair=pair)
+    kernel = functools.partial(
+        _kernel, aggregate=model.aggregate, post_transform=inside, pair=model.pair
+    )
     if xp is np:
         for_few, for_many = kernel(1, _IN_FLIGHT), kernel(_IN_FLIGHT, 1)
     else:
         for_few = for_many = kernel(1, 1)
-
-    @functools.cache
-    def tables_of(dtype: np.dtype[Any]) -> tuple[tuple[Array, ...], Any]:
-        renumbered = np.arange(width + 1) if pair is None else np.ones(3, np.int64)
-        total = np.result_type(dtype, forest.weights.dtype)
-        base = np.broadcast_to(model.base if model.base.size else total.type(0), width).copy()
-        tables = *attrs.astuple(tabulate(forest, dtype, renumbered), recurse=False), base
-        return (*[x if x is None else xp.asarray(x) for x in tables], classes), total
+    tabulated: dict[np.dtype[Any], Any] = {}
 
     @functools.cache
     def plan_for(given: np.dtype[Any], features: int) -> tuple[Any, ...]:
         """Return the tables, the dtype of the sums, and what is left to do to those."""
-        forest.check_width(features)
-        tables, total = tables_of(as_rows(widen(np.empty(0, given))).dtype)
+        check_range("the features that the trees read", model.features, features)
+        if (wide := as_rows(widen(np.empty(0, given))).dtype) not in tabulated:
+            tables, total = tabulate(wide)
+            tabulated[wide] = [x if x is None else xp.asarray(x) for x in tables], total
+        tables, total = tabulated[wide]
         dtype = given if model.keeps_dtype else _FLOAT32
         rest = "NONE" if inside == model.post_transform else model.post_transform
-        return tables, total, (rest, dtype) if rest != "NONE" or total != dtype else None
+        return (
+            (*tables, classes),
+            total,
+            (rest, dtype) if rest != "NONE" or total != dtype else None,
+        )
 
     def run(given: Array) -> Any:
         x = given if given.dtype is _FLOAT32 and given.ndim == 2 else as_rows(widen(given))
@@ -151,16 +166,37 @@ def _scorer(xp: Namespace, empty: Empty, model: ml_trees.Ensemble) -> Callable[[
             return scores
         return names[labels] if is_text else labels, scores
 
+    # A node's input has one dtype, so these are all that a stored plan needs for attributes.
+    vars(run)["digested"] = lambda: (
+        {"digested": [model, *tabulated.values()]} if tabulated else None
+    )
     return run
 
 
-def ensemble(xp: Namespace, empty: Empty, **attributes: Any) -> Callable[[Array], Any]:
-    return _scorer(xp, empty, ml_trees.tree_ensemble(xp, **attributes))
+def _prepare(reader: str, xp: Namespace, empty: Empty, **attributes: Any) -> Callable[[Array], Any]:
+    if digested := attributes.get("digested"):
+        return _scorer(xp, empty, _Scoring(*digested[0]), lambda dtype: digested[1])
+    from opdock_array._native import tree_tables
+    from opdock_array._ops import ml_trees
+
+    model = getattr(ml_trees, reader)(xp, **attributes)
+    forest, width = model.forest, model.forest.target_count
+    pair = None if model.voted is None else model.pair_total
+
+    def tabulate(dtype: np.dtype[Any]) -> tuple[list[Any], np.dtype[Any]]:
+        renumbered = np.arange(width + 1) if pair is None else np.ones(3, np.int64)
+        total = np.result_type(dtype, forest.weights.dtype)
+        base = np.broadcast_to(model.base if model.base.size else total.type(0), width).copy()
+        tables = tree_tables.tabulate(forest, dtype, renumbered)
+        return [*attrs.astuple(tables, recurse=False), base], total
+
+    read = np.array(
+        [forest.features.min(), forest.features.max()] if forest.depth else [], np.int64
+    )
+    details = model.aggregate, model.post_transform, pair, model.keeps_dtype, read
+    return _scorer(xp, empty, _Scoring(model.labels, width, *details), tabulate)
 
 
-def classifier(xp: Namespace, empty: Empty, **attributes: Any) -> Callable[[Array], Any]:
-    return _scorer(xp, empty, ml_trees.tree_ensemble_classifier(xp, **attributes))
-
-
-def regressor(xp: Namespace, empty: Empty, **attributes: Any) -> Callable[[Array], Any]:
-    return _scorer(xp, empty, ml_trees.tree_ensemble_regressor(xp, **attributes))
+ensemble = functools.partial(_prepare, "tree_ensemble")
+classifier = functools.partial(_prepare, "tree_ensemble_classifier")
+regressor = functools.partial(_prepare, "tree_ensemble_regressor")

@@ -6,18 +6,18 @@ from typing import Any
 import attrs
 import numpy as np
 
+from opdock_array._arguments import check_range
 from opdock_array._forest import (
-    AGGREGATES,
     TESTS,
     Forest,
     Sets,
     build_forest,
-    check_range,
+    distinct,
     score,
     uploaded,
 )
 from opdock_array._numeric import widen
-from opdock_array._scores import TRANSFORMS, as_rows, class_labels, transform
+from opdock_array._scores import AGGREGATES, TRANSFORMS, as_rows, class_labels, transform
 from opdock_array._table import Array, Namespace, kernel
 from opdock_array._vocabulary import Vocabulary
 
@@ -55,7 +55,7 @@ def _forest_by_ids(*attributes: Any, target_count: int) -> Forest:
         "nodes", trees, ids, features, tests, missing, true_ids, false_ids, _reals(thresholds)
     )
     vote_trees, vote_ids, targets, weights = _columns("leaves'", *votes[:3], _reals(votes[3]))
-    numbers = np.unique(trees)
+    numbers = distinct(trees)
     # Keys that lie close together are found without a search.
     least, span = int(ids.min(initial=0)), int(ids.max(initial=0)) - int(ids.min(initial=0)) + 1
     if span * len(numbers) >= 2**63:

@@ -15,6 +15,7 @@ import numpy as np
 
 from opdock_core import Schema
 from opdock_graph._fusion.control_rules import CONTROL_RULES, UnsteadyShapesError
+from opdock_graph._fusion.programs import MIN_TYPICAL, Guards, integers_of, signature_of
 from opdock_graph._ir.graph import Graph, Node, nodes_in
 from opdock_graph._shapes.facts import Fact
 from opdock_graph._shapes.inference import infer
@@ -33,8 +34,6 @@ from opdock_graph._sizes.reasoner import Reasoner
 
 #: From an operator's name and opset to its schema.
 SchemaOf: TypeAlias = Callable[[str, int | None], Schema]
-# An example's size of 1 says little of the sizes to come.
-_MIN_TYPICAL = 8
 # Estimates are compared as floats, which must not overflow.
 _MAX_LIKELY = 1 << 63
 # So many inputs that are alike, as the caches of a decoder's layers are, will stay alike.
@@ -134,21 +133,6 @@ def host_inputs_of(region: Graph, schema_of: SchemaOf) -> list[int]:
     return [i for i, value in enumerate(region.inputs) if value.name in names]
 
 
-def signature_of(inputs: Sequence[Any], host_inputs: Sequence[int]) -> tuple[int, ...]:
-    """Return all that sizes can depend on: the shapes, then the host inputs' elements."""
-    numbers: list[int] = []
-    for x in inputs:
-        numbers += x.shape
-    for position in host_inputs:
-        numbers += _integers(inputs[position])
-    return tuple(numbers)
-
-
-def _integers(x: Any) -> list[int]:
-    """Return an array's elements, or the bits of its floats."""
-    return list((x if x.dtype.kind in "iub" else x.view(f"i{x.itemsize}")).ravel().tolist())
-
-
 class Specialisation:
     """The facts of every value in a region, for inputs like the example.
 
@@ -184,8 +168,9 @@ class Specialisation:
             if self._reasoner.solved is solved:
                 break
         self._solved, self._reasoner.solved = solved or {}, None
-        self._typical = {s: max(n, _MIN_TYPICAL) for s, n in self._reasoner.hints.items()}
+        self._typical = {s: max(n, MIN_TYPICAL) for s, n in self._reasoner.hints.items()}
         self._estimates: dict[Dim, int] = {}
+        self._likely_nonnegative: set[Dim] = set()
         self._memo: dict[Applied, Dim] = {}
 
     def _name_sizes(self, example: Sequence[Any]) -> list[Dim]:
@@ -194,7 +179,7 @@ class Specialisation:
         rows = [(v.shape, x.shape) for v, x in zip(values, example, strict=True)]
         for i in self._host_inputs:
             # A float is no size, so a program is made for its one value.
-            hints = tuple(_integers(example[i]))
+            hints = tuple(integers_of(example[i]))
             rows.append((values[i].elements if example[i].dtype.kind in "iub" else hints, hints))
         counts = Counter(hints for _, hints in rows)
         names: list[Hashable] = []
@@ -253,8 +238,14 @@ class Specialisation:
             self._estimates[size] = max(-_MAX_LIKELY, min(likely, _MAX_LIKELY))
         return self._estimates[size] if isinstance(size, Size) else size
 
-    def evaluator(self, sizes: Sequence[Dim]) -> Callable[[Sequence[int]], Sequence[int] | None]:
-        """Return a function from a signature to `sizes`, or to None where a guard fails.
+    def likely_at_least(self, size: Dim, least: int) -> bool:
+        """Compare an estimate, for a choice that may also change the rounding."""
+        holds = self.estimate(size) >= least
+        self._likely_nonnegative.add(size - least if holds else least - 1 - size)
+        return holds
+
+    def guards(self) -> tuple[Guards, list[Symbol]]:
+        """Return the guards, and the symbols whose values they give.
 
         Ask the reasoner nothing more after this.
         """
@@ -266,22 +257,12 @@ class Specialisation:
             for symbol in symbols_in([size]):
                 first.setdefault(symbol, size_of(number) * (1 if size == size_of(symbol) else -1))
         symbols = list(first)
-        bind = evaluator(numbers, list(first.values()))
         expected = [substitute(size, self._solved) for size in self._given]
-        must_be_zero, must_be_nonnegative = (
-            list(self._reasoner.must_be_zero),
-            list(self._reasoner.must_be_nonnegative),
+        zero, nonnegative = self._reasoner.must_be_zero, self._reasoner.must_be_nonnegative
+        guards = Guards(
+            evaluator(numbers, list(first.values())),
+            evaluator(symbols, [*expected, *zero, *nonnegative]),
+            len(zero),
+            evaluator(symbols, list(self._likely_nonnegative)),
         )
-        guards = evaluator(symbols, [*expected, *must_be_zero, *must_be_nonnegative])
-        compute, split = evaluator(symbols, sizes), count + len(must_be_zero)
-
-        def evaluate(signature: Sequence[int]) -> Sequence[int] | None:
-            if len(signature) != count:
-                return None
-            values = bind(*signature)
-            found = guards(*values)
-            if found[:count] != signature or any(found[count:split]):
-                return None
-            return None if min((0, *values, *found[split:])) < 0 else compute(*values)
-
-        return evaluate
+        return guards, symbols

@@ -22,7 +22,7 @@ from opdock_graph._fusion.matmul_formats import (
     Strided,
     Winograd,
 )
-from opdock_graph._fusion.region import Launch
+from opdock_graph._fusion.programs import Launch
 from opdock_graph._sizes import Dim
 from opdock_kernel.scalar_ops import evaluate
 

@@ -168,7 +168,7 @@ class Schedule:
             return False
         order = self.order_of(tensor)
         inner = next((each for each in reversed(order) if tensor.shape[each] != 1), axis)
-        is_wide = inner != axis and self.estimate(tensor.shape[inner]) >= _MIN_COLUMNS
+        is_wide = inner != axis and self.sizes.likely_at_least(tensor.shape[inner], _MIN_COLUMNS)
         # It is stored first, which must not take more memory than what it is made of.
         return is_wide and (tensor.has_matmul or any(map(tensor.fills, tensor.expr.memory_views())))
 

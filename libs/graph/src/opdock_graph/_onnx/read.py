@@ -2,9 +2,7 @@
 
 import io
 import os
-import weakref
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 import attrs
@@ -26,13 +24,10 @@ from opdock_graph._ir.op_names import join_op
 from opdock_graph._ir.type_names import tensor_type_name
 from opdock_graph._onnx.external_data import ModelFiles
 from opdock_graph._onnx.file_kinds import parse_model
-from opdock_graph._onnx.stamps import Stamps
+from opdock_graph._onnx.stamps import note_origin
 from opdock_graph._onnx.tensor_proto import read_sparse, read_tensor
 from opdock_graph._passes.constants import lift_constants
 from opdock_graph._passes.sort import check_closed, check_inputs_are_used, sort_nodes
-
-# Not a WeakKeyDictionary, whose callback could swallow what a signal's handler raises.
-_ORIGINS: dict[weakref.ref[Graph], tuple[Path, Stamps]] = {}
 
 
 @explain_exhaustion()
@@ -54,13 +49,8 @@ def load(model: Any, *, strict: bool = False) -> Graph:
 
 def read_file(files: ModelFiles) -> Graph:
     graph = _read_model(*files.parse(), files.label, files)
-    _ORIGINS[weakref.ref(graph, _ORIGINS.pop)] = files.path, files.stamps
+    note_origin(graph, files.path, files.stamps)
     return graph
-
-
-def origin_of(graph: Graph) -> tuple[Path, Stamps] | None:
-    """Return where a graph can be read again, if it is just as it was read."""
-    return _ORIGINS.get(weakref.ref(graph))
 
 
 def _parse(model: Any) -> tuple[Any, Mapping[int, Any]]:

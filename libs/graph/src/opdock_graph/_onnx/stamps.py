@@ -1,13 +1,17 @@
-"""Tell whether a file has been written to or replaced."""
+"""Tell which files a graph came from, and whether they have been written to or replaced."""
 
 import os
+import weakref
 from pathlib import Path
 from typing import TypeAlias
 
 from opdock_core.planning import suppress
+from opdock_graph._ir.graph import Graph
 
 #: The state that each file was in; None for one that was not there.
 Stamps: TypeAlias = dict[Path, os.stat_result | None]
+# Not a WeakKeyDictionary, whose callback could swallow what a signal's handler raises.
+_ORIGINS: dict[weakref.ref[Graph], tuple[Path, Stamps]] = {}
 
 
 def stamp_of(path: Path) -> os.stat_result | None:
@@ -31,3 +35,12 @@ def differs(old: os.stat_result | None, new: os.stat_result | None, *, moved: bo
 
 def changed(stamps: Stamps) -> list[Path]:
     return [path for path, stamp in stamps.items() if differs(stamp, stamp_of(path))]
+
+
+def note_origin(graph: Graph, path: Path, stamps: Stamps) -> None:
+    _ORIGINS[weakref.ref(graph, _ORIGINS.pop)] = path, stamps
+
+
+def origin_of(graph: Graph) -> tuple[Path, Stamps] | None:
+    """Return where a graph can be read again, if it is just as it was read."""
+    return _ORIGINS.get(weakref.ref(graph))

@@ -2,37 +2,30 @@
 
 import functools
 import inspect
-import operator
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias, TypeVar
 
 import attrs
-import numpy as np
 
 from opdock_core import (
-    CPU,
     Call,
     Context,
     DeviceOption,
-    KernelError,
-    OpdockError,
     RegistrationError,
     Registry,
-    Spec,
     as_dtype,
 )
-from opdock_core.planning import TARGET, Target, attributes_key, kernel_error
+from opdock_core.planning import Target, attributes_key
 from opdock_graph._ir.graph import Graph, Node, Value, nodes_in
-from opdock_graph._runtime.node_runners import mismatch, quiet
-from opdock_graph._runtime.plan import Plan, picker
+from opdock_graph._runtime.plan import Plan
+from opdock_graph._runtime.region_runners import checked_runner, guarded, listed
+from opdock_graph._runtime.tasks import Record, Run
 from opdock_graph._shapes.facts import Fact
 from opdock_graph._tracing.builder import Builder
 
 Compiled: TypeAlias = Callable[..., Any]
 _Compile = TypeVar("_Compile", bound=Callable[..., Any])
 _MAX_VARIANTS = 64
-_contiguous = functools.partial(np.asarray, order="C")
-_described = operator.attrgetter("__class__", "dtype", "shape")
 
 
 @attrs.frozen(eq=False)
@@ -124,20 +117,6 @@ def with_control_flow(compile: _Compile) -> _Compile:
     return compile
 
 
-class UnfusibleError(OpdockError):
-    """A region of control flow cannot run on such inputs, and must be run step by step."""
-
-
-@attrs.frozen
-class Aliases:
-    """A compiled region whose outputs are its inputs at these positions. A plan only moves them."""
-
-    positions: Sequence[int]
-
-    def __call__(self, *inputs: Any) -> list[Any]:
-        return [inputs[position] for position in self.positions]
-
-
 def _among_others(call: Call) -> str | None:
     return (
         None if call.origin != "call" else "takes it through its body, in a graph that it can run"
@@ -208,7 +187,7 @@ class OneNodeKernel:
             wanted = map(Value, filter(None, outputs))
             region = _typed(Graph([node], values, wanted, name=self._op), target)
             compiled = target.snapshot.remember(key, self.compiler.build(region, target))
-        results = _listed(compiled(*(x for x in inputs if x is not None)))
+        results = listed(compiled(*(x for x in inputs if x is not None)))
         if len(results) != sum(ctx.wanted):
             raise ValueError(f"it returned {len(results)} outputs for {sum(ctx.wanted)}.")
         return tuple(results.pop(0) if flag else None for flag in ctx.wanted)
@@ -236,12 +215,6 @@ def _typed(region: Graph, target: Target) -> Graph:
     return attrs.evolve(region, outputs=[builder.value(value.name) for value in region.outputs])
 
 
-def _listed(returned: Any) -> list[Any]:
-    if returned is None:
-        return []
-    return list(returned) if isinstance(returned, (list, tuple)) else [returned]
-
-
 @attrs.frozen
 class Declined:
     """What runs a region that its compiler has declined: a plan of the other engines."""
@@ -255,79 +228,13 @@ class Declined:
 
 def region_runner(
     compiler: Compiler, region: Graph, target: Target, plugin: str
-) -> Callable[[Sequence[Any]], Sequence[Any]]:
-    """Compile a region, and hold what comes of it to the contract of a kernel.
-
-    A region that is declined gives a `Plan`.
-    """
+) -> tuple[Run, Record | None]:
+    """Compile a region. One that is declined gives a `Plan`."""
     ops = ", ".join(list(dict.fromkeys(node.op for node in nodes_in(region)))[:8])
     culprit = f"The {compiler.engine} region ({ops}) from {plugin}"
-    driver, names = target.driver, [value.name for value in region.outputs]
-    expected = [
-        Spec(v.dtype, v.shape and tuple(n if isinstance(n, int) else None for n in v.shape))
-        for v in region.outputs
-    ]
-
-    own = quiet()
-    own.run(TARGET.set, target)
-    context = own.copy
-
-    def guarded(function: Callable[..., Any], *arguments: Any) -> Any:
-        try:
-            with target.activated():
-                return context().run(function, *arguments)
-        except OpdockError:
-            raise
-        except Exception as error:
-            raise kernel_error(culprit, error) from error
-
-    compiled = guarded(compiler.build, region, target)
-    if isinstance(compiled, Aliases):
-        return picker(compiled.positions)
+    compiled = guarded(target, culprit)(compiler.build, region, target)
     if isinstance(compiled, Declined):
-        return compiled.plan
-
-    def invoke(inputs: Sequence[Any]) -> Any:
-        return compiled(
-            *[_contiguous(x) if type(x) is np.ndarray else driver.contiguous(x) for x in inputs]
-        )
-
-    def run_on_device(inputs: Sequence[Any]) -> Sequence[Any]:
-        return check(_listed(guarded(invoke, inputs)))
-
-    checked, is_trusted = None, hasattr(compiled, "_keeps_contract")
-
-    def run_on_host(inputs: Sequence[Any]) -> Sequence[Any]:
-        nonlocal checked
-        try:
-            results = context().run(compiled, *map(_contiguous, inputs))
-        except OpdockError:
-            raise
-        except Exception as error:
-            raise kernel_error(culprit, error) from error
-        listed: list[Any] = results if type(results) is list else _listed(results)
-        if is_trusted and checked:
-            return listed
-        try:
-            found = [*map(_described, listed)]
-        except AttributeError:
-            return check(listed)
-        if found == checked:
-            return listed
-        listed = check(listed)
-        checked = found if all(kind is np.ndarray for kind, *_ in found) else None
-        return listed
-
-    def check(results: list[Any]) -> list[Any]:
-        results = [np.asarray(x) if isinstance(x, np.generic) else x for x in results]
-        if len(results) != len(expected):
-            raise KernelError(f"{culprit} returned {len(results)} outputs for {len(expected)}.")
-        for result in results:
-            if target.locate(result) != target.device and not isinstance(result, list):
-                found = type(result).__name__
-                raise KernelError(f"{culprit} returned a {found}, not an array on {target.device}.")
-        if problem := mismatch(results, names, expected):
-            raise KernelError(f"{culprit} {problem}")
-        return results
-
-    return run_on_host if target.device.device_type == CPU else run_on_device
+        return compiled.plan, None
+    is_the_devices = plugin == target.snapshot.devices[target.device.device_type].plugin
+    record = ("region", compiled, culprit, region.outputs) if is_the_devices else None
+    return checked_runner(compiled, culprit, region.outputs, target), record

@@ -6,20 +6,18 @@ from one iteration to the next is known only when it runs, so the stepwise plan 
 """
 
 import itertools
-import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import attrs
 import numpy as np
 
 from opdock_core import CPU
-from opdock_core.planning import signal_error
 from opdock_graph._ir.graph import Graph, Node, Value, nodes_in
-from opdock_graph._planning.compilers import UnfusibleError, region_runner
+from opdock_graph._planning.compilers import region_runner
 from opdock_graph._planning.loop_bodies import Whole
 from opdock_graph._planning.placement import Placer
-from opdock_graph._runtime.plan import picker
+from opdock_graph._runtime.control_flow import FusedLoop, fused_or_stepwise
 from opdock_graph._runtime.tasks import Step, Task
 
 _ENDLESS = np.array((1 << 63) - 1)
@@ -68,36 +66,18 @@ def fuse(task: Task, whole: Whole, placer: Placer) -> None:
         return
     tensors = [name for i, name in enumerate(node.inputs) if i - 2 not in whole.appended]
     region, fed = _region(attrs.evolve(node, inputs=tensors), whole, placer)
-    run_region = region_runner(whole.compiler, region, target, whole.plugin or "")
-    pick, count = picker(list(map(node.inputs.index, fed))), len(node.outputs)
-    # A window that leaves its axis is a fault to generated code, but Slice only cuts it short.
-    may_overrun = any(each.op == "Window" for each in nodes_in(region))
-    fused = Step(whole.ops, target.device, whole.compiler.engine, whole.plugin), ()
-    apart, report = (task.step, task.inner), _reporter(task)
-
-    def run_whole(values: Sequence[Any]) -> list[Any] | None:
-        sequences = [values[2 + position] for position in whole.appended]
-        if any(type(x) is not list for x in sequences):
-            return None
-        try:
-            results = list(run_region([*map(target.place, pick(values))]))
-        except (UnfusibleError, IndexError) as error:
-            if isinstance(error, UnfusibleError) or (may_overrun and not signal_error()):
-                return None
-            raise
-        if whole.attributes.get("counts_iterations"):
-            done, carried = results.pop(), whole.attributes["carried"]
-            results[carried:] = [x[:done].copy() for x in results[carried:]]
-        return _with_sequences(results, whole.appended, sequences)
-
-    def run(values: Sequence[Any]) -> Sequence[Any]:
-        results = run_whole(values)
-        report(*(apart if results is None else fused))
-        return stepwise(values) if results is None else results[:count]
-
-    # The run needs none of the bodies, which hold weights.
-    whole = attrs.evolve(whole, bodies={})
-    task.run = run
+    run_region, record = region_runner(whole.compiler, region, target, whole.plugin or "")
+    form = FusedLoop(
+        fed=list(map(node.inputs.index, fed)),
+        appended=whole.appended,
+        carried=whole.attributes["carried"] if whole.attributes.get("counts_iterations") else None,
+        # A window that leaves its axis is a fault to generated code, but Slice only cuts it short.
+        may_overrun=any(each.op == "Window" for each in nodes_in(region)),
+        fused=Step(whole.ops, target.device, whole.compiler.engine, whole.plugin),
+        apart=task.step,
+    )
+    task.run = fused_or_stepwise(task, target, form, run_region, stepwise)
+    task.record = record and ("fused loop", form, record, task.record)
 
 
 def _region(node: Node, whole: Whole, placer: Placer) -> tuple[Graph, list[str]]:
@@ -111,28 +91,3 @@ def _region(node: Node, whole: Whole, placer: Placer) -> tuple[Graph, list[str]]
     return Graph(
         [opened], inputs, map(Value, opened.outputs), opener.constants, name=node.label
     ), fed
-
-
-def _with_sequences(
-    results: list[Any], positions: Sequence[int], sequences: Sequence[list[Any]]
-) -> list[Any] | None:
-    """Append the last scan outputs to the carried sequences. None if their dtypes do not fit."""
-    split = len(results) - len(positions)
-    outputs = results[:split]
-    for position, before, stack in zip(positions, sequences, results[split:], strict=True):
-        if before and before[0].dtype != stack.dtype:
-            return None
-        items = stack if stack.ndim > 1 else map(np.asarray, stack)
-        outputs.insert(position, [*before, *items])
-    return outputs
-
-
-def _reporter(task: Task) -> Callable[..., None]:
-    """Return a function that sets what a task reports, and does not keep the task alive."""
-    held = weakref.ref(task)
-
-    def report(step: Step, inner: Sequence[Any]) -> None:
-        if (alive := held()) is not None:
-            alive.step, alive.inner = step, inner
-
-    return report

@@ -121,7 +121,7 @@ def _region_task(group: list[Task], visible: set[str], builder: Builder) -> Task
     )
     step = first.step and attrs.evolve(first.step, ops=_listed_ops(group))
     target = attrs.evolve(builder.target, device=first.output_device or builder.target.device)
-    run = region_runner(first.compiler, region, target, step.plugin or "" if step else "")
+    run, record = region_runner(first.compiler, region, target, step.plugin or "" if step else "")
     node = Node("region", [name for name, _ in inputs], outputs, name=region.name)
     side_effects = any(task.side_effects for task in group)
     if isinstance(run, Plan):
@@ -136,4 +136,5 @@ def _region_task(group: list[Task], visible: set[str], builder: Builder) -> Task
         run,
         step,
         side_effects=side_effects,
+        record=record,
     )

@@ -1,17 +1,15 @@
 """Merge the little steps of arithmetic on shapes into few, which remember their results."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 from opdock_core.planning import Target
 from opdock_graph._ir.graph import Node
 from opdock_graph._planning.placement import HOST
+from opdock_graph._runtime.node_runners import remembering
 from opdock_graph._runtime.plan import Plan
 from opdock_graph._runtime.tasks import Task
-from opdock_graph._shapes.facts import MAX_ELEMENTS, Fact
-
-_MAX_SHAPES = 64
+from opdock_graph._shapes.facts import Fact
 
 
 def merge_shape_steps(
@@ -53,21 +51,6 @@ def _merged(group: list[Task], read: set[str], facts: Mapping[str, Fact], target
     outputs = [name for name in written if name in read]
     plan = Plan(target, group, list(given), outputs, facts, False, False)
     by_content = [position for position, flag in enumerate(given.values()) if flag]
-    known: dict[Hashable, Sequence[Any]] = {}
-
-    def run(inputs: Sequence[Any]) -> Sequence[Any]:
-        key: tuple[Any, ...] = tuple([getattr(x, "shape", None) for x in inputs])
-        for position in by_content:
-            key += (inputs[position].tobytes(),)
-        if (results := known.get(key)) is None:
-            results = plan(inputs)
-            if all(x.size <= MAX_ELEMENTS for x in results):
-                for x in results:
-                    x.flags.writeable = False
-                if len(known) >= _MAX_SHAPES:
-                    known.clear()
-                known[key] = results
-        return results
-
     places = [HOST if flag else None for flag in given.values()]
-    return Task(Node("Shape", given, outputs), places, HOST, run)
+    node, record = Node("Shape", given, outputs), ("shapes", plan, by_content)
+    return Task(node, places, HOST, remembering(plan, by_content), record=record)

@@ -1,22 +1,21 @@
 """If, Loop, Scan and SequenceMap: nodes that run graphs, which may capture values around them."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import attrs
-import numpy as np
 
-from opdock_core import Call, DeviceOption, NoKernelError, OpdockError
-from opdock_core.planning import Target, decide, kernel_error, spec_of
+from opdock_core import Call, DeviceOption, NoKernelError
+from opdock_core.planning import Target, decide, spec_of
 from opdock_graph._ir.graph import Graph, Node
 from opdock_graph._passes.dead_code import remove_dead_code
 from opdock_graph._planning.fused_loops import fuse
 from opdock_graph._planning.loop_bodies import whole_of
 from opdock_graph._planning.parallel_scan import add_at_once
 from opdock_graph._planning.placement import HOST, Placer, Policy
-from opdock_graph._runtime.plan import Plan, picker
-from opdock_graph._runtime.subgraph_runners import RUNNERS, Subgraph
+from opdock_graph._runtime.control_flow import control_runner
+from opdock_graph._runtime.plan import Plan
+from opdock_graph._runtime.subgraph_runners import RUNNERS
 from opdock_graph._runtime.tasks import Step, Task
 from opdock_graph._shapes.control_flow import CONTROL_FLOW_RULES, check_counts, without_content
 from opdock_graph._shapes.facts import Fact
@@ -57,16 +56,17 @@ class Planner:
             reason = "\n".join([error.problem, *error.reasons]).replace("\n", "\n    ")
             return placer.add_missing(node, [Fact() for _ in node.outputs], reason)
         passed = [scope[name] for name, fact in around.items() if fact.constant is None]
-        run = _runner(call, node.label, target, plans, len(inputs))
+        details = call.op, call.attributes, len(call.wanted), node.label, plans, len(inputs)
         input_devices = [HOST if call.schema.input(i).host else None for i in range(len(inputs))]
         task = Task(
             attrs.evolve(node, inputs=[*inputs, *passed], attributes={}),
             [*input_devices, *_places_of_captures(plans, len(passed))],
             None,
-            run,
+            control_runner(target, *details),
             Step((node.op,), target.device, ENGINE, "opdock-graph"),
             side_effects=placer.node_has_side_effects(node),
             inner=[plan for plan, _ in plans.values()],
+            record=("control", *details),
         )
         _offer_whole(task, call, plans, placer)
         placer.tasks.append(task)
@@ -114,7 +114,10 @@ class Planner:
                     )
             facts = [Fact() if x is None else fact_of(x) for x in map(spec_of, inputs)]
             plans, _ = self._plan_all(call, ctx.target, Policy(origin="body"), facts, {})
-            results = _run(call, op, ctx.target, plans, len(inputs), list(inputs))
+            run = control_runner(
+                ctx.target, op, attributes, len(ctx.wanted), op, plans, len(inputs)
+            )
+            results = run(list(inputs))
             return tuple(ctx.target.place(result) for result in results)
 
         return run
@@ -147,46 +150,3 @@ def _places_of_captures(
         for position, input_devices in zip(positions[::-1], plan.input_places[::-1], strict=False):
             wanted[position] |= input_devices
     return [input_devices.pop() if len(input_devices) == 1 else None for input_devices in wanted]
-
-
-def _runner(
-    call: Call, label: str, target: Target, plans: Mapping[str, tuple[Plan, list[int]]], arity: int
-) -> Callable[[Sequence[Any]], Sequence[Any]]:
-    """Return the function of a node's task. An If with a sound condition goes straight on."""
-    run = functools.partial(_run, call, label, target, plans, arity)
-    if call.op != "If":
-        return run
-    count = len(call.wanted)
-    branches: list[tuple[Plan, Callable[..., Sequence[Any]]]] = [
-        (plan, picker([arity + position for position in positions]))
-        for plan, positions in (plans["else_branch"], plans["then_branch"])
-    ]
-
-    def branch(values: Sequence[Any]) -> Sequence[Any]:
-        flag = values[0]
-        if type(flag) is not np.ndarray or flag.size != 1 or flag.dtype.kind != "b":
-            return run(values)
-        plan, captured = branches[bool(flag)]
-        return plan(captured(values))[:count]
-
-    return branch
-
-
-def _run(
-    call: Call,
-    label: str,
-    target: Target,
-    plans: Mapping[str, tuple[Plan, list[int]]],
-    arity: int,
-    values: Sequence[Any],
-) -> Sequence[Any]:
-    attributes = dict(call.attributes)
-    for key, (plan, positions) in plans.items():
-        attributes[key] = Subgraph(attributes[key], plan, [values[arity + i] for i in positions])
-    try:
-        results = RUNNERS[call.op](target, *values[:arity], **attributes)
-    except OpdockError:
-        raise
-    except (ValueError, IndexError, MemoryError) as error:
-        raise kernel_error(f"{call.op} in node {label!r}", error) from error
-    return results[: len(call.wanted)]

@@ -3,7 +3,7 @@
 import contextvars
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Hashable, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -24,11 +24,13 @@ from opdock_graph._ir.graph import Node
 from opdock_graph._runtime.blas_threads import limited
 from opdock_graph._runtime.rope import Rope, as_list
 from opdock_graph._runtime.size_check import check_result_size
-from opdock_graph._runtime.tasks import Step, Task
-from opdock_graph._shapes.facts import Fact
-from opdock_graph._sizes import Symbol, evaluator, symbols_in
+from opdock_graph._runtime.tasks import Run, Step, Task
+from opdock_graph._shapes.facts import MAX_ELEMENTS, Fact
+from opdock_graph._sizes import Evaluator, Symbol, evaluator, symbols_in
 
 _HOST = DeviceOption(CPU)
+_MAX_LAYOUTS = 8
+_MAX_SHAPES = 64
 #: `quiet().run(function, ...)` is `run_quietly`, less a call in Python.
 quiet = run_quietly(contextvars.copy_context).copy
 #: The operators whose kernels in the array library take a rope as they take a list.
@@ -53,6 +55,10 @@ def dispatching(
     #: The latest runner, and the quickest way to call it again.
     last: tuple[Any, Callable[[Sequence[Any]], Sequence[Any]]] = None, list
 
+    #: The `layout_of` some inputs that engine NUMPY was chosen for.
+    portable: list[Any] = []
+    task.record = "node", call, expected, main.target.engines, expanding, constants, portable
+
     def run_on(operation: Operation, inputs: Sequence[Any]) -> Sequence[Any]:
         nonlocal last
         runner, (known, repeat) = operation.runner(inputs), last
@@ -68,6 +74,9 @@ def dispatching(
             culprit = f"the {engine} kernel from {plugin}" if kernel else "its body"
             raise KernelError(f"{call} in node {label!r}: {culprit} {problem}")
         task.step = task.step and Step(task.step.ops, operation.target.device, engine, plugin)
+        is_noted = len(portable) >= _MAX_LAYOUTS or (layout := layout_of(inputs)) in portable
+        if (engine, plugin) == ("NUMPY", "opdock-cpu") and not is_noted and layout:
+            portable.append(layout)
         last = runner, limit(_repeater(runner, len(inputs), results))
         return results
 
@@ -104,6 +113,14 @@ def dispatching(
             return [place_if_held(main.target, x) for x in results]
 
     return run_or_fall_back if spare else functools.partial(run, main)
+
+
+def layout_of(inputs: Sequence[Any]) -> list[Any] | None:
+    """Return all that dispatch sees of these inputs, if each is a NumPy array or absent."""
+    try:
+        return [x if x is None else [x.dtype.num, *x.shape] for x in inputs]
+    except AttributeError:
+        return None
 
 
 def _repeater(
@@ -172,7 +189,11 @@ def mismatch(results: Sequence[Any], names: Sequence[str], expected: Sequence[Sp
 
 def measure(node: Node, attributes: Mapping[str, Any]) -> Task:
     """Shape or Size of a value whose rank only a run tells. Its data stays where it is."""
+    ends = attributes.get("start"), attributes.get("end")
+    return Task(node, [None], _HOST, measuring(node, *ends), record=("measure", *ends))
 
+
+def measuring(node: Node, start: int | None, end: int | None) -> Run:
     def run(inputs: Sequence[Any]) -> Sequence[Any]:
         if not hasattr(inputs[0], "shape"):
             found = spec_of(as_list(inputs[0])) or "an empty optional"
@@ -180,9 +201,9 @@ def measure(node: Node, attributes: Mapping[str, Any]) -> Task:
         shape = tuple(inputs[0].shape)
         if node.op == "Size":
             return [np.array(math.prod(shape), np.int64)]
-        return [np.array(shape[attributes["start"] : attributes["end"]], np.int64)]
+        return [np.array(shape[start:end], np.int64)]
 
-    return Task(node, [None], _HOST, run)
+    return run
 
 
 def compute_sizes(facts: Mapping[str, Fact], sources: Mapping[Symbol, tuple[str, int]]) -> Task:
@@ -191,7 +212,13 @@ def compute_sizes(facts: Mapping[str, Fact], sources: Mapping[Symbol, tuple[str,
     symbols = symbols_in(sizes)
     evaluate, axes = evaluator(symbols, sizes), [sources[symbol][1] for symbol in symbols]
     forms = [(fact.symbolic.size, fact.dtype, fact.symbolic.shape) for fact in facts.values()]
+    described = {"symbols": symbols, "axes": axes, "facts": list(facts.values())}
+    node = Node("Shape", [sources[symbol][0] for symbol in symbols], list(facts), described)
+    record = "sizes", evaluate, axes, forms
+    return Task(node, [None] * len(symbols), _HOST, computing_sizes(*record[1:]), record=record)
 
+
+def computing_sizes(evaluate: Evaluator, axes: Sequence[int], forms: Sequence[Any]) -> Run:
     def run(inputs: Sequence[Any]) -> Sequence[Any]:
         values = evaluate(*[x.shape[axis] for x, axis in zip(inputs, axes, strict=True)])
         results, start = [], 0
@@ -200,9 +227,7 @@ def compute_sizes(facts: Mapping[str, Fact], sources: Mapping[Symbol, tuple[str,
             start += count
         return results
 
-    described = {"symbols": symbols, "axes": axes, "facts": list(facts.values())}
-    node = Node("Shape", [sources[symbol][0] for symbol in symbols], list(facts), described)
-    return Task(node, [None] * len(symbols), _HOST, run)
+    return run
 
 
 def _wrapped(values: Sequence[int], dtype: Any) -> Any:
@@ -210,3 +235,24 @@ def _wrapped(values: Sequence[int], dtype: Any) -> Any:
         return np.array(values, dtype)
     except OverflowError:
         return np.array([value % 2**64 for value in values], np.uint64).astype(dtype)
+
+
+def remembering(plan: Run, by_content: Sequence[int]) -> Run:
+    """Keep the results of arithmetic on shapes, which reads the elements of only some inputs."""
+    known: dict[Hashable, Sequence[Any]] = {}
+
+    def run(inputs: Sequence[Any]) -> Sequence[Any]:
+        key: tuple[Any, ...] = tuple([getattr(x, "shape", None) for x in inputs])
+        for position in by_content:
+            key += (inputs[position].tobytes(),)
+        if (results := known.get(key)) is None:
+            results = plan(inputs)
+            if all(x.size <= MAX_ELEMENTS for x in results):
+                for x in results:
+                    x.flags.writeable = False
+                if len(known) >= _MAX_SHAPES:
+                    known.clear()
+                known[key] = results
+        return results
+
+    return run

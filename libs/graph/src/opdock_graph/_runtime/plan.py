@@ -13,7 +13,7 @@ import numpy as np
 from opdock_core import CPU, DeviceOption
 from opdock_core.planning import Target
 from opdock_graph._runtime.node_runners import place_if_held
-from opdock_graph._runtime.tasks import Step, Task
+from opdock_graph._runtime.tasks import Run, Step, Task
 from opdock_graph._shapes.facts import Fact
 
 #: While a run is profiled or may be stopped, this gives instructions in place of a plan's own.
@@ -21,22 +21,19 @@ WATCHER: ContextVar[Callable[["Plan"], Iterable[Any]] | None] = ContextVar("watc
 _MAX_UNROLLED = 32
 
 
-@attrs.frozen
-class _Instruction:
-    run: Callable[[Sequence[Any]], Sequence[Any]]
-    inputs: list[int]
-    outputs: range
-    #: Slots that nothing reads after this.
-    release: list[int] = attrs.Factory(list)
-    #: None for a copy between devices.
-    task: Task | None = None
-    #: `inputs` and `outputs` again, in the forms that are quickest on a list of slots.
-    read: Callable[[list[Any]], Sequence[Any]] = attrs.field(init=False)
-    write: slice = attrs.field(init=False)
+class Instruction:
+    """A task, or else a copy between devices, with the slots that it reads and writes."""
 
-    def __attrs_post_init__(self) -> None:
-        object.__setattr__(self, "read", picker(self.inputs))
-        object.__setattr__(self, "write", slice(self.outputs.start, self.outputs.stop))
+    __slots__ = ("inputs", "outputs", "read", "release", "run", "task", "write")
+
+    def __init__(
+        self, run: Run, inputs: list[int], outputs: range, task: Task | None = None
+    ) -> None:
+        self.run, self.inputs, self.outputs, self.task = run, inputs, outputs, task
+        #: Slots that nothing reads after this.
+        self.release: list[int] = []
+        #: `inputs` and `outputs` again, in the forms that are quickest on a list of slots.
+        self.read, self.write = picker(inputs), slice(outputs.start, outputs.stop)
 
 
 def picker(indices: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
@@ -67,7 +64,11 @@ class Plan:
         self._place = place_if_held if fallback else Target.place
         self.target = target
         self._on_host = target.device.device_type == CPU
-        self.tasks = tasks
+        self.tasks, self.inputs, self.outputs = tasks, inputs, outputs
+        #: On the CPU, the arrays that it reads, by name.
+        self.constants: dict[str, Any] = {}
+        #: A restored plan has no symbolic sizes.
+        self.is_restored = False
         self._runner: Any = None
         #: A subgraph as a compiler could take it, until the node that holds it is planned.
         self.body: Any = None
@@ -80,7 +81,7 @@ class Plan:
         ]
         # Slot 0 is always None.
         self._initial: list[Any] = [None] * (1 + len(inputs))
-        self._instructions: list[_Instruction] = []
+        self._instructions: list[Instruction] = []
         #: For each value, its slot on each device that has it; under None, its first.
         slots: dict[str, dict[DeviceOption | None, int]] = {
             name: {None: 1 + index} for index, name in enumerate(inputs)
@@ -92,7 +93,10 @@ class Plan:
             copies = slots.setdefault(name, {})
             if place not in copies:
                 if facts[name].constant is not None:
-                    copies[place] = self._new_slot(self._weight(facts[name].constant, place))
+                    weight = self._weight(facts[name].constant, place)
+                    copies[place] = self._new_slot(weight)
+                    if self._on_host and (place or name not in self.constants):
+                        self.constants[name] = weight
                 else:
                     copies[place] = self._copy(copies[None], place or target.device)
             return copies[place]
@@ -104,7 +108,7 @@ class Plan:
             for name, index in zip(task.node.outputs, written, strict=True):
                 slots[name] = {None: index, task.output_device: index}
             if task.run is not None:
-                self._instructions.append(_Instruction(task.run, read, written, task=task))
+                self._instructions.append(Instruction(task.run, read, written, task=task))
         firsts = [slot(name, None) for name in outputs]
         #: By where the caller wants the results: a copy that is there already saves another.
         self._outputs = {
@@ -137,7 +141,7 @@ class Plan:
         def run(values: Sequence[Any]) -> Sequence[Any]:
             return values if is_host and type(values[0]) is np.ndarray else [move(values[0])]
 
-        self._instructions.append(_Instruction(run, [source], range(index, index + 1)))
+        self._instructions.append(Instruction(run, [source], range(index, index + 1)))
         return index
 
     def _release_after_last_use(self) -> None:
@@ -159,7 +163,7 @@ class Plan:
         kept = []
         for each in reversed(self._instructions):
             if (each.task and each.task.side_effects) or not needed.isdisjoint(each.outputs):
-                kept.append(attrs.evolve(each, release=[]))
+                kept.append(Instruction(each.run, each.inputs, each.outputs, each.task))
                 needed.update(each.inputs)
         part._instructions = kept[::-1]
         part._release_after_last_use()

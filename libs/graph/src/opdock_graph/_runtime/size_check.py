@@ -13,8 +13,6 @@ import numpy as np
 from opdock_core import Call, OpdockError
 from opdock_core.planning import Target, check_bytes, max_bytes, signal_error
 from opdock_graph._shapes.facts import Fact
-from opdock_graph._shapes.rules import SHAPES
-from opdock_graph._tracing.builder import infer_call
 
 #: No smaller result is worth a shape rule's time.
 _HARMLESS_BYTES = 1 << 30
@@ -38,6 +36,9 @@ def check_result_size(target: Target, call: Call, label: str, inputs: Sequence[A
     largest = max(x.nbytes for x in arrays)
     if largest < _LARGE_BYTES and most <= min(_HARMLESS_BYTES, max_bytes()):
         return
+    from opdock_graph._shapes.rules import SHAPES
+    from opdock_graph._tracing.builder import infer_call
+
     if call.op not in SHAPES or len(arrays) < sum(x is not None for x in inputs):
         return
     facts = [None if x is None else Fact(x.dtype, x.shape) for x in inputs]

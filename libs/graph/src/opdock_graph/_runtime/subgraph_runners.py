@@ -8,6 +8,7 @@ import attrs
 import numpy as np
 
 from opdock_core.planning import Target, check_bytes, spec_of
+from opdock_graph._errors import NotStoredError
 from opdock_graph._ir.graph import Graph
 from opdock_graph._runtime.plan import Plan
 from opdock_graph._runtime.rope import ARRAY_BYTES, Rope, as_list, as_rope
@@ -56,6 +57,8 @@ class Subgraph:
                     "Collect it in a sequence."
                 )
             return np.stack(arrays, axis_of(axis, arrays[0].ndim + 1))
+        if self.plan.is_restored:
+            raise NotStoredError
         sizes, known = self._sizes(first), declared.shape or ()
         if inferred.shape is not None:
             known = tuple[Any, ...](substitute(size, sizes) for size in inferred.shape)

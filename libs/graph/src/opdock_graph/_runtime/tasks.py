@@ -1,12 +1,16 @@
 """The units of work that planning passes along: from lowering, through grouping, to a plan."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import attrs
 
 from opdock_core import DeviceOption
 from opdock_graph._ir.graph import Node
+
+Run: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]
+#: A kind of task, and all that `_stored_plans/restoring.py` needs to make its `run` again.
+Record: TypeAlias = tuple[Any, ...]
 
 
 @attrs.frozen
@@ -23,7 +27,7 @@ class Step:
     plugin: str | None
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False)
 class Task:
     """A function from some named values to others."""
 
@@ -33,7 +37,7 @@ class Task:
     #: Where the outputs are; None where that can differ from run to run.
     output_device: DeviceOption | None
     #: None for a node that waits for its compiler.
-    run: Callable[[Sequence[Any]], Sequence[Any]] | None = None
+    run: Run | None = None
     #: None for arithmetic on shapes and for copies, which are not reported.
     #: Nor is one without operators: it only converts between a half and float32.
     step: Step | None = None
@@ -49,3 +53,5 @@ class Task:
     inner: Sequence[Any] = ()
     #: For a node of constants that is left to its compiler: gives its outputs' facts, folded.
     fold: Callable[[], Any] | None = None
+    #: None where the task cannot be stored.
+    record: Record | None = None

@@ -1,26 +1,35 @@
 """`Session`: a model, planned for a device and ready to run."""
 
 import functools
+import mmap
 import operator
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
+import numpy as np
 
 import opdock_core
-from opdock_core import CPU, ArgumentError, DeviceOption, Registry
-from opdock_core.planning import Target, did_you_mean, signal_error
-from opdock_graph._ir.graph import Value, defined_names
+from opdock_core import CPU, ArgumentError, DeviceOption, OpdockError, Registry
+from opdock_core.planning import ForkSafeLock, Target, did_you_mean, signal_error, suppress
+from opdock_graph._errors import NotStoredError, UnstorableError
+from opdock_graph._fusion.programs import MADE
+from opdock_graph._ir.graph import Graph, Value, defined_names
 from opdock_graph._ir.type_names import tensor_type_name
-from opdock_graph._planning.placement import HOST, Policy
-from opdock_graph._runtime.plan import WATCHER
+from opdock_graph._runtime.plan import WATCHER, Plan
 from opdock_graph._runtime.tasks import Step
 from opdock_graph._session.fast_path import Shortcut, is_plain, shortcut
 from opdock_graph._session.feeds import read_feeds
+from opdock_graph._session.opening import Options, deferred_target, store_for
 from opdock_graph._session.plan_variants import MAX_PLANS, PlanCache, Variant
-from opdock_graph._session.profile import Profile
-from opdock_graph._session.source import Source
-from opdock_graph._session.timing import time_run
+from opdock_graph._session.source import Source, Unread
+from opdock_graph._stored_plans.records import outline
+from opdock_graph._stored_plans.store import PlanStore, Stored
+
+if TYPE_CHECKING:
+    from opdock_graph._session.profile import Profile
+
+HOST = DeviceOption(CPU)
 
 
 @attrs.frozen
@@ -55,23 +64,80 @@ class Session:
         engine_options: Mapping[str, Mapping[str, Any]] | None = None,
         registry: Registry | None = None,
     ) -> None:
-        target = (registry or opdock_core.registry).target(
-            device_option or CPU, CPU, engines=engine, threads=_thread_count(threads)
+        device, count = DeviceOption.parse(device_option or CPU), _thread_count(threads)
+        options = Options(device, count, engine, engine_options or {})
+        chosen, given = (
+            registry or opdock_core.registry,
+            model.model if type(model) is Unread else model,
         )
-        target.snapshot.device(target.device)
-        self._target = target.with_options(engine_options or {})
-        self._source, graph = Source.open(model)
-        self._inputs, self._outputs = graph.inputs, graph.outputs
-        self._overridable = graph.overridable
-        self._output_names = [value.name for value in graph.outputs]
-        self._input_names = frozenset(value.name for value in (*graph.inputs, *graph.overridable))
-        self._value_names = frozenset(defined_names(graph))
-        self._plans = PlanCache(graph, self._source.graph, self._target, Policy(fallback=fallback))
-        self._plan = self._plans.whole.plan
+        self._is_shared, self._fallback = chosen is opdock_core.registry, bool(fallback)
+        store = store_for(given, options, chosen, self._fallback)
+        #: Where the plan is kept; or else why it is not.
+        self._store = None if isinstance(store, str) else store
+        self._unstored = store if isinstance(store, str) else None
         #: By the names that were asked for.
         self._shortcuts: dict[tuple[str, ...] | None, Shortcut] = {}
-        self._fallback = bool(fallback)
-        self._is_shared = registry in (None, opdock_core.registry)
+        self._lock = ForkSafeLock()
+        self._stored: Stored | None = None
+        if not self._restore(given, options):
+            target = options.target(chosen)
+            self._source = Source(given, lambda: target, self._fallback)
+            graph = self._source.read(model)
+            self._describe(outline(graph), defined_names(graph))
+            self._adopt(self._source.plan(graph))
+            if self._store and self._source.origin:
+                self._store.stamps = self._source.origin[1] | self._store.stamps
+
+    def _restore(self, model: Any, options: Options) -> bool:
+        if (store := self._store) is None or (stored := store.find()) is None:
+            return False
+        source = self._source = Source(model, deferred_target(options), fallback=False)
+        source.origin = (next(iter(store.stamps)), store.stamps) if store.stamps else None
+        source.copies = stored.copies
+        # The system may forbid generated code, which planning then reports.
+        with suppress(OSError):
+            plan = store.restore(stored, options.threads, source.target)
+            self._describe(stored.contents.outline, stored.contents.value_names)
+            self._adopt(plan)
+            self._stored, self._store, self._spare_store = stored, None, store
+        return self._stored is not None
+
+    def _describe(self, graph: Graph, value_names: Sequence[str]) -> None:
+        self._outline, self._value_names = graph, frozenset(value_names)
+        self._output_names = [value.name for value in graph.outputs]
+        self._input_names = frozenset(value.name for value in (*graph.inputs, *graph.overridable))
+
+    def _adopt(self, plan: Plan) -> None:
+        self._plan, self._plans = plan, PlanCache(plan, self._outline, self._source)
+
+    def _plan_after_all(self) -> None:
+        """Replace a stored plan by one that can make further programs."""
+        with self._lock:
+            if self._stored is not None:
+                self._adopt(self._source.plan(self._source.graph("These inputs need a new plan")))
+                self._stored.file.mapping.madvise(mmap.MADV_DONTNEED)
+                self._stored, self._store = None, self._spare_store
+            self._shortcuts.clear()
+
+    def _update_store(self, store: PlanStore) -> None:
+        def describe() -> tuple[Graph, Sequence[str], Any]:
+            from opdock_graph._session.observing import inferred_outputs
+
+            outputs = None
+            with suppress(OpdockError):
+                outputs = inferred_outputs(self)
+            return self._outline, sorted(self._value_names), outputs
+
+        try:
+            store.update(self._plan, describe)
+        except (OSError, UnstorableError) as error:
+            if signal_error():
+                raise
+            self._store, self._unstored = None, str(error)
+
+    @property
+    def _target(self) -> Target:
+        return self._source.target()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the model as ONNX, and the options. Loading it makes a new session."""
@@ -89,7 +155,7 @@ class Session:
             fallback=self._fallback,
             engine_options=dict(target.engine_options),
         )
-        return make, (self._source.portable(target),)
+        return make, (self._source.portable(),)
 
     def run(
         self,
@@ -103,17 +169,43 @@ class Session:
         Any value of the graph may be named. Only what those need is computed, and need be fed.
         They are NumPy arrays, or with `on_device` the arrays of the session's device.
         """
-        if type(input_feed) is dict and (output_names is None or type(output_names) is list):
+        results: list[Any] | None
+        try:
             try:
-                repeat = self._shortcuts.get(tuple(output_names) if output_names else None)
+                may_repeat = type(input_feed) is dict and (
+                    output_names is None or type(output_names) is list
+                )
+                repeat: Any = may_repeat and self._shortcuts.get(
+                    tuple(output_names) if output_names else None
+                )
             except TypeError:
                 repeat = None
-            if repeat and (results := repeat(input_feed)) is not None:
-                return results
-        target, names = self._target, self._choose(output_names)
+            if not repeat or (results := repeat(input_feed)) is None:
+                results = self._run(self._choose(output_names), input_feed, on_device)
+        except NotStoredError:
+            results = None
+        if results is None:
+            self._plan_after_all()
+            return self.run(output_names, input_feed, on_device=on_device)
+        if (store := self._store) and store.seen != MADE[0]:
+            self._update_store(store)
+        return results
+
+    def _run(
+        self, names: Sequence[str], input_feed: Mapping[str, Any], on_device: bool
+    ) -> list[Any]:
         is_dict = isinstance(input_feed, Mapping)
         variant = self._plans.get(names, input_feed) if is_dict else self._plans.whole
-        inputs = read_feeds(variant.inputs, input_feed, target, self._input_names)
+        target = reader = variant.plan.target
+        # A restored plan knows no other device, whose arrays these might be.
+        if (
+            is_dict
+            and variant.plan.is_restored
+            and {*map(type, input_feed.values())} - {np.ndarray}
+        ):
+            reader = self._target
+        inputs = read_feeds(variant.inputs, input_feed, reader, self._input_names)
+        inputs = inputs if reader is target else [reader.place(x) for x in inputs]
         self._add_shortcut(variant, names)
         runner = None if WATCHER.get() else variant.plan.device_runner
         try:
@@ -135,7 +227,7 @@ class Session:
 
     def _add_shortcut(self, variant: Variant, names: Sequence[str]) -> None:
         # Any other plan has weights of its own, which go when the cache of plans drops it.
-        if self._target.device != HOST or variant.plan.tasks is not self._plan.tasks:
+        if variant.plan.target.device != HOST or variant.plan.tasks is not self._plan.tasks:
             return
         key = None if names is self._output_names else tuple(names)
         if key not in self._shortcuts and all(map(is_plain, variant.inputs)):
@@ -156,25 +248,29 @@ class Session:
                 )
         return chosen or self._output_names
 
-    def profile(self, input_feed: Mapping[str, Any], *, warm_up: bool = True) -> Profile:
+    def profile(self, input_feed: Mapping[str, Any], *, warm_up: bool = True) -> "Profile":
         """Time each step of one run. With `warm_up` an untimed run, which may compile, is first."""
+        from opdock_graph._session.timing import time_run
+
         if warm_up:
             self.run(None, input_feed)
+        else:
+            self._plan_after_all()
         fed = input_feed if isinstance(input_feed, Mapping) else {}
         plan = self._plans.get(self._output_names, fed).plan
         return time_run(plan, lambda: self.run(None, input_feed))
 
     def get_inputs(self) -> list[Argument]:
         """Return the inputs that `run` must be fed, in order."""
-        return [_argument(value) for value in self._inputs]
+        return [_argument(value) for value in self._outline.inputs]
 
     def get_outputs(self) -> list[Argument]:
         """Return the model's outputs, in order."""
-        return [_argument(value) for value in self._outputs]
+        return [_argument(value) for value in self._outline.outputs]
 
     def get_overridable_initializers(self) -> list[Argument]:
         """Return the weights that double as inputs, for which `run` may be fed other values."""
-        return [_argument(value) for value in self._overridable]
+        return [_argument(value) for value in self._outline.overridable]
 
     def placement(self) -> list[Step]:
         """Return what runs where, in order. Copies and arithmetic on shapes are not listed.

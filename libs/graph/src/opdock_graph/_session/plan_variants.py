@@ -1,26 +1,18 @@
 """A session's further plans: for inner values, for fewer inputs, and for overridden weights."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence, Set
-from typing import Any
+from typing import Any, NamedTuple
 
-import attrs
-
-from opdock_core.planning import ForkSafeLock, Target
-from opdock_graph._gradients.expansion import expand_gradients
+from opdock_core.planning import ForkSafeLock
 from opdock_graph._ir.graph import Graph, Value
-from opdock_graph._onnx.mapped_weights import with_own_weights
-from opdock_graph._passes.cut import cut
-from opdock_graph._passes.dead_code import side_effects_in
-from opdock_graph._planning.placement import Policy
-from opdock_graph._planning.planner import plan_graph
 from opdock_graph._runtime.plan import Plan
+from opdock_graph._session.source import Source
 
 # Each holds its own copy of the weights that it needs.
 MAX_PLANS = 8
 
 
-@attrs.frozen
-class Variant:
+class Variant(NamedTuple):
     """A plan, with what it takes and gives."""
 
     plan: Plan
@@ -29,25 +21,22 @@ class Variant:
     weights: list[Any]
 
     @classmethod
-    def of(cls, graph: Graph, target: Target, policy: Policy) -> "Variant":
-        plan = plan_graph(with_own_weights(graph), target, policy)
+    def of(cls, plan: Plan, graph: Graph) -> "Variant":
         positions = {value.name: index for index, value in enumerate(graph.outputs)}
         return cls(plan, graph.inputs, positions, plan.weights())
 
     def only(self, names: Set[str]) -> "Variant":
-        return attrs.evolve(self, plan=self.plan.only({self.positions[name] for name in names}))
+        return self._replace(plan=self.plan.only({self.positions[name] for name in names}))
 
 
 class PlanCache:
     """Keeps the plans that were used last. It serves several threads."""
 
-    def __init__(
-        self, graph: Graph, get_graph: Callable[[], Graph], target: Target, policy: Policy
-    ) -> None:
-        self.whole = Variant.of(graph, target, policy)
-        self._required = frozenset(value.name for value in graph.inputs)
-        self._overridable = frozenset(value.name for value in graph.overridable)
-        self._get_graph, self._target, self._policy = get_graph, target, policy
+    def __init__(self, plan: Plan, outline: Graph, source: Source) -> None:
+        self.whole = Variant.of(plan, outline)
+        self._required = frozenset(value.name for value in outline.inputs)
+        self._overridable = frozenset(value.name for value in outline.overridable)
+        self._source = source
         self._variants: dict[Hashable, Variant] = {}
         self._lock = ForkSafeLock()
 
@@ -74,8 +63,4 @@ class PlanCache:
         return variant
 
     def _make(self, outputs: Sequence[str], overridden: Set[str]) -> Variant:
-        graph = expand_gradients(self._get_graph(), self._target)
-        inputs = [value for value in graph.overridable if value.name in overridden]
-        wanted = [Value(name) for name in dict.fromkeys(outputs)]
-        part = cut(graph, inputs, wanted, side_effects_in(self._target.snapshot))
-        return Variant.of(part, self._target, self._policy)
+        return Variant.of(*self._source.plan_part(outputs, overridden))

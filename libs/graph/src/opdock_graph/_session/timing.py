@@ -1,13 +1,12 @@
 """Time one run of a plan, instruction by instruction."""
 
+import copy
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from time import perf_counter
 from typing import Any
 
-import attrs
-
-from opdock_graph._runtime.plan import WATCHER, Plan
+from opdock_graph._runtime.plan import WATCHER, Instruction, Plan
 from opdock_graph._runtime.tasks import Task
 from opdock_graph._session.profile import Profile, Span, StepTime
 
@@ -43,8 +42,7 @@ class _Stopwatch:
         self._plan = plan
         self._driver, self._index = plan.target.driver, plan.target.device.device_id
         self._timed = {
-            each: [attrs.evolve(i, run=self._timing(i.run, i.task)) for i in each._instructions]
-            for each in _plans_in(plan)
+            each: [*map(self._with_timing, each._instructions)] for each in _plans_in(plan)
         }
         #: By task; copies have none.
         self._seconds: dict[Task | None, float] = defaultdict(float)
@@ -58,6 +56,11 @@ class _Stopwatch:
     def watch(self, plan: Plan) -> Sequence[Any]:
         # A plan that a kernel runs for itself is part of that kernel's step.
         return self._timed.get(plan, plan._instructions)
+
+    def _with_timing(self, instruction: Instruction) -> Instruction:
+        timed = copy.copy(instruction)
+        timed.run = self._timing(instruction.run, instruction.task)
+        return timed
 
     def _timing(self, run: Callable[..., Any], task: Task | None) -> Callable[..., Any]:
         if task and task.step and not task.step.ops:

@@ -4,7 +4,7 @@ Arithmetic returns a plain `int` wherever the result is constant. `==` compares 
 true only for sizes that are always equal. To order sizes, ask a `Reasoner`.
 """
 
-from opdock_graph._sizes.evaluation import applied_in, evaluator, substitute
+from opdock_graph._sizes.evaluation import Evaluator, applied_in, evaluator, substitute
 from opdock_graph._sizes.polynomials import (
     FUNCTIONS,
     Applied,
@@ -24,6 +24,7 @@ __all__ = [
     "FUNCTIONS",
     "Applied",
     "Dim",
+    "Evaluator",
     "Size",
     "Symbol",
     "applied_in",

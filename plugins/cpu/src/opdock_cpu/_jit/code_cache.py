@@ -3,32 +3,36 @@
 A process that finds all its code in the cache does not load LLVM.
 """
 
+import collections
+import contextlib
 import functools
 import hashlib
 import inspect
 import json
 import os
-import platform
 import threading
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import attrs
-import numpy as np
 
 from opdock_core import DeviceUnavailableError
-from opdock_core.planning import signal_error
+from opdock_core.planning import suppress, usable_cores
 from opdock_cpu._jit.codegen.ir import ENTRY
-from opdock_cpu._jit.elf import Function, flatten, map_image
+from opdock_cpu._jit.elf import Function, flatten, map_images
 from opdock_cpu._jit.machine import Machine
+from opdock_graph.caching import processor, report_progress
 from opdock_graph.compiling import cached_binary
 from opdock_graph.fuser import SCALAR_OPS, Formula, Matmul
 
 #: Programs also hold the functions that they use.
 _MAX_KEPT = 1024
+#: Writing the IR holds the GIL, and is a fifth of the work.
+_MAX_THREADS = 6
 _IMAGE, _OBJECT = b"I", b"O"
 _LOCK = threading.RLock()
 if hasattr(os, "register_at_fork"):
@@ -36,6 +40,19 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
     )
+
+
+class _Thread(threading.local):
+    #: It works for a thread that holds the lock.
+    is_helper = False
+    compiled = 0
+
+
+_thread = _Thread()
+
+
+def _lock() -> AbstractContextManager[Any]:
+    return nullcontext() if _thread.is_helper else _LOCK
 
 
 def _llvm() -> ModuleType:
@@ -60,30 +77,13 @@ def _toolchain() -> str:
     return digest.hexdigest()
 
 
-def _processor() -> str | None:
-    """Tell this processor from any that differs, or return None where only LLVM can."""
-    try:
-        with open("/proc/cpuinfo") as file:
-            lines = file.read(1 << 13).partition("\n\n")[0].splitlines()
-    except OSError:
-        if signal_error():
-            raise
-        return None
-    names = ("vendor_id", "cpu family", "model", "flags", "Features", "CPU")
-    stated = [line for line in lines if line.startswith(names)]
-    # An emulator may offer less than the kernel states, so NumPy's own probe counts too.
-    probed = np.show_config(mode="dicts").get("SIMD Extensions")
-    return f"{platform.machine()} {stated} {probed}" if stated else None
-
-
 @functools.cache
 def host() -> Machine:
     def describe() -> bytes:
-        with _LOCK:
+        with _lock():
             return json.dumps(attrs.astuple(_llvm().host())).encode()
 
-    processor = _processor()
-    text = cached_binary(f"{_toolchain()} {processor}", describe) if processor else describe()
+    text = cached_binary(f"{_toolchain()} {processor()}", describe) if processor() else describe()
     return Machine(*json.loads(text))
 
 
@@ -97,19 +97,59 @@ def load(
 
     def build() -> bytes:
         source = generate(*parameters).replace(ENTRY, f"@{name}")
-        with _LOCK:
+        _thread.compiled += 1
+        with _lock():
             code: bytes = _llvm().object_code(machine, source, optimise)
         return _IMAGE + image if (image := flatten(code)) else _OBJECT + code
 
     kept = cached_binary(name, build)
-    if kept.startswith(_IMAGE):
-        return map_image(kept[1:])
-    with _LOCK:
-        linked: Function = _llvm().link(name, kept[1:])
+    return map_images([kept[1:]])[0] if kept.startswith(_IMAGE) else link(name, kept[1:])
+
+
+def link(name: str, code: bytes) -> Function:
+    with _lock():
+        linked: Function = _llvm().link(name, code)
     weakref.finalize(linked, _unlink, linked.owner).atexit = False
     return linked
 
 
 def _unlink(library: Any) -> None:
-    with _LOCK:
+    with _lock():
         library.close()
+
+
+def load_all(machine: Machine, requests: Sequence[tuple[Any, ...]]) -> list[Function]:
+    """Load the function of each generator and its parameters, on all cores once one is compiled."""
+    loaded: dict[int, Function] = {}
+    waiting, before = collections.deque(range(len(requests))), _thread.compiled
+
+    def load_next() -> None:
+        with suppress(IndexError):
+            index = waiting.popleft()
+            loaded[index] = load(machine, *requests[index])
+        if not _thread.is_helper:
+            report_progress(len(loaded), len(requests))
+
+    def help_out() -> None:
+        _thread.is_helper = True
+        # What fails here is tried again below, where its error reaches the caller.
+        with contextlib.suppress(Exception):
+            while waiting:
+                load_next()
+
+    while waiting and _thread.compiled == before:
+        load_next()
+    count = min(len(waiting), usable_cores(), _MAX_THREADS) - 1 if waiting else 0
+    helpers = [threading.Thread(target=help_out, name="opdock-llvm") for _ in range(count)]
+    with _LOCK if helpers else nullcontext():
+        try:
+            with suppress(RuntimeError):  # The process may have all the threads that it is allowed.
+                for helper in helpers:
+                    helper.start()
+            while waiting:
+                load_next()
+        finally:
+            waiting.clear()
+            for helper in filter(threading.Thread.is_alive, helpers):
+                helper.join()
+    return [loaded.get(i) or load(machine, *request) for i, request in enumerate(requests)]

@@ -9,7 +9,6 @@ from typing import Any
 
 import attrs
 
-from opdock_cpu._jit import pool
 from opdock_cpu._jit.codegen import jumps
 from opdock_cpu._jit.codegen.operands import Code
 from opdock_cpu._jit.machine import Machine
@@ -70,7 +69,7 @@ class Layout:
                 if (base, advance) not in moves:
                     moves[base, advance] = self._new_base()
                 base = moves[base, advance]
-        return Address(offset, base - FIRST_ARRAY)
+        return Address(offset, base - FIRST_ARRAY, address.constant)
 
     def _reserve(self) -> int:
         """Return the index of a new step, to be filled in once its targets are known."""
@@ -108,8 +107,5 @@ class Layout:
 
 
 def base_and_offset(address: Address) -> tuple[int, Dim]:
-    """Return the index of an address's base, and the bytes from there."""
-    if address.position is None:
-        start = 0 if address.constant is None else pool.data_address(address.constant)
-        return 0, start + address.offset
-    return address.position + FIRST_ARRAY, address.offset
+    """Return the index of an address's base, and the bytes from there, less where a constant is."""
+    return 0 if address.position is None else address.position + FIRST_ARRAY, address.offset

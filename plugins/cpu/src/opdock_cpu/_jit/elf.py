@@ -1,15 +1,18 @@
 """Map machine code into this process without a linker, where the code needs none.
 
-Most kernels call nothing, and refer only to their own constants. On x86-64 they do so by distance,
-so such an object can be made into one block of bytes that runs at any address.
+Most kernels refer only to their own constants. On x86-64 they do so by distance, so such an object
+can be made into one block of bytes that runs at any address. A call of `memset` or its like goes
+through a stub at the block's end, which is given that function's address when the block is mapped.
 """
 
 import ctypes
+import itertools
 import mmap
 import struct
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
-import attrs
+import numpy as np
 
 _Object = TypeVar("_Object")
 
@@ -17,7 +20,12 @@ _Object = TypeVar("_Object")
 _ELF64_LITTLE_ENDIAN, _EM_X86_64 = b"\x7fELF\x02\x01", 62
 _SHT_PROGBITS, _SHT_RELA = 1, 4
 _SHF_WRITE, _SHF_ALLOC, _SHF_EXECINSTR = 1, 2, 4
-_R_X86_64_PC32 = 2
+_R_X86_64_PC32, _R_X86_64_PLT32 = 2, 4
+_CALLABLE = b"memcpy", b"memmove", b"memset"
+#: A jump to the address that follows it, and the function's name. A last byte counts the stubs.
+_STUB, _JUMP = struct.Struct("<6sQ10p"), b"\xff\x25" + bytes(4)
+#: The most that a section asks for: that of a vector of 32 doubles.
+_ALIGNMENT = 256
 
 
 class _Section(NamedTuple):
@@ -33,12 +41,16 @@ class _Section(NamedTuple):
     entry_size: int
 
 
-@attrs.frozen
 class Function:
     """Machine code, which stays mapped for as long as this lives."""
 
-    address: int
-    owner: Any = None
+    def __init__(self, address: int, owner: Any, name: str, code: Any) -> None:
+        self.address, self.owner, self.code = address, owner, code
+        #: The symbol of an object that needs a linker, or "" for a flattened one.
+        self.name = name
+
+    def stored(self) -> tuple[str, Any]:
+        return self.name, np.frombuffer(self.code, np.uint8)
 
 
 def immortal(value: _Object) -> _Object:
@@ -57,36 +69,61 @@ def flatten(code: bytes) -> bytes | None:
     ]
     loaded = {i: s for i, s in enumerate(sections) if s.flags & _SHF_ALLOC}
     is_plain = all(s.type == _SHT_PROGBITS and not s.flags & _SHF_WRITE for s in loaded.values())
-    if machine != _EM_X86_64 or not is_plain:
+    if machine != _EM_X86_64 or not is_plain or any(s.alignment > _ALIGNMENT for s in sections):
         return None
     image, starts = bytearray(), {}
     for index, section in sorted(loaded.items(), key=lambda x: not x[1].flags & _SHF_EXECINSTR):
         image += bytes(-len(image) % max(section.alignment, 1))
         starts[index] = len(image)
         image += code[section.offset : section.offset + section.size]
+    stubs: dict[bytes, int] = {}
     for section in (s for s in sections if s.type == _SHT_RELA and s.info in starts):
         symbols, entries = sections[section.link], code[section.offset :][: section.size]
         for offset, kind, symbol, addend in struct.iter_unpack("<QIIq", entries):
-            home, value = struct.unpack_from("<6xHQ", code, symbols.offset + symbol * 24)
-            if kind != _R_X86_64_PC32 or home not in starts:
-                return None
+            label, home, value = struct.unpack_from("<I2xHQ", code, symbols.offset + symbol * 24)
+            if kind == _R_X86_64_PC32 and home in starts:
+                goal = starts[home] + value
+            else:
+                name = code[sections[symbols.link].offset + label :].partition(b"\0")[0]
+                if kind != _R_X86_64_PLT32 or name not in _CALLABLE:
+                    return None
+                goal = stubs.setdefault(name, len(image) + len(stubs) * _STUB.size)
             place = starts[section.info] + offset
-            struct.pack_into("<i", image, place, starts[home] + value + addend - place)
-    return bytes(image)
+            struct.pack_into("<i", image, place, goal + addend - place)
+    return b"".join([image, *(_STUB.pack(_JUMP, 0, name) for name in stubs), bytes([len(stubs)])])
 
 
-def map_image(image: bytes) -> Function:
-    """Map a block of machine code as an executable function.
+def map_images(images: Sequence[Any]) -> list[Function]:
+    """Map blocks of machine code as executable functions.
 
     The memory is never writable and executable at once.
     """
-    memory = mmap.mmap(-1, len(image), flags=mmap.MAP_PRIVATE)
-    memory.write(image)
+    starts = [0, *itertools.accumulate(-(-len(x) // _ALIGNMENT) * _ALIGNMENT for x in images)]
+    memory = mmap.mmap(-1, starts[-1] or 1, flags=mmap.MAP_PRIVATE)
+    for start, image in zip(starts, images, strict=False):
+        end = start + len(image) - 1
+        memory[start : end + 1] = image
+        for at in range(end - memory[end] * _STUB.size, end, _STUB.size):
+            name = _STUB.unpack_from(memory, at)[2]
+            goal = ctypes.cast(_LIBC[name.decode()], ctypes.c_void_p).value
+            _STUB.pack_into(memory, at, _JUMP, goal, name)
     address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
-    arguments = ctypes.c_void_p(address), ctypes.c_size_t(len(image))
+    arguments = ctypes.c_void_p(address), ctypes.c_size_t(len(memory))
     if _LIBC.mprotect(*arguments, mmap.PROT_READ | mmap.PROT_EXEC):
         raise OSError(ctypes.get_errno(), "The system forbids generated code")
-    return Function(address, memory)
+    return [Function(address + at, memory, "", x) for at, x in zip(starts, images, strict=False)]
+
+
+def load_stored(stored: Sequence[tuple[str, Any]]) -> list[Function]:
+    """Undo `Function.stored`. Only an object that needs a linker loads LLVM."""
+    mapped = iter(map_images([code for name, code in stored if not name]))
+    return [_linked(name, code) if name else next(mapped) for name, code in stored]
+
+
+def _linked(name: str, code: Any) -> Function:
+    from opdock_cpu._jit import code_cache
+
+    return code_cache.link(name, code.tobytes())
 
 
 _LIBC: Any = ctypes.CDLL(None, use_errno=True) if hasattr(mmap, "PROT_EXEC") else None

@@ -1,5 +1,6 @@
 """Turn IR into object code. Only this module touches LLVM, which is slow to load and large."""
 
+import ctypes
 import functools
 import itertools
 from typing import Any
@@ -10,6 +11,10 @@ from opdock_cpu._jit.elf import Function, immortal
 from opdock_cpu._jit.machine import Machine, native_lanes
 
 _LIBRARIES = itertools.count()
+_IDLE: dict[Machine, list[Any]] = {}
+
+llvm.initialize_all_targets()
+llvm.initialize_all_asmprinters()
 
 
 def host() -> Machine:
@@ -23,9 +28,28 @@ def host() -> Machine:
 
 
 def object_code(machine: Machine, source: str, optimise: bool = False) -> bytes:
-    target = target_machine(machine)
-    code: bytes = target.emit_object(optimised(target, source, optimise))
+    """Several threads may be here at once: each has a context and a target machine of its own."""
+    idle = _IDLE.setdefault(machine, [])
+    try:
+        target = idle.pop()
+    except IndexError:
+        target = target_machine(machine)
+    code = _emit(target, optimised(target, source, optimise))
+    idle.append(target)
     return code
+
+
+def _emit(target: Any, module: Any) -> bytes:
+    """As `target.emit_object`, which would hold llvmlite's one lock for most of a compilation."""
+    library = llvm.ffi.lib
+    with llvm.ffi.OutputString() as error:
+        if not (buffer := library.LLVMPY_TargetMachineEmitToMemory._cfn(target, module, 1, error)):
+            raise RuntimeError(str(error))
+    try:
+        start, size = library.LLVMPY_GetBufferStart(buffer), library.LLVMPY_GetBufferSize(buffer)
+        return ctypes.string_at(start, size)
+    finally:
+        library.LLVMPY_DisposeMemoryBuffer(buffer)
 
 
 def link(name: str, code: bytes) -> Function:
@@ -33,7 +57,7 @@ def link(name: str, code: bytes) -> Function:
         llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(name)
     )
     linked = library.link(_linker(), f"library{next(_LIBRARIES)}")
-    return Function(linked[name], linked)
+    return Function(linked[name], linked, name, code)
 
 
 @functools.cache
@@ -41,10 +65,7 @@ def _linker() -> Any:
     return immortal(llvm.create_lljit_compiler(target_machine(host()), suppress_errors=True))
 
 
-@functools.cache
 def target_machine(machine: Machine) -> Any:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
     target = llvm.Target.from_triple(machine.triple)
     return immortal(target.create_target_machine(machine.cpu, machine.features, 2, "pic", "small"))
 

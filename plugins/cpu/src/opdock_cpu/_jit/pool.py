@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import importlib
 import os
 import sys
 import threading
@@ -13,25 +14,36 @@ from typing import Any
 import numpy as np
 
 from opdock_core.planning import usable_cores
-from opdock_cpu._jit import code_cache
-from opdock_cpu._jit.codegen import work_stealing
-from opdock_cpu._jit.elf import immortal
+from opdock_cpu._jit import protocol
+from opdock_cpu._jit.elf import Function, immortal
 
 _NEVER = immortal(ctypes.c_int64(0))
 _FIRST_FIELD = object.__basicsize__
 _word_at = ctypes.c_size_t.from_address
 
 
-@functools.cache
-def _entry(generate: Callable[[str], str], arity: int) -> Callable[..., int]:
-    """Return a generated function as a ctypes callable.
+#: The generated functions that every program needs, by name. A stored plan brings its own.
+FUNCTIONS: dict[str, Function] = {}
+_GENERATORS = {
+    **dict.fromkeys(("run_steps", "help_team"), "codegen.work_stealing"),
+    **dict.fromkeys(("launch", "poll"), "language.launcher"),
+}
 
-    ctypes lets go of the GIL for the length of the call.
-    """
-    function = immortal(
-        code_cache.load(code_cache.host(), generate, code_cache.host().architecture)
-    )
-    return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * arity)(function.address)
+
+def function(name: str) -> Function:
+    if name not in FUNCTIONS:
+        from opdock_cpu._jit import code_cache
+
+        generate = getattr(importlib.import_module(f"{__package__}.{_GENERATORS[name]}"), name)
+        host = code_cache.host()
+        FUNCTIONS.setdefault(name, immortal(code_cache.load(host, generate, host.architecture)))
+    return FUNCTIONS[name]
+
+
+@functools.cache
+def _entry(name: str, arity: int) -> Callable[..., int]:
+    """Return one of those as a ctypes callable, which lets go of the GIL while it runs."""
+    return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * arity)(function(name).address)
 
 
 def data_address(array: Any) -> int:
@@ -55,7 +67,7 @@ def check() -> None:
             f"NumPy {np.__version__} on this Python does not keep an array's data pointer as its "
             "first field. Use CPython with NumPy 2."
         )
-    _entry(work_stealing.run_steps, 4)(ctypes.addressof(_NEVER), None, None, None)
+    _entry("run_steps", 4)(ctypes.addressof(_NEVER), None, None, None)
 
 
 def _yield_address() -> int:
@@ -68,13 +80,11 @@ class _Team:
     """Helpers that serve one caller at a time. Between runs they spin briefly, and then sleep."""
 
     def __init__(self, size: int) -> None:
-        self._words = immortal(
-            np.zeros(work_stealing.RANGES + size * work_stealing.RANGE_WORDS, np.int64)
-        )
-        self._words[[work_stealing.SIZE, work_stealing.YIELD]] = size, _yield_address()
+        self._words = immortal(np.zeros(protocol.RANGES + size * protocol.RANGE_WORDS, np.int64))
+        self._words[[protocol.SIZE, protocol.YIELD]] = size, _yield_address()
         self.address: int = self._words.ctypes.data
         self._wakeups = [threading.Lock() for _ in range(size - 1)]
-        help_out = _entry(work_stealing.help_team, 2)
+        help_out = _entry("help_team", 2)
 
         def serve(member: int) -> None:
             while self._wakeups[member - 1].acquire():
@@ -89,13 +99,13 @@ class _Team:
                 break
 
     def wake(self) -> None:
-        self._words[work_stealing.ACTIVE] = 1
+        self._words[protocol.ACTIVE] = 1
         for wakeup in self._wakeups:
             if wakeup.locked():
                 wakeup.release()
 
     def dismiss(self) -> None:
-        self._words[work_stealing.ACTIVE] = 0
+        self._words[protocol.ACTIVE] = 0
 
 
 class _Pool:
@@ -129,9 +139,9 @@ if hasattr(os, "register_at_fork"):
 def run(table: int, threads: int, bases: Any, cancel: ctypes.c_int64 = _NEVER) -> int:
     """Run a program's table.
 
-    Return 0, `work_stealing.CANCELLED` if `cancel` was set, or the code of a kernel's fault.
+    Return 0, `protocol.CANCELLED` if `cancel` was set, or the code of a kernel's fault.
     """
-    steps = _entry(work_stealing.run_steps, 4)
+    steps = _entry("run_steps", 4)
     if threads <= 1:
         return steps(table, bases, ctypes.addressof(cancel), None)
     return with_team(threads, functools.partial(steps, table, bases, ctypes.addressof(cancel)))

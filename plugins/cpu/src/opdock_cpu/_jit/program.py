@@ -1,31 +1,25 @@
-"""A region's loops as a table that native code runs, filled in afresh for each set of sizes."""
+"""Compile a region: write its steps into a table, and get the code that they call."""
 
-import ctypes
-import struct
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 import attrs
 import numpy as np
 
 from opdock_core import ArgumentError
 from opdock_core.planning import usable_cores
-from opdock_cpu._jit import code_cache, pool
+from opdock_cpu._jit import code_cache
 from opdock_cpu._jit.capabilities import capabilities
-from opdock_cpu._jit.codegen.jumps import PAUSED
 from opdock_cpu._jit.codegen.operands import OWN, Code
 from opdock_cpu._jit.control_flow import Layout, base_and_offset
-from opdock_cpu._jit.elf import Function
 from opdock_cpu._jit.machine import Machine
 from opdock_cpu._jit.steps.step import Argument, Inner, Scratch
+from opdock_cpu._jit.table import Form, Table
 from opdock_graph import CompileOptions, Graph
 from opdock_graph.compiling import Dim, maximum
-from opdock_graph.fuser import Address, FusedRegion, Lookup, check_stop
+from opdock_graph.fuser import Address, FusedRegion, Lookup
 
-#: Work that takes some tenths of a second, and so should heed Ctrl-C.
-_LONG_RUN = 30e9
-#: Work that one thread finishes before another would be awake.
-_SHORT_RUN = 6e6
+_Item = TypeVar("_Item")
 
 
 def compile_region(region: Graph, options: CompileOptions) -> FusedRegion:
@@ -38,59 +32,35 @@ def compile_region(region: Graph, options: CompileOptions) -> FusedRegion:
     arrays = 1 + len(region.inputs) + len(region.outputs)
 
     def generate(steps: Sequence[Any]) -> tuple[Sequence[Dim], Callable[[Sequence[int]], Any]]:
-        program = _Program(Layout(steps, arrays, machine, threads), machine, threads, options)
-        return program.sizes, program.bind
+        return _Writer(Layout(steps, arrays, machine, threads)).finish(machine, threads, options)
 
     return FusedRegion(region, options, generate, capabilities(machine))
 
 
-class _Program:
-    """The table of a region's steps, with gaps for its sizes.
+class _Writer:
+    """Lays out the words of a `Table`."""
 
-    An address counts from a base: null, as for a constant, the scratch memory, or a launch's array.
-    """
-
-    def __init__(
-        self, layout: Layout, machine: Machine, threads: int, options: CompileOptions
-    ) -> None:
-        self._machine = machine
-        self._threads = threads
-        self._empty = options.empty
-        self._functions: dict[Code, Function] = {}
-        #: By the code of its fault: the lookup, whose axis has its size two words before.
-        self._lookups: dict[int, Lookup] = {}
+    def __init__(self, layout: Layout) -> None:
+        self._layout, steps = layout, layout.steps
+        #: By position: the code, or the constant, whose address is to be added there.
+        self._code: dict[int, Code] = {}
+        self._constants: dict[int, Any] = {}
+        self._lookups: list[tuple[int, str, str]] = []
         self._scratch: Dim = 0
-        self._bases = layout.bases
-        self._pack = struct.Struct(f"{layout.given}P").pack_into
-        steps = layout.steps
-        words: list[Dim] = [len(steps), *[0] * (3 * len(steps))]
+        self._words: list[Dim] = [len(steps), *[0] * (3 * len(steps))]
         for index, step in enumerate(steps):
-            words[1 + 3 * index : 4 + 3 * index] = self._load(step.code), step.tasks, len(words)
-            self._write(step.arguments, words)
-        # A number too large for a word goes with the sizes, which are checked when bound.
-        fixed = [isinstance(word, int) and abs(word) < 1 << 63 for word in words]
-        self._template = np.array(
-            [w if f else 0 for w, f in zip(words, fixed, strict=True)], np.int64
-        )
-        self._open = np.flatnonzero(np.logical_not(fixed))
-        distinct: dict[Dim, int] = {}
-        self._choice = np.array(
-            [distinct.setdefault(words[i], len(distinct)) for i in self._open], int
-        )
-        self.sizes = [*distinct, self._scratch, sum(step.work for step in steps), layout.work]
+            self._code[1 + 3 * index] = step.code
+            self._words[2 + 3 * index : 4 + 3 * index] = step.tasks, len(self._words)
+            self._write(step.arguments)
 
-    def _load(self, code: Code) -> int:
-        if code not in self._functions:
-            self._functions[code] = code_cache.load(self._machine, code.generate, *code.parameters)
-        return self._functions[code].address
-
-    def _write(self, arguments: Sequence[Argument], words: list[Dim]) -> None:
-        inner: dict[int, Inner] = {}
+    def _write(self, arguments: Sequence[Argument]) -> None:
+        words, inner = self._words, dict[int, Inner]()
         for argument in arguments:
             if isinstance(argument, Code):
-                words.append(self._load(argument))
+                self._code[len(words)] = argument
+                words.append(0)
             elif isinstance(argument, Lookup):
-                self._lookups[len(words)] = argument
+                self._lookups.append((len(words), argument.op, argument.node))
                 words.append(len(words))
             elif isinstance(argument, Inner):
                 inner[len(words)] = argument
@@ -98,37 +68,48 @@ class _Program:
             elif isinstance(argument, Scratch):
                 self._scratch = maximum(self._scratch, argument.nbytes)
                 words += [1, 0]
+            elif isinstance(argument, Address):
+                if argument.constant is not None:
+                    self._constants[len(words) + 1] = argument.constant
+                words += _base_and_offset(argument)
             else:
-                words += _base_and_offset(argument) if isinstance(argument, Address) else [argument]
+                words.append(argument)
         for position, argument in inner.items():
             words[position] = len(words) - position
-            self._write(argument.arguments, words)
+            self._write(argument.arguments)
 
-    def bind(self, values: Sequence[int]) -> Callable[[list[Any]], None]:
-        table, (nbytes, unpaused_work, work) = self._template.copy(), values[-3:]
-        table[self._open] = np.array(values[:-3], np.int64)[self._choice]
-        run = pool.run_interruptibly if unpaused_work > _LONG_RUN else pool.run
-        address, threads = pool.data_address(table), self._threads if work > _SHORT_RUN else 1
-        new_bases, pack = ctypes.c_size_t * self._bases, self._pack
+    def finish(
+        self, machine: Machine, threads: int, options: CompileOptions
+    ) -> tuple[list[Dim], Table]:
+        """Return the sizes that the table needs the values of, and the table."""
+        words, layout = self._words, self._layout
+        # A number too large for a word goes with the sizes, which are checked when bound.
+        gaps = [i for i, x in enumerate(words) if not (isinstance(x, int) and abs(x) < 1 << 63)]
+        sizes, size_of_gap = _numbered(words[i] for i in gaps)
+        for position in gaps:
+            words[position] = 0
+        code, function_of = _numbered(self._code.values())
+        form = Form(
+            np.array(words, np.int64),
+            np.array([gaps, size_of_gap], np.int64),
+            np.array([[*self._code], function_of], np.int64),
+            np.array([*self._constants], np.int64),
+            [*self._constants.values()],
+            self._lookups,
+            layout.given,
+            layout.bases,
+            threads,
+        )
+        functions = code_cache.load_all(machine, [(x.generate, *x.parameters) for x in code])
+        work = sum(step.work for step in layout.steps)
+        return [*sizes, self._scratch, work, layout.work], Table(form, functions, options.empty)
 
-        def launch(given: list[Any]) -> None:
-            scratch = self._empty([nbytes], np.uint8) if nbytes else None
-            bases = new_bases()
-            pack(bases, 0, *pool.data_addresses([None, scratch, *given]))
-            while status := run(address, threads, bases):
-                if status != PAUSED:
-                    raise _index_error(self._lookups[status], table[status - 2])
-                check_stop()
 
-        return launch
-
-
-def _index_error(lookup: Lookup, size: int) -> IndexError:
-    least = -size if lookup.op == "Gather" else 0
-    return IndexError(
-        f"{lookup.op} in node {lookup.node!r} has an index outside {least} to {size - 1}, "
-        "the range that fits its axis."
-    )
+def _numbered(items: Iterable[_Item]) -> tuple[list[_Item], list[int]]:
+    """Return the distinct items, and the position of each item among those."""
+    distinct: dict[_Item, int] = {}
+    positions = [distinct.setdefault(item, len(distinct)) for item in items]
+    return [*distinct], positions
 
 
 def _base_and_offset(address: Address) -> Sequence[Dim]:

@@ -81,7 +81,7 @@ def _is_plain(node: Call) -> str | None:
 
 @lowers("Resize", dtypes=DTYPES, check=_is_plain, needs=["gather", "index"])
 def _resize(ctx: LoweringContext, x: Tensor, *host_inputs: Tensor | None) -> Tensor:
-    r, rank, estimate = ctx.schedule.reasoner, len(x.shape), ctx.schedule.estimate
+    r, rank, likely = ctx.schedule.reasoner, len(x.shape), ctx.schedule.sizes.likely_at_least
     axes, given = axes_of(ctx.attributes["axes"] or range(rank), rank), ctx.inputs[2]
     scales: Any = given.constant.ravel().tolist() if given and given.count else [None] * len(axes)
     changed = [
@@ -91,7 +91,7 @@ def _resize(ctx: LoweringContext, x: Tensor, *host_inputs: Tensor | None) -> Ten
     ]
     dtype = x.dtype
     # Inner axes are the dearest to gather along, so they go when the array is at its smallest.
-    growing = [each for each in changed if estimate(ctx.shape[each[0]] - x.shape[each[0]]) > 0]
+    growing = [each for each in changed if likely(ctx.shape[each[0]] - x.shape[each[0]], 1)]
     for axis, scale in sorted({*changed} - {*growing}) + sorted(growing, reverse=True):
         if r.equal(x.shape[axis], 0) and not r.equal(ctx.shape[axis], 0):
             raise ValueError(f"Resize in node {ctx.node.label!r} cannot lengthen an empty axis.")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from opdock_graph._fusion import loop_ir, region
 from opdock_graph._fusion.capabilities import Capabilities, MatmulSupport
 from opdock_graph._fusion.matmul_formats import BlockQuantized, Panels, Strided
+from opdock_graph._fusion.programs import Launch
 from opdock_graph._fusion.released.ir import Address, Formula, Loop, Product, Relay, Term
 from opdock_graph._ir.graph import Graph
 from opdock_graph._planning.compilers import CompileOptions
@@ -18,7 +19,7 @@ log log1p maximum minimum neg not or pair pow roundeven scatter sigmoid sqrt tan
 """
 _RENAMED = {"abs": "fabs", "matmul": "product"}
 _HELD_AS_FLOATS = HALVES | {"float32", "int16", "int8", "uint8"}
-_Bind = Callable[[Sequence[int]], region.Launch]
+_Bind = Callable[[Sequence[int]], Launch]
 
 
 class FusedRegion(region.FusedRegion):

@@ -7,10 +7,8 @@ from typing import Any, NamedTuple
 
 from opdock_cpu._jit.codegen.ir import Value
 from opdock_cpu._jit.codegen.operands import Arguments
-from opdock_cpu._jit.codegen.work_stealing import JUMP
+from opdock_cpu._jit.protocol import JUMP, PAUSED
 
-#: The status with which a run goes back to Python, where signals are handled, to be started again.
-PAUSED = 1
 #: In floating-point operations: some milliseconds.
 MAX_WORK_UNPAUSED = 1 << 28
 

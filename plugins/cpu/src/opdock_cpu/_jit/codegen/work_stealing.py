@@ -8,16 +8,22 @@ that is not running.
 from collections.abc import Callable, Sequence
 
 from opdock_cpu._jit.codegen.ir import Function, Value, Variable
-
-CANCELLED = -1
-#: A step of one task that returns `JUMP - n` is followed by step n.
-JUMP = -2
-#: Positions in a team's array of 64-bit words. Those that change often have cache lines apart.
-KERNEL, ARGUMENTS, BASES, CANCEL, SIZE, YIELD, STATUS, DONE, ACTIVE, RANGES = (
-    *range(7),
-    *(16, 32, 48),
+from opdock_cpu._jit.protocol import (
+    ACTIVE,
+    ARGUMENTS,
+    BASES,
+    CANCEL,
+    CANCELLED,
+    DONE,
+    JUMP,
+    KERNEL,
+    RANGE_WORDS,
+    RANGES,
+    SIZE,
+    STATUS,
+    YIELD,
 )
-RANGE_WORDS = 16
+
 _SPINS = 1000
 _YIELDS_AFTER_RUN = 300
 _LONG_WAIT = 1 << 8

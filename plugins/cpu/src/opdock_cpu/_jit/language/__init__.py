@@ -1,18 +1,12 @@
 """The CPU's emitter for the kernel language: each stage is a function that the thread pool runs."""
 
-import ctypes
-import functools
-import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import attrs
 
-from opdock_core.planning import TARGET, usable_cores
-from opdock_cpu._jit import code_cache, pool
-from opdock_cpu._jit.elf import Function, immortal
-from opdock_cpu._jit.language import launcher
-from opdock_cpu._jit.language.launcher import Status
+from opdock_cpu._jit import code_cache
+from opdock_cpu._jit.kernel_launch import Launch, Stages, Status, reads
 from opdock_kernel.emitting import Array, Executable, Program, Stage, Var, fault_error
 
 
@@ -49,9 +43,7 @@ class CpuExecutable(Executable):
             _Plan(program.parameters, stage, self._machine.lanes, across)
             for stage in program.stages
         ]
-        self._functions: list[Function] = []
-        #: For each stage, the address of its code that assumes, and of that which does not.
-        self._addresses = (ctypes.c_int64 * (2 * len(self._plans)))()
+        self._stages = Stages(len(self._plans))
         self._launchers: dict[tuple[Any, ...], Callable[[tuple[Any, ...]], bool]] = {}
 
     def source(self) -> str:
@@ -66,61 +58,24 @@ class CpuExecutable(Executable):
             raise RuntimeError(f"The arguments of {self._program.name} changed during the call.")
 
     def shortcut(self, example: tuple[Any, ...]) -> Callable[[tuple[Any, ...]], bool] | None:
-        return self._launcher(example, is_checked=False) if launcher.reads(example) else None
+        return self._launcher(example, is_checked=False) if reads(example) else None
 
-    def _launcher(
-        self, example: tuple[Any, ...], is_checked: bool
-    ) -> Callable[[tuple[Any, ...]], bool]:
-        enter = _entry()
-        table = launcher.table_for(self._program, example, is_checked, self._addresses, _poll())
+    def _launcher(self, example: tuple[Any, ...], is_checked: bool) -> Launch:
+        program = self._program
+        arrays = [
+            (x.rank, x.unit_stride, x in program.written and not is_checked)
+            if isinstance(x, Array)
+            else None
+            for x in program.parameters
+        ]
+        return Launch(example, arrays, self._stages, self._attend)
 
-        def launch(arguments: tuple[Any, ...]) -> bool:
-            status = enter(arguments, table, launcher.IF_SHORT)
-            return not status or self._resume(status, arguments, table)
-
-        return launch
-
-    def _resume(self, status: int, arguments: tuple[Any, ...], table: Any) -> bool:
-        """Do what the native launcher has asked for, and then try it again."""
-        enter = _entry()
-        while status <= Status.UNCOMPILED:
-            slot = Status.UNCOMPILED - status
-            plan, assumes = self._plans[slot // 2], slot % 2 == 0
-            function = code_cache.load(self._machine, stage_function, plan, assumes, optimise=True)
-            self._functions.append(function)
-            self._addresses[slot] = function.address
-            status = enter(arguments, table, launcher.IF_SHORT)
-        if status == Status.LONG:
-            status = pool.with_team(
-                _threads(), lambda team: enter(arguments, table, team or launcher.ALONE)
-            )
+    def _attend(self, status: int) -> bool:
         if status > 0:
             raise fault_error(self._program, status)
-        return status == 0
-
-
-@functools.cache
-def _entry() -> Callable[..., int]:
-    """It is called with the GIL, and ctypes raises any error that a signal's handler has set."""
-    pool.check()
-    host = code_cache.host()
-    function = immortal(code_cache.load(host, launcher.launch, host.architecture))
-    kinds = ctypes.py_object, ctypes.c_void_p, ctypes.c_void_p
-    return ctypes.PYFUNCTYPE(ctypes.c_int64, *kinds)(function.address)
-
-
-@functools.cache
-def _poll() -> int:
-    return immortal(code_cache.load(code_cache.host(), launcher.poll)).address
-
-
-def _threads() -> int:
-    cores = _cores(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None)
-    target = TARGET.get()
-    return min(target.threads or cores, cores) if target else cores
-
-
-@functools.cache
-def _cores(affinity: int | None) -> int:
-    """Reading a container's quota takes longer than many kernels do."""
-    return usable_cores()
+        slot = Status.UNCOMPILED - status
+        plan, assumes = self._plans[slot // 2], slot % 2 == 0
+        self._stages.add(
+            slot, code_cache.load(self._machine, stage_function, plan, assumes, optimise=True)
+        )
+        return True

@@ -8,8 +8,9 @@ import attrs
 from opdock_core import as_dtype
 from opdock_cpu._jit.codegen.dtypes import element_of
 from opdock_cpu._jit.codegen.ir import Operand, Value, Variable
+from opdock_cpu._jit.kernel_launch import LIBM, Status, Table
 from opdock_cpu._jit.language.affine import steady_definitions
-from opdock_cpu._jit.language.launcher import LIBM, State, Status, Table, word
+from opdock_cpu._jit.language.launcher import State, word
 from opdock_kernel.emitting import Array, Body, Var
 
 #: Operations between two looks for a signal: some hundredths of a second.

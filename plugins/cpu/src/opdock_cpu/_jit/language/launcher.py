@@ -8,81 +8,19 @@ array is its address, its sizes and its strides in bytes. As task `DESCRIBE` it 
 into the state how many tasks it could be, and returns its work, or -1 if an assumption fails.
 """
 
-import ctypes
-import ctypes.util
 import enum
-import functools
 import sys
-from typing import Any
 
-import numpy as np
-
+from opdock_cpu._jit import protocol
 from opdock_cpu._jit.codegen import work_stealing
 from opdock_cpu._jit.codegen.ir import Function, Value, Variable
-from opdock_kernel.emitting import Array, Program
+from opdock_cpu._jit.kernel_launch import ALONE, IF_SHORT, ROWS, Kind, Row, Status, Table
 
 DESCRIBE = -1
-#: In place of a team: return `LONG` if threads would help; or do without them.
-IF_SHORT, ALONE = 0, 1
 #: In operations. One thread finishes less than this before another would be awake.
 _MIN_SHARED_WORK = 400_000
 _TASKS_PER_THREAD = 16
-#: The functions of C's library that generated code finds in the table, in this order.
-LIBM = [
-    "acos",
-    "acosh",
-    "asin",
-    "asinh",
-    "atan",
-    "atan2",
-    "atanh",
-    "cbrt",
-    "cos",
-    "cosh",
-    "erf",
-    "erfc",
-    "exp",
-    "exp2",
-    "expm1",
-    "fmod",
-    "hypot",
-    "lgamma",
-    "log",
-    "log10",
-    "log1p",
-    "log2",
-    "pow",
-    "sin",
-    "sinh",
-    "tan",
-    "tanh",
-    "tgamma",
-]
-
-
-class Status(enum.IntEnum):
-    """What the launcher returns, other than 0 or a fault."""
-
-    CANCELLED = work_stealing.CANCELLED
-    MISMATCH = -2
-    LONG = -3
-    #: Less the position, among the stages' addresses, of the one that is missing.
-    UNCOMPILED = -4
-
-
 State = enum.IntEnum("State", "CANCEL TASKS TABLE THREAD", start=0)
-Table = enum.IntEnum(
-    "Table", "ARGUMENTS WORDS STAGES ADDRESSES POLL SAVE RESTORE SIGNALS AS_LONG TRUE LIBM", start=0
-)
-_Row = enum.IntEnum("_Row", "TYPE KIND ELEMENT RANK ITEM_BYTES UNIT_STRIDE WRITTEN", start=0)
-_Kind = enum.IntEnum("_Kind", "NONE BOOL INT SCALAR ARRAY", start=0)
-_ROWS = Table.LIBM + len(LIBM)
-_PYTHON = {
-    Table.SAVE: "PyEval_SaveThread",
-    Table.RESTORE: "PyEval_RestoreThread",
-    Table.SIGNALS: "PyErr_CheckSignals",
-    Table.AS_LONG: "PyLong_AsLongLongAndOverflow",
-}
 # Offsets in bytes, from CPython's object.h and NumPy's ndarraytypes.h.
 _HEAD = object.__basicsize__
 _DATA, _RANK, _SIZES, _STRIDES, _BASE, _DTYPE, _FLAGS = (_HEAD + 8 * n for n in range(7))
@@ -95,65 +33,21 @@ def word(block: Value, position: "Value | int", type: str = "i64") -> Value:
     return (block + position * 8).load(type)
 
 
-def _kind(value: Any) -> _Kind | None:
-    kinds = {type(None): _Kind.NONE, bool: _Kind.BOOL, int: _Kind.INT, float: _Kind.SCALAR}
-    if isinstance(value, np.generic):
-        return _Kind.SCALAR
-    return _Kind.ARRAY if type(value) is np.ndarray else kinds.get(type(value))
-
-
-def reads(arguments: tuple[Any, ...]) -> bool:
-    """Whether the launcher knows the layout of each of these objects."""
-    return None not in map(_kind, arguments)
-
-
-@functools.cache
-def _libm() -> list[int]:
-    library = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
-    if not hasattr(library, "tgamma"):
-        library = ctypes.CDLL(ctypes.util.find_library("m"))
-    return [_address(getattr(library, name)) for name in LIBM]
-
-
-def _address(function: Any) -> int:
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
-
-
-def table_for(
-    program: Program, example: tuple[Any, ...], is_checked: bool, addresses: Any, poll: int
-) -> Any:
-    """Return the table for arguments of these types. It is valid while `addresses` lives."""
-    words = sum(1 + 2 * x.rank if isinstance(x, Array) else 1 for x in program.parameters)
-    table = [len(example), words, len(program.stages), ctypes.addressof(addresses), poll]
-    table += [_address(getattr(ctypes.pythonapi, name)) for name in _PYTHON.values()]
-    table += [id(True), *_libm()]
-    parameters = iter(program.parameters)
-    for value in example:
-        row = [id(type(value)), _kind(value) or 0, 0, 0, 0, 0, 0]
-        if value is not None and isinstance(array := next(parameters), Array):
-            written = array in program.written and not is_checked
-            row[2:] = id(value.dtype.type), array.rank, value.itemsize, array.unit_stride, written
-        table += row
-    result: Any = (ctypes.c_int64 * len(table))(*table)
-    result.types = [type(value) for value in example]
-    return result
-
-
 def _refuse(condition: Value) -> None:
     with condition.function.when(condition):
         condition.function.leave(int(Status.MISMATCH))
 
 
 def _row(table: Value, position: Value) -> Value:
-    return table + (position * len(_Row) + _ROWS) * 8
+    return table + (position * len(Row) + ROWS) * 8
 
 
 def _unpack_array(array: Value, row: Value, words: Value, span: Value) -> None:
     """Copy an array's description to the words, and the bounds of its memory to `span`."""
-    function, rank, item = array.function, word(row, _Row.RANK), word(row, _Row.ITEM_BYTES)
+    function, rank, item = array.function, word(row, Row.RANK), word(row, Row.ITEM_BYTES)
     dtype, flags = (array + _DTYPE).load("ptr"), (array + _FLAGS).load("i32")
     _refuse(
-        (dtype + _HEAD).load("i64").compare("!=", word(row, _Row.ELEMENT))
+        (dtype + _HEAD).load("i64").compare("!=", word(row, Row.ELEMENT))
         | (dtype + _BYTE_ORDER).load("i8").compare("==", _SWAPPED)
         | (array + _RANK).load("i32").cast("sext", "i64").compare("!=", rank)
         | (flags & _ALIGNED).compare("==", 0)
@@ -173,9 +67,9 @@ def _unpack_array(array: Value, row: Value, words: Value, span: Value) -> None:
             nested.value = nested.value & (distance >= reach.value)
             reach.value = reach.value + distance * (size - 1)
             low.value = low.value + stride.at_most(0) * (size - 1)
-    _refuse(unit.value.cast("zext", "i64").compare("!=", word(row, _Row.UNIT_STRIDE)))
+    _refuse(unit.value.cast("zext", "i64").compare("!=", word(row, Row.UNIT_STRIDE)))
     is_apart = nested.value | (flags & _F_CONTIGUOUS).compare("!=", 0)
-    _refuse((word(row, _Row.WRITTEN) > 0) & ~(is_apart & (flags & _WRITEABLE).compare("!=", 0)))
+    _refuse((word(row, Row.WRITTEN) > 0) & ~(is_apart & (flags & _WRITEABLE).compare("!=", 0)))
     with function.when(~empty.value):
         span.store(low.value)
         (span + 8).store(low.value + reach.value)
@@ -190,23 +84,23 @@ def _unpack(arguments: Value, table: Value) -> Value:
     cursor, overflow = Variable(words), function.alloca("i32")
     with function.loop(0, count) as position:
         row, span = _row(table, position), spans + position * 16
-        value, kind = word(arguments + tuple.__basicsize__, position, "ptr"), word(row, _Row.KIND)
-        _refuse((value + (_HEAD - 8)).load("i64").compare("!=", word(row, _Row.TYPE)))
+        value, kind = word(arguments + tuple.__basicsize__, position, "ptr"), word(row, Row.KIND)
+        _refuse((value + (_HEAD - 8)).load("i64").compare("!=", word(row, Row.TYPE)))
         span.store(function.constant("<2 x i64>", 0))
-        with function.when(kind.compare("==", int(_Kind.BOOL))):
+        with function.when(kind.compare("==", int(Kind.BOOL))):
             is_true = value.cast("ptrtoint", "i64").compare("==", word(table, Table.TRUE))
             cursor.value.store(is_true.cast("zext", "i64"))
-        with function.when(kind.compare("==", int(_Kind.INT))):
+        with function.when(kind.compare("==", int(Kind.INT))):
             cursor.value.store(function.call(word(table, Table.AS_LONG, "ptr"), value, overflow))
             _refuse(overflow.load("i32").compare("!=", 0))
-        with function.when(kind.compare("==", int(_Kind.SCALAR))):
+        with function.when(kind.compare("==", int(Kind.SCALAR))):
             cursor.value.store((value + _HEAD).load("i64"))
-        with function.when(kind.compare("==", int(_Kind.ARRAY))):
+        with function.when(kind.compare("==", int(Kind.ARRAY))):
             _unpack_array(value, row, cursor.value, span)
-        cursor.value = cursor.value + (word(row, _Row.RANK) * 2 + kind.at_most(1)) * 8
+        cursor.value = cursor.value + (word(row, Row.RANK) * 2 + kind.at_most(1)) * 8
     with (
         function.loop(0, count) as one,
-        function.when(word(_row(table, one), _Row.WRITTEN) > 0),
+        function.when(word(_row(table, one), Row.WRITTEN) > 0),
         function.loop(0, count) as other,
     ):
         a, b = spans + one * 16, spans + other * 16
@@ -256,7 +150,7 @@ def launch(architecture: str) -> str:
             (state + State.TASKS * 8).store(1)
             status.value = function.call(code, words, state, zero, zero)
         with function.when(is_shared):
-            tasks = most.at_most(word(team, work_stealing.SIZE) * _TASKS_PER_THREAD)
+            tasks = most.at_most(word(team, protocol.SIZE) * _TASKS_PER_THREAD)
             (state + State.TASKS * 8).store(tasks)
             status.value = work_stealing.share(
                 team,
@@ -278,7 +172,7 @@ def _call_poll(state: Value, member: Value) -> Value:
     )
 
 
-def poll() -> str:
+def poll(architecture: str) -> str:
     """`poll(state, member)` returns whether to stop. The caller's thread handles signals in it."""
     function = Function("ptr", "i64")
     state, member = function.parameters
