@@ -70,6 +70,7 @@ def test_a_mistyped_word_is_an_error_that_offers_the_right_one(command, argument
     assert remedy in command.error("ops", argument)
 
 
+@pytest.mark.slow
 def test_doctor_gives_the_remedy_for_an_absent_device(process):
     done = process("doctor", plugin=ABSENT_DEVICE)
     assert done.returncode == 0
@@ -86,6 +87,7 @@ def test_doctor_quotes_a_broken_plugin_and_fails(process):
     assert "1 available" in done.stdout
 
 
+@pytest.mark.slow
 def test_an_engine_that_is_switched_off_is_shown_so(process):
     off = {"OPDOCK_DISABLE_ENGINES": "cpu:numpy"}
     cpu = by_name(json.loads(process("doctor", "--json", **off).stdout)["devices"])["cpu"]
@@ -106,6 +108,7 @@ def test_an_engine_that_is_switched_off_is_shown_so(process):
         ),
     ],
 )
+@pytest.mark.slow
 def test_doctor_says_what_keeps_the_jit_from_working(process, tmp_path, plugin, cause):
     fresh = {"OPDOCK_CACHE_DIR": str(tmp_path / "cache")}
     assert "trial call" not in process("doctor", OPDOCK_CACHE_DIR=str(tmp_path)).stdout

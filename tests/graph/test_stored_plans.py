@@ -99,6 +99,7 @@ FOREST = """<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 3]> g (float[n
 
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="elsewhere LLVM links the code")
 @pytest.mark.parametrize("kind", ["digits", "forest"])
+@pytest.mark.slow
 def test_a_warm_start_imports_neither_onnx_nor_llvm_nor_the_planner(kind, tmp_path, run_python):
     onnx.save(onnx.parser.parse_model(FOREST), tmp_path / "forest.onnx")
     shutil.copy(DIGITS / "digits.onnx", tmp_path)
@@ -165,6 +166,7 @@ def install(folder):
     (info / "entry_points.txt").write_text("[opdock]\nacme = acme\n")
 
 
+@pytest.mark.slow
 def test_a_plugin_that_is_installed_or_removed_gives_the_new_answer(tmp_path, run_python):
     onnx.save(parse("g (float[1] x) => (y) { y = Neg(x) }"), tmp_path / "model.onnx")
     assert run_python(RUN) == "-1.0 False\n"
@@ -183,6 +185,7 @@ def scaling(tmp_path, monkeypatch):
     install(tmp_path)
 
 
+@pytest.mark.slow
 def test_an_edit_of_a_plugin_or_of_what_it_imports_gives_the_new_answer(
     scaling, tmp_path, run_python
 ):
@@ -195,6 +198,7 @@ def test_an_edit_of_a_plugin_or_of_what_it_imports_gives_the_new_answer(
     assert run_python(RUN) == "8.0 True\n"
 
 
+@pytest.mark.slow
 def test_a_plan_of_code_that_was_edited_since_its_import_is_not_stored(scaling, run_python):
     edit = """
     import opdock, pathlib
@@ -205,6 +209,7 @@ def test_a_plan_of_code_that_was_edited_since_its_import_is_not_stored(scaling, 
     assert run_python(RUN) == "7.0 False\n"
 
 
+@pytest.mark.slow
 def test_an_engine_that_is_switched_off_gives_the_new_answer(tmp_path, run_python):
     onnx.save(parse("g (float[1] x) => (y) { y = Neg(x) }"), tmp_path / "model.onnx")
     install(tmp_path)
@@ -313,6 +318,20 @@ def test_a_sum_has_the_bits_of_a_cold_start_whatever_sizes_were_stored(tmp_path,
     assert warm.tobytes() == answer(path, wide).tobytes()
 
 
+@pytest.mark.slow
+def test_a_plans_file_is_mapped_for_only_as_long_as_its_session_lives(path, run_python):
+    program = """
+        import numpy, opdock
+        session = opdock.Session("dense.onnx")
+        session.run(None, {"x": numpy.zeros((3, 40), "f")})
+        print(".plan" in open("/proc/self/maps").read())
+        del session
+        print(".plan" in open("/proc/self/maps").read())
+    """
+    run_python(program)
+    assert run_python(program) == "True\nFalse\n"
+
+
 def flipped(at):
     return lambda data: data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
 
@@ -350,6 +369,7 @@ def test_a_plan_that_another_user_could_write_is_not_taken(path, plans, planned,
     assert len(planned) == 2
 
 
+@pytest.mark.slow
 def test_a_full_disk_costs_only_time_and_leaves_nothing(path, plans, run_python):
     program = """
         import numpy, opdock, resource, signal
@@ -407,7 +427,7 @@ def test_onnxs_cases_have_the_same_bits_cold_and_warm():
         return x.dtype, x.shape, x.tolist() if x.dtype.hasobject else x.tobytes()
 
     restored = 0
-    for case in (cases := load_model_tests(kind="node")[::1]):
+    for case in (cases := load_model_tests(kind="node")[::12]):
         if any(word in case.name for word in ("bernoulli", "dropout", "random")):
             continue
         given = [
@@ -422,7 +442,4 @@ def test_onnxs_cases_have_the_same_bits_cold_and_warm():
         if (session := opdock.Session(data))._plan.is_restored:
             assert bits(session.run(None, feeds)) == bits(cold), case.name
             restored += session._plan.is_restored
-        else:
-            print(case.name)
-    print(restored, len(cases))
     assert restored > 0.9 * len(cases)

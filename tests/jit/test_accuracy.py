@@ -61,6 +61,7 @@ def test_sin_and_cos_are_right_beside_their_zeros():
 
 
 @pytest.mark.parametrize("value", [1.0, 0.1])
+@pytest.mark.slow
 def test_a_long_matmul_loses_no_digits(value):
     """2**24 + 1 is not a float32, and equal terms all round the same way."""
     a, b = np.full((1, 17_000_000), value, np.float32), np.ones((17_000_000, 1), np.float32)

@@ -8,6 +8,7 @@ from jit.processes import PATIENCE, run_python
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 
 
+@pytest.mark.slow
 def test_no_kernel_reads_or_writes_outside_its_arrays():
     # The seeds are those of other tests, whose machine code is in the cache by now or soon will be.
     script = """

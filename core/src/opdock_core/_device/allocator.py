@@ -31,7 +31,7 @@ class Allocator(abc.ABC):
         return
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class AllocatorEntry:
     allocator: Allocator
     priority: int

@@ -44,7 +44,7 @@ class Call:
         return f"{self.op}({', '.join(inputs)})"
 
 
-@attrs.frozen(eq=False, slots=False)
+@attrs.frozen(eq=False, slots=False, init=False, repr=False)
 class _Implementation:
     op: str  #: The name of the operator that it computes.
     plugin: str  #: The plugin that registered it.

@@ -31,7 +31,7 @@ class PluginInfo:
     error: str | None = None  #: Why it did not load, or None if it did.
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Setting:
     """A value, and the plugin that set it."""
 
@@ -39,7 +39,7 @@ class Setting:
     plugin: str
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Snapshot:
     """Everything that is registered. No mapping here is changed once the snapshot is shared."""
 

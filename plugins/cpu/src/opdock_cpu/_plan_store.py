@@ -1,5 +1,6 @@
 """What a stored plan needs of the CPU. None of it loads the plugins, the fuser or LLVM."""
 
+import copy
 import json
 from collections.abc import Sequence
 from typing import Any
@@ -52,7 +53,8 @@ def shared(earlier: Any) -> Any:
 
 
 def load_shared(stored: Any) -> None:
-    functions, launches = stored
+    # These last as long as the process, and must not keep a plan's file mapped.
+    functions, launches = copy.deepcopy(stored)
     lacking = {name: code for name, code in functions if name not in pool.FUNCTIONS}
     for name, function in zip(lacking, load_stored([*lacking.values()]), strict=True):
         pool.FUNCTIONS.setdefault(name, immortal(function))

@@ -78,7 +78,9 @@ class Session:
         #: By the names that were asked for.
         self._shortcuts: dict[tuple[str, ...] | None, Shortcut] = {}
         self._lock = ForkSafeLock()
+        #: While a stored plan runs: that, and where to keep the plan that may take its place.
         self._stored: Stored | None = None
+        self._spare_store: PlanStore | None = None
         if not self._restore(given, options):
             target = options.target(chosen)
             self._source = Source(given, lambda: target, self._fallback)
@@ -95,7 +97,7 @@ class Session:
         source.origin = (next(iter(store.stamps)), store.stamps) if store.stamps else None
         source.copies = stored.copies
         # The system may forbid generated code, which planning then reports.
-        with suppress(OSError):
+        with suppress(OSError, RecursionError):
             plan = store.restore(stored, options.threads, source.target)
             self._describe(stored.contents.outline, stored.contents.value_names)
             self._adopt(plan)
@@ -130,7 +132,7 @@ class Session:
 
         try:
             store.update(self._plan, describe)
-        except (OSError, UnstorableError) as error:
+        except (OSError, MemoryError, RecursionError, UnstorableError) as error:
             if signal_error():
                 raise
             self._store, self._unstored = None, str(error)

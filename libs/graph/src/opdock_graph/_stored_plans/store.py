@@ -128,7 +128,7 @@ class PlanStore:
 
     def find(self) -> Stored | None:
         for path in self._paths:
-            with suppress(OSError, UnstorableError):
+            with suppress(OSError, RecursionError, UnstorableError):
                 if (stored := contents_of(path)) and self._is_current(stored.contents):
                     with suppress(OSError):
                         os.utime(path)
