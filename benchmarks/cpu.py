@@ -12,6 +12,7 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 import timeit
 import types
@@ -261,20 +262,32 @@ def calls() -> Iterator[Row]:
 
 
 def process() -> Iterator[Row]:
-    yield "Model", "opdock s", "ORT s", "Ratio", "opdock MB", "ORT MB", "Ratio"
+    yield "Model", "ORT s", "opdock s", "Speed-up", "Cold s", "Speed-up", "opdock MB", "ORT MB"
     # pip compiles what it installs. An editable install would compile opdock in each process.
     environment = {**os.environ, "PYTHONPYCACHEPREFIX": str(cpu_models.FOLDER / "bytecode")}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
+
+    def start(side: str, name: str, cache: str) -> list[float]:
+        path, began = cpu_models.path(name), str(time.time())
+        command = [sys.executable, __file__, "--child", side, name, path, began]
+        printed = subprocess.check_output(command, env={**environment, "OPDOCK_CACHE_DIR": cache})
+        return [*map(float, printed.split())]
+
+    def turn(name: str) -> list[list[float]]:
+        with tempfile.TemporaryDirectory() as cache:
+            return [start(side, name, cache) for side in ("opdock", "opdock", "peer")]
+
     for name in MODELS:
-        path, seen = cpu_models.path(name), {"opdock": [], "peer": []}
-        for side in [*seen] * 8:
-            command = [sys.executable, __file__, "--child", side, name, path, str(time.time())]
-            printed = subprocess.check_output(command, env=environment)
-            seen[side].append([*map(float, printed.split())])
-        # The first turn fills the caches.
-        (own, held), (peer, kept) = (np.median(rows[1:], axis=0) for rows in seen.values())
-        times = f"{own:.2f}", f"{peer:.2f}", f"{own / peer:.2f}x"
-        yield name, *times, f"{held:.0f}", f"{kept:.0f}", f"{held / kept:.2f}x"
+        # The first turn compiles Python's bytecode.
+        (cold, _), (own, held), (peer, kept) = np.median([turn(name) for _ in range(4)][1:], axis=0)
+        times = (
+            f"{peer:.2f}",
+            f"{own:.2f}",
+            f"{peer / own:.2f}x",
+            f"{cold:.2f}",
+            f"{peer / cold:.2f}x",
+        )
+        yield name, *times, f"{held:.0f}", f"{kept:.0f}"
 
 
 def child(side: str, name: str, path: str, started: str) -> None:

@@ -30,6 +30,10 @@ def test_tokens_are_the_longest_matches_or_what_lies_between_them(how, mark, sho
     check("Tokenizer", TEXTS, mark=mark, mincharnum=shortest, pad_value="#", **how)
 
 
+def test_a_null_character_parts_tokens_and_not_texts():
+    check("Tokenizer", strings(["a\0b", "c"]), **PLAIN, tokenexp="[a-z]+")
+
+
 @pytest.mark.parametrize("how", [{"tokenexp": "."}, {"separators": [""]}])
 def test_each_character_as_a_token(how):
     check("Tokenizer", TEXTS.reshape(2, 2), **PLAIN | {"mark": 1}, **how)

@@ -98,7 +98,8 @@ def _find_grams(ids: Array, grams: _Grams, base: int, stride: int) -> tuple[Arra
     width = ids.shape[1] - (len(grams.levels) - 1) * stride
     prefix = grams.levels[0].find(np, ids[:, :width]).reshape(-1)
     starts = np.flatnonzero(prefix >= 0)
-    (rows, columns), prefix = np.divmod(starts, width), prefix[starts]
+    rows, prefix = starts // width, prefix[starts]  # `np.divmod` is not vectorised.
+    columns = starts - rows * width
     for depth, level in enumerate(grams.levels[1:], 1):
         token = ids[rows, columns + depth * stride]
         prefix = level.find(np, np.where(token < 0, -1, prefix * base + token))
@@ -152,9 +153,14 @@ def tfidf_vectorizer(
                 widest = (ids.shape[1] - 1) // (length - 1) if length > 1 else 1
                 for stride in range(1, min(max_skip_count + 1, widest) + 1):
                     rows, places = _find_grams(ids, grams, base, stride)
-                    hits.append(rows * len(columns) + places)
-        if hits and width:
-            distinct, counts = np.unique(np.concatenate(hits), return_counts=True)
+                    hits.append((rows, places))
+        # Counting in float32 is exact so far, and needs no sort.
+        if mode == "TF" and sum(len(rows) for rows, _ in hits) <= 1 << 24:
+            for rows, places in hits:
+                np.add.at(y, rows * width + columns[places], np.float32(1))
+        elif hits and width:
+            keys = np.concatenate([rows * len(columns) + places for rows, places in hits])
+            distinct, counts = np.unique(keys, return_counts=True)
             rows, places = np.divmod(distinct, len(columns))
             values = factors[places] * (1 if mode == "IDF" else counts.astype(np.float32))
             np.add.at(y, rows * width + columns[places], values)

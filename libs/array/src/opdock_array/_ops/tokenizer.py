@@ -78,7 +78,10 @@ def _blanking(plain_run: str) -> bytes:
 def _matched(tokenexp: str, x: Array, shortest: int) -> list[list[str]]:
     pattern = _compile(tokenexp)
     if shortest == 1 and _PLAIN_RUN.fullmatch(tokenexp):
-        table = _blanking(tokenexp)
+        table, whole = _blanking(tokenexp), "\0".join(x.flat)
+        if whole.count("\0") == x.size - 1:
+            blanked = whole.encode(errors="replace").translate(b"\0" + table[1:]).decode()
+            return [*map(str.split, blanked.split("\0"))]
         return [t.encode(errors="replace").translate(table).decode().split() for t in x.flat]
     return [list(_matches(pattern, text.encode(), shortest)) for text in x.flat]
 
