@@ -29,7 +29,8 @@ LIBRARIES = {
     "opdock_simulator": ("simulated"),
     "opdock_gpu": ("Vendor register_array_kernels register_device"),
     "opdock_gpu.dnn": (
-        "Activation Api BatchNorm Convolution FusedConvolution Library Plan Pooling Softmax register"
+        "Activation Api BatchNorm Convolution FusedConvolution Library Plan Pooling Softmax "
+        "register"
     ),
     "opdock_gpu.kernels": ("LaunchSettings Toolchain launch_settings launcher register"),
     "opdock_graph.compiling": (
