@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import subprocess
@@ -53,6 +54,13 @@ def _every_loop_is_verified():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(region, "_assembled", verifying)
         yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _spare_the_collector():
+    """What earlier tests have left would make each full collection take over a second."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

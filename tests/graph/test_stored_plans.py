@@ -415,6 +415,22 @@ def test_compile_fills_the_cache_and_cache_shows_and_clears_it(path, plans, plan
 
 
 @pytest.mark.slow
+def test_compiling_again_adds_the_kernel_for_another_number_of_rows(tmp_path, run_python):
+    onnx.save(onnx.parser.parse_model(FOREST), tmp_path / "forest.onnx")
+    for rows in (2, 50):
+        run_python(
+            f"from opdock._cli import main; main(['compile', 'forest.onnx', '--dim=n={rows}'])"
+        )
+    program = """
+        import sys, numpy, opdock
+        session = opdock.Session("forest.onnx")
+        labels = [session.run(["c"], {"x": numpy.ones((n, 40), "f")})[0][0] for n in (3, 99)]
+        print(*labels, "opdock_kernel._frontend" in sys.modules)
+    """
+    assert run_python(program) == "high high False\n"
+
+
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_onnxs_cases_have_the_same_bits_cold_and_warm():
     from onnx.backend.test.loader import load_model_tests

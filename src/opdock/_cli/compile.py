@@ -10,7 +10,7 @@ from opdock._cli.made_up_inputs import blaming, make_up
 from opdock._cli.printing import print_json, print_table
 from opdock._terminal import printable, progress_line
 from opdock_graph import caching
-from opdock_graph.inspecting import describe, outline_of, why_unstored
+from opdock_graph.inspecting import describe, outline_of, plan_afresh, why_unstored
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,6 +29,7 @@ def execute(arguments: argparse.Namespace) -> int:
             arguments.model, threads=arguments.threads, engine=arguments.engine
         )
         _check_stored(session)
+        plan_afresh(session)
         graph = outline_of(session)
         given, _ = read_inputs(arguments.input, graph)
         if overridden := given.keys() - {value.name for value in graph.inputs}:

@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import xxhash
 
 from opdock_core.planning import suppress
 from opdock_graph._cache import IMPORTED_AT
+from opdock_graph._cache.plan_file import digest_of
 from opdock_graph._errors import UnstorableError
 
 _LIBRARIES = "opdock_core", "opdock_array", "opdock_kernel"
@@ -147,13 +147,10 @@ def _content(path: str) -> bytes:
 def stamps_digest(paths: Iterable[str]) -> str:
     """This is quick, and no write leaves it as it was, since none can set the time of change."""
     stamps = [(x.st_ino, x.st_size, x.st_ctime_ns) for x in map(os.stat, paths)]
-    return xxhash.xxh3_128_hexdigest(repr(stamps).encode())
+    return digest_of([repr(stamps).encode()])
 
 
 def contents_digest(paths: Sequence[str]) -> str:
     """This also outlasts a copy, such as a container's image is."""
-    digest = xxhash.xxh3_128()
-    for path in paths:
-        content = repr(_listed(path)).encode() if os.path.isdir(path) else _content(path)
-        digest.update(xxhash.xxh3_128_digest(content))
-    return digest.hexdigest()
+    contents = (repr(_listed(x)).encode() if os.path.isdir(x) else _content(x) for x in paths)
+    return digest_of(digest_of([content]).encode() for content in contents)

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
-import xxhash
 
 from opdock_core.planning import suppress
 from opdock_graph._cache.folder import is_private, new_entry
@@ -45,6 +44,8 @@ def chunks_of(source: Path | bytes) -> Iterator[Any]:
 
 
 def digest_of(chunks: Iterable[Any]) -> str:
+    import xxhash
+
     digest = xxhash.xxh3_128()
     for chunk in chunks:
         digest.update(chunk)

@@ -51,6 +51,8 @@ class Session:
     have threads of their own. `engine` is as in `Functional`, for every node. With `fallback`,
     nodes that the device cannot run go to the CPU. `engine_options` maps an engine's name to its
     own options.
+
+    On the CPU, the plan of a file or of bytes is kept in the cache folder, for later sessions.
     """
 
     def __init__(
@@ -66,10 +68,8 @@ class Session:
     ) -> None:
         device, count = DeviceOption.parse(device_option or CPU), _thread_count(threads)
         options = Options(device, count, engine, engine_options or {})
-        chosen, given = (
-            registry or opdock_core.registry,
-            model.model if type(model) is Unread else model,
-        )
+        chosen = registry or opdock_core.registry
+        given = model.model if type(model) is Unread else model
         self._is_shared, self._fallback = chosen is opdock_core.registry, bool(fallback)
         store = store_for(given, options, chosen, self._fallback)
         #: Where the plan is kept; or else why it is not.
@@ -200,12 +200,8 @@ class Session:
         variant = self._plans.get(names, input_feed) if is_dict else self._plans.whole
         target = reader = variant.plan.target
         # A restored plan knows no other device, whose arrays these might be.
-        if (
-            is_dict
-            and variant.plan.is_restored
-            and {*map(type, input_feed.values())} - {np.ndarray}
-        ):
-            reader = self._target
+        if is_dict and variant.plan.is_restored:
+            reader = self._target if {*map(type, input_feed.values())} - {np.ndarray} else target
         inputs = read_feeds(variant.inputs, input_feed, reader, self._input_names)
         inputs = inputs if reader is target else [reader.place(x) for x in inputs]
         self._add_shortcut(variant, names)

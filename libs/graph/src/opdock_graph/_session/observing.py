@@ -31,6 +31,11 @@ def model_files(session: Session) -> list[Path]:
     return [*session._source.origin[1]] if session._source.origin else []
 
 
+def plan_afresh(session: Session) -> None:
+    """Have a session's next run add to its stored plan, rather than only run it."""
+    session._plan_after_all()
+
+
 def why_unstored(session: Session) -> str | None:
     """Say why the plan of a session that has run is not in the cache, if it is not."""
     return session._unstored

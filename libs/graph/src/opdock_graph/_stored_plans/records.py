@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
-import xxhash
 from numpy.lib.array_utils import byte_bounds
 
 from opdock_core import CPU, Call, DeviceOption, Schema, Spec, as_dtype
-from opdock_graph._cache.plan_file import ALIGNMENT
+from opdock_graph._cache.plan_file import ALIGNMENT, digest_of
 from opdock_graph._errors import UnstorableError
 from opdock_graph._fusion.programs import MAX_PROGRAMS, Programs
 from opdock_graph._ir.graph import Graph, Header, Node, TypeName, Value
@@ -54,7 +53,7 @@ class Encoder:
         self.regions: list[Programs] = []
         self._earlier = {repr(region.names): region.programs for region in earlier}
         self._describe, self._names = describe, list[Any]()
-        self._offsets: dict[tuple[bytes, int], int] = {}
+        self._offsets: dict[tuple[str, int], int] = {}
         self._nbytes = 0
 
     def text(self, value: Any) -> bytes:
@@ -127,7 +126,7 @@ class Encoder:
         x = x if x.size and x.dtype.isnative else np.array(x, x.dtype.newbyteorder("="))
         low, high = byte_bounds(x) if x.size else (x.ctypes.data,) * 2
         span: Any = np.asarray(_Span(x, low, high))
-        key = xxhash.xxh3_128_digest(span), low % ALIGNMENT
+        key = digest_of([span]), low % ALIGNMENT
         if key not in self._offsets:
             gap = (low - self._nbytes) % ALIGNMENT
             self.arrays += [bytes(gap), span]

@@ -206,6 +206,8 @@ class PlanStore:
 
     def _back_end_of(self, target: Target) -> str:
         snapshot = target.snapshot
+        if snapshot.is_programs_own:
+            raise UnstorableError("the program has registrations of its own")
         if failures := snapshot.plugin_failures():
             raise UnstorableError(" ".join(failures.split()))
         if {installed.normalised(x.name) for x in snapshot.plugins} != self.installation.plugins:
