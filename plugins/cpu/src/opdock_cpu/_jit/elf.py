@@ -44,7 +44,7 @@ class _Section(NamedTuple):
 class Function:
     """Machine code, which stays mapped for as long as this lives."""
 
-    def __init__(self, address: int, owner: Any, name: str, code: Any) -> None:
+    def __init__(self, address: int, owner: Any = None, name: str = "", code: Any = b"") -> None:
         self.address, self.owner, self.code = address, owner, code
         #: The symbol of an object that needs a linker, or "" for a flattened one.
         self.name = name
