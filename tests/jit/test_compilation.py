@@ -212,6 +212,7 @@ def test_a_model_of_supported_operators_is_one_native_call(launches):
     ],
 )
 def test_the_kernels_compile_for_other_processors(triple, cpu, features, sign, monkeypatch):
+    pool.check()  # The code that runs tables must be real.
     machine, sources = Machine(triple, cpu, features, native_lanes(features)), {}
     target = llvm.target_machine(machine)
 
