@@ -14,7 +14,7 @@ import opdock
 from onnx_suite import parse
 from opdock import Functional
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs SIGALRM")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform == "win32", reason="needs SIGALRM")]
 
 LOOP = parse("""g (float[b, 4] x, float[4, 4] w, int64 n) => (float[b, 4] y) {
   y = Loop(n, , x) <body = b (int64 i, bool c, float[b, 4] h) => (bool d, float[b, 4] k) {

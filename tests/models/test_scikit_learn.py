@@ -21,9 +21,12 @@ from sklearn.pipeline import make_pipeline
 
 import opdock
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore::sklearn.exceptions.ConvergenceWarning", "ignore::FutureWarning"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings(
+        "ignore::sklearn.exceptions.ConvergenceWarning", "ignore::FutureWarning"
+    ),
+]
 SEEDED = {"random_state": 0}
 FEW = {"n_estimators": 8, **SEEDED}
 NAMES = np.array(["ant", "bee", "cat", "dog"])

@@ -11,6 +11,8 @@ from opdock import Functional as F
 from opdock_graph import compiling
 from released import generator
 
+pytestmark = pytest.mark.slow
+
 SETS = {
     "OPS": (
         "Abs Add And AveragePool BatchNormalization Cast Ceil Clip Concat ConstantOfShape Div Elu "
