@@ -12,6 +12,7 @@ from opdock_core import CPU, OutOfMemoryError
 from opdock_core.planning import ForkSafeLock, Target, check_bytes, signal_error
 from opdock_graph._errors import NotStoredError, UnfusibleError
 from opdock_graph._fusion.run_memory import arena_maker, array_maker
+from opdock_graph._runtime.collector import collector_paused
 from opdock_graph._sizes import Evaluator
 
 #: Runs the loops on the arena (None if none is needed), the region's inputs and its outputs.
@@ -158,7 +159,7 @@ class Programs(abc.ABC):
     def _prepare(self, inputs: Sequence[Any], signature: Signature) -> _Bound:
         try:
             if (bound := self._reuse(signature)) is None:
-                with _building:
+                with _building, collector_paused():
                     bound = self._reuse(signature) or self._add(inputs, signature)
         except (ValueError, OutOfMemoryError):
             # The fault may lie in a branch that is not taken, or an iteration that never comes.

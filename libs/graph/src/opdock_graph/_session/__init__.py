@@ -16,6 +16,7 @@ from opdock_graph._errors import NotStoredError, UnstorableError
 from opdock_graph._fusion.programs import MADE
 from opdock_graph._ir.graph import Graph, Value, defined_names
 from opdock_graph._ir.type_names import tensor_type_name
+from opdock_graph._runtime.collector import collector_paused
 from opdock_graph._runtime.plan import WATCHER, Plan
 from opdock_graph._runtime.tasks import Step
 from opdock_graph._session.fast_path import Shortcut, is_plain, shortcut
@@ -55,6 +56,7 @@ class Session:
     On the CPU, the plan of a file or of bytes is kept in the cache folder, for later sessions.
     """
 
+    @collector_paused()
     def __init__(
         self,
         model: Any,
@@ -112,6 +114,7 @@ class Session:
     def _adopt(self, plan: Plan) -> None:
         self._plan, self._plans = plan, PlanCache(plan, self._outline, self._source)
 
+    @collector_paused()
     def _plan_after_all(self) -> None:
         """Replace a stored plan by one that can make further programs."""
         with self._lock:

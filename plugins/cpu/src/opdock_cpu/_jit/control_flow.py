@@ -12,6 +12,7 @@ import attrs
 from opdock_cpu._jit.codegen import jumps
 from opdock_cpu._jit.codegen.operands import Code
 from opdock_cpu._jit.machine import Machine
+from opdock_cpu._jit.sharing import with_passed_constants
 from opdock_cpu._jit.steps import make_steps
 from opdock_cpu._jit.steps.step import Argument, Step
 from opdock_graph.compiling import Dim, minimum
@@ -53,11 +54,14 @@ class Layout:
             if kind is not Loop:
                 work += sum(map(self._add_repeat if kind is Repeat else self._add_branch, group))
                 continue
-            loops = [attrs.evolve(x, addresses=tuple(map(self._based, x.addresses))) for x in group]
-            steps = list(make_steps(loops, self._machine, self._threads))
+            steps = list(make_steps([*map(self._prepared, group)], self._machine, self._threads))
             self.steps += steps
             work += sum(step.work for step in steps)
         return work
+
+    def _prepared(self, loop: Loop) -> Loop:
+        addresses = tuple(map(self._based, loop.addresses))
+        return attrs.evolve(loop, formula=with_passed_constants(loop.formula), addresses=addresses)
 
     def _based(self, address: Address) -> Address:
         """Return an address that stands still, and counts from a base that moves."""

@@ -13,6 +13,7 @@ from opdock_cpu._jit.capabilities import capabilities
 from opdock_cpu._jit.codegen.operands import OWN, Code
 from opdock_cpu._jit.control_flow import Layout, base_and_offset
 from opdock_cpu._jit.machine import Machine
+from opdock_cpu._jit.sharing import with_all_cases
 from opdock_cpu._jit.steps.step import Argument, Inner, Scratch
 from opdock_cpu._jit.table import Form, Table
 from opdock_graph import CompileOptions, Graph
@@ -88,7 +89,7 @@ class _Writer:
         sizes, size_of_gap = _numbered(words[i] for i in gaps)
         for position in gaps:
             words[position] = 0
-        code, function_of = _numbered(self._code.values())
+        code, function_of = _numbered(with_all_cases(self._code.values()))
         form = Form(
             np.array(words, np.int64),
             np.array([gaps, size_of_gap], np.int64),
@@ -100,7 +101,7 @@ class _Writer:
             layout.bases,
             threads,
         )
-        functions = code_cache.load_all(machine, [(x.generate, *x.parameters) for x in code])
+        functions = code_cache.load_all(machine, [each.request() for each in code])
         work = sum(step.work for step in layout.steps)
         return [*sizes, self._scratch, work, layout.work], Table(form, functions, options.empty)
 

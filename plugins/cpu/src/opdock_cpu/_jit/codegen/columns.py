@@ -49,7 +49,8 @@ def transposing_kernel(formula: Formula, width: int, across: frozenset[int]) -> 
         corners = at_row(corners, [top * strides[-1] for strides in nest.strides])
         lying = {n: corners[n].moved(first * (corners[n].step or 0)) for n in staged}
         for n in sorted(across - {0}):
-            _transpose(lying[n].pointer, lying[n].step or 0, columns, staged[n], 4 * STRIP, rows)
+            source = lying[n].pointer, lying[n].step or 0, columns
+            _transpose(*source, staged[n], 4 * STRIP, rows, to_block=True)
         with function.loop(0, rows) as row:
             arrays = at_row(corners, [row * strides[-1] for strides in nest.strides])
             for n, block in staged.items():
@@ -58,7 +59,8 @@ def transposing_kernel(formula: Formula, width: int, across: frozenset[int]) -> 
                 )
             sweep(first, first + columns, width, Row(formula, nest, arrays, width).store)
         if 0 in across:
-            _transpose(staged[0], 4 * STRIP, rows, lying[0].pointer, lying[0].step or 0, columns)
+            target = lying[0].pointer, lying[0].step or 0, columns
+            _transpose(staged[0], 4 * STRIP, rows, *target, to_block=False)
     return function.text()
 
 
@@ -69,17 +71,19 @@ def _transpose(
     target: Value,
     stride: Value | int,
     columns: Value,
+    to_block: bool,
 ) -> None:
-    """Copy a matrix of 32-bit elements to its transpose, four by four."""
+    """Copy a matrix of 32-bit elements to its transpose, four by four.
+
+    One of the two is a block on the stack, which has room for whole squares.
+    """
     zero = rows.like(0)
     reader, writer = (Array(pointer, "float32", 0, 4) for pointer in (source, target))
 
     def square(top: Value, height: Value | None, left: Value, width: Value | None) -> None:
-        # Past an edge the last row or column is repeated.
-        down, along = (
-            [first + (i if n is None else (n - 1).at_most(i)) for i in range(4)]
-            for first, n in ((top, height), (left, width))
-        )
+        # Past the edge of the array, its last line is repeated.
+        down = [(top + i).at_most(rows - 1) if to_block else top + i for i in range(4)]
+        along = [left + i if to_block else (left + i).at_most(columns - 1) for i in range(4)]
         lines = [reader.moved(row * source_stride).load(left, 4, width) for row in down]
         for _ in range(2):
             pairs = zip(lines[:2], lines[2:], strict=True)
@@ -87,10 +91,11 @@ def _transpose(
         for column, line in reversed(list(zip(along, lines, strict=True))):
             writer.moved(column * stride).store(line, top, height)
 
-    def band(top: Value, height: Value | None) -> None:
-        sweep(zero, columns, 4, lambda left, width: square(top, height, left, width))
+    def band(at: Value, count: Value | None) -> None:
+        with rows.function.loop(0, rows if to_block else columns, 4) as line:
+            square(*((line, None, at, count) if to_block else (at, count, line, None)))
 
-    sweep(zero, rows, 4, band)
+    sweep(zero, columns if to_block else rows, 4, band)
 
 
 def column_kernel(formula: Formula, width: int) -> str:

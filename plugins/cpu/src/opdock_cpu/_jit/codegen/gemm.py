@@ -12,7 +12,16 @@ from opdock_cpu._jit.codegen.b_formats import READERS
 from opdock_cpu._jit.codegen.dot_products import METHODS
 from opdock_cpu._jit.codegen.dtypes import cast
 from opdock_cpu._jit.codegen.ir import Function, Value, Variable, joined, vector
-from opdock_cpu._jit.codegen.operands import CACHE_LINE, Arguments, Nest, Odometer, Stacked, at_row
+from opdock_cpu._jit.codegen.operands import (
+    CACHE_LINE,
+    LONG,
+    TAIL,
+    Arguments,
+    Nest,
+    Odometer,
+    Stacked,
+    at_row,
+)
 from opdock_cpu._jit.codegen.terms import Row
 from opdock_graph.fuser import Formula
 
@@ -72,10 +81,10 @@ class Parts(NamedTuple):
     tap_step: Any
 
 
-def microkernel(tile: Tile) -> str:
+def microkernel(tile: Tile, is_unrolled: bool = True) -> str:
     """Add one part of a tile's product to `initial`, and write the result to `sums`.
 
-    While it runs it prefetches from `ahead`, by `pace` bytes for each iteration of its inner loop.
+    While it runs it prefetches from `ahead`, by `pace` bytes for every four words of depth.
     If B is not packed there is no next block to fetch, and `pace` is the distance between its rows.
     """
     function = Function("ptr", "ptr", "ptr", "i64", "i64", "ptr", "ptr", "ptr", "ptr", "i64")
@@ -86,6 +95,7 @@ def microkernel(tile: Tile) -> str:
     totals = [Variable(function.constant(type, 0)) for _ in range(count)]
     panel, fetched = Variable(b), Variable(ahead)
     row_stride = pace.like(tile.row_bytes) if tile.packed else pace
+    unroll, advance = (_UNROLL, pace) if is_unrolled else (1, (pace + (_UNROLL - 1)) / _UNROLL)
 
     def multiply(rows: list[Value], k: Value, steps: int) -> None:
         for step in range(steps):
@@ -96,14 +106,15 @@ def microkernel(tile: Tile) -> str:
     with function.loop(0, tap_count) as tap:
         start = a + (taps + tap * 8).load("i64")
         rows = [start + (row_offsets + r * 8).load("i64") for r in range(tile.rows)]
-        whole = (depth & -_UNROLL) * 4
-        with function.loop(0, whole, _UNROLL * 4) as k:
-            for line in range(prefetches(tile) if tile.packed else 0):
+        whole = (depth & -unroll) * 4
+        with function.loop(0, whole, unroll * 4) as k:
+            for line in range(-(-prefetches(tile) * unroll // _UNROLL) if tile.packed else 0):
                 (fetched.value + line * CACHE_LINE).prefetch(level=2)
-            fetched.value = fetched.value + pace
-            multiply(rows, k, _UNROLL)
-        with function.loop(whole, depth * 4, 4) as k:
-            multiply(rows, k, 1)
+            fetched.value = fetched.value + advance
+            multiply(rows, k, unroll)
+        if is_unrolled:
+            with function.loop(whole, depth * 4, 4) as k:
+                multiply(rows, k, 1)
     for index, total in enumerate(totals):
         (sums + index * size).store((initial + index * size).load(type) + total.value)
     return function.text()
@@ -128,7 +139,13 @@ def prefetches(tile: Tile) -> int:
     return max(1, tile.columns * 8 // CACHE_LINE)
 
 
-def matmul_kernel(formula: Formula, tile: Tile) -> str:
+def tile_heights(count: int, tile: Tile) -> set[int]:
+    """Return the heights of the tiles into which `matmul_kernel` cuts a task's rows."""
+    tiles = -(-count // tile.rows)
+    return {count // tiles, -(-count // tiles)} if tiles > 0 else set()
+
+
+def matmul_kernel(formula: Formula, tile: Tile, cases: tuple[str, ...]) -> str:
     """Write the kernel whose task is a block of rows of one batch entry, by a run of panels.
 
     The microkernels, one for each height of tile, come as arguments.
@@ -157,7 +174,7 @@ def matmul_kernel(formula: Formula, tile: Tile) -> str:
     zeros = function.alloca("float", tile.rows * tile.columns)
     for row in range(tile.rows):
         (zeros + row * row_bytes).store(function.constant(vector(tile.columns, "float"), 0))
-    is_long = (tap_count * depth > MAX_FLOAT32_DEPTH) & (tile.element == "float")
+    is_long = (tap_count * depth > MAX_FLOAT32_DEPTH) & (LONG in cases)
     pace = ((_UNROLL * reader.stored_bytes - 1) / tiles + 1).at_most(prefetches(tile) * CACHE_LINE)
 
     first_column = group * panel_step * tile.columns
@@ -185,10 +202,12 @@ def matmul_kernel(formula: Formula, tile: Tile) -> str:
                     *(depth_now, part, initial, own),
                     *(ahead + index * pace * (words / _UNROLL), reader.row_stride or pace),
                 )
-            with function.when(is_long):
-                _add_in_float64(own, top, size, is_first, tile)
+            if LONG in cases:
+                with function.when(is_long):
+                    _add_in_float64(own, top, size, is_first, tile)
             with function.when(is_last):
-                epilogue(formula, nest, [t + top * 8 for t in tables], size, column, own, tile)
+                places = [table + top * 8 for table in tables]
+                epilogue(formula, nest, places, size, column, own, tile, TAIL in cases)
     return function.text()
 
 
@@ -255,10 +274,13 @@ def epilogue(
     column: Value,
     sums: Value,
     tile: Tile,
+    has_tail: bool = True,
 ) -> None:
     """Pass a tile through the formula. That is a loop, as it would not fit in the registers."""
     left = nest.length - column
-    for count, applies in ((None, left >= tile.columns), (left, left < tile.columns)):
+    for count, applies in [(None, left >= tile.columns), (left, left < tile.columns)][
+        : 1 + has_tail
+    ]:
         with size.function.when(applies):
             epilogue_rows(formula, nest, tables, size, column, count, sums, tile)
 

@@ -1,5 +1,6 @@
 """A small writer of LLVM IR, with Python's operators on values and `with` blocks for control."""
 
+import functools
 import itertools
 import re
 import struct
@@ -23,16 +24,25 @@ def vector(lanes: int, element: str) -> str:
     return f"<{lanes} x {element}>"
 
 
+@functools.cache
 def _parts(type: str) -> tuple[int, str]:
     match = re.fullmatch(r"<(\d+) x (\w+)>", type)
     return (int(match[1]), match[2]) if match else (0, type)
+
+
+@functools.cache
+def _mangled(type: str) -> str:
+    lanes, element = _parts(type)
+    short = {"float": "f32", "double": "f64", "ptr": "p0"}.get(element, element)
+    return f"v{lanes}{short}" if lanes else short
 
 
 def byte_size(element: str) -> int:
     return _BYTES[element]
 
 
-@attrs.frozen(eq=False)
+# A frozen class takes twice as long to make, and there is a value for each instruction.
+@attrs.define(eq=False, on_setattr=attrs.setters.NO_OP)
 class Value:
     """A scalar or a vector in a function. Operators on it emit instructions."""
 
@@ -225,9 +235,9 @@ class Function:
         self._lines.append(f"  {text}")
 
     def emit(self, type: str, text: str) -> Value:
-        value = Value(self, type, f"%v{next(self._numbers)}")
-        self.statement(text if type == "void" else f"{value.name} = {text}")
-        return value
+        name = f"%v{next(self._numbers)}"
+        self._lines.append(f"  {text}" if type == "void" else f"  {name} = {text}")
+        return Value(self, type, name)
 
     def constant(self, type: str, number: float) -> Value:
         lanes, element = _parts(type)
@@ -260,12 +270,7 @@ class Function:
     def intrinsic(
         self, name: str, result: str, overloads: Sequence[str], *arguments: Value
     ) -> Value:
-        def mangled(type: str) -> str:
-            lanes, element = _parts(type)
-            short = {"float": "f32", "double": "f64", "ptr": "p0"}.get(element, element)
-            return f"v{lanes}{short}" if lanes else short
-
-        callee = ".".join(["@llvm", name, *map(mangled, overloads)])
+        callee = ".".join(["@llvm", name, *map(_mangled, overloads)])
         self._declarations[f"declare {result} {callee}({', '.join(a.type for a in arguments)})"] = (
             None
         )

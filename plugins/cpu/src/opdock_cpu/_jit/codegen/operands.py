@@ -17,15 +17,30 @@ from opdock_graph.fuser import INDEXING, Formula
 #: As the index of a base: the memory through which an attention chain passes its rows.
 OWN = -1
 CACHE_LINE = 64
+#: The cases that a kernel has code for only if a program may meet them: a row that ends in part of
+#: a vector or a tile, and an inner axis that is too long for sums in float32.
+TAIL, LONG = "tail", "long"
 _Record = TypeVar("_Record", bound=NamedTuple)
 
 
 @attrs.frozen
 class Code:
-    """The function that `generate(*parameters)` writes."""
+    """The function that `generate(*parameters)` writes. Any `cases` follow those, sorted."""
 
     generate: Callable[..., str]
     parameters: tuple[Hashable, ...]
+    cases: frozenset[str] | None = None
+
+    def request(self) -> tuple[Any, ...]:
+        cases = [] if self.cases is None else [tuple(sorted(self.cases))]
+        return self.generate, *self.parameters, *cases
+
+
+@attrs.frozen
+class Passed:
+    """As the detail of a float32 constant: it is an argument, and so no part of the code's key."""
+
+    bits: int = attrs.field(eq=False, repr=False)
 
 
 class Arguments:
@@ -188,6 +203,7 @@ def nest_fields(formula: Formula) -> Iterator[tuple[Any, ...]]:
         yield "address", number
         yield from [("step", number)] * (access.step == "any")
     yield from (("bounds", i) for i, term in enumerate(formula.terms) if term.op in INDEXING)
+    yield from (("constant", i) for i, x in enumerate(formula.terms) if type(x.detail) is Passed)
 
 
 @attrs.frozen
@@ -201,12 +217,15 @@ class Nest:
     arrays: list[Array]
     #: For each "gather" or "scatter" term.
     bounds: dict[int, Bounds]
+    #: For each constant that is `Passed`.
+    constants: dict[int, Value]
 
     @classmethod
     def read(cls, arguments: Arguments, formula: Formula) -> "Nest":
         readers: dict[str, Callable[[], Any]] = {
             "address": arguments.pointer,
             "bounds": lambda: arguments.record(Bounds),
+            "constant": lambda: arguments.integer().cast("trunc", "i32").cast("bitcast", "float"),
         }
         read = {key: readers.get(key[0], arguments.integer)() for key in nest_fields(formula)}
         axes, arrays = range(formula.rank), []
@@ -220,6 +239,7 @@ class Nest:
             [[read["stride", group, axis] for axis in axes] for group in range(formula.groups)],
             arrays,
             {key[1]: bounds for key, bounds in read.items() if key[0] == "bounds"},
+            {key[1]: number for key, number in read.items() if key[0] == "constant"},
         )
 
 
@@ -266,14 +286,19 @@ class Odometer:
 
 
 def sweep(
-    start: Value, stop: Value, width: int, body: Callable[[Value, Value | None], None]
+    start: Value,
+    stop: Value,
+    width: int,
+    body: Callable[[Value, Value | None], None],
+    has_tail: bool = True,
 ) -> None:
     """Call `body(at, count)` for whole vectors, with no count, and then for any part of one."""
     function, left = start.function, (stop - start) & (width - 1)
     with function.loop(start, stop - left, width) as at:
         body(at, None)
-    with function.when(left > 0):
-        body(stop - left, left)
+    if has_tail:
+        with function.when(left > 0):
+            body(stop - left, left)
 
 
 def at_row(arrays: Sequence[Array], offsets: Sequence[Value]) -> list[Array]:

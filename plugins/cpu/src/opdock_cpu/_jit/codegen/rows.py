@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from opdock_cpu._jit.codegen.ir import Value, Variable
-from opdock_cpu._jit.codegen.operands import Arguments, Nest, Odometer, at_row, sweep
+from opdock_cpu._jit.codegen.operands import TAIL, Arguments, Nest, Odometer, at_row, sweep
 from opdock_cpu._jit.codegen.terms import Row
 from opdock_graph.fuser import Formula
 
@@ -54,7 +54,9 @@ def chain_kernel() -> str:
     return function.text()
 
 
-def row_kernel(formula: Formula, width: int, chained: bool = False) -> str:
+def row_kernel(
+    formula: Formula, width: int, chained: bool = False, cases: tuple[str, ...] = (TAIL,)
+) -> str:
     """Write the kernel of a formula. Its units are whole rows if it reduces, or else elements.
 
     If it is `chained`, the units come in runs of `total`, and no task spans two.
@@ -69,11 +71,11 @@ def row_kernel(formula: Formula, width: int, chained: bool = False) -> str:
     with function.forever() as done:
         first = skip.value
         last = (first + (stop - position.value)).at_most(span)
-        row = Row(formula, nest, at_row(nest.arrays, odometer.offsets()), width)
+        row = Row(formula, nest, at_row(nest.arrays, odometer.offsets()), width, TAIL in cases)
         if formula.accesses[0].step == "zero":
             row.store(first, None)
         else:
-            sweep(first, nest.length if formula.reduces else last, width, row.store)
+            sweep(first, nest.length if formula.reduces else last, width, row.store, TAIL in cases)
         position.value, skip.value = position.value + (last - first), 0
         function.jump_if(position.value >= stop, done)
         odometer.advance()

@@ -7,7 +7,7 @@ the output are passed over once, in order.
 from opdock_cpu._jit.codegen.depthwise import depthwise_tile, depthwise_tile_of_bytes
 from opdock_cpu._jit.codegen.gemm import Tasks, Tile, add_products, epilogue_rows, offset_tables
 from opdock_cpu._jit.codegen.ir import Value, Variable, joined, vector
-from opdock_cpu._jit.codegen.operands import Arguments, Array, Nest, at_row
+from opdock_cpu._jit.codegen.operands import TAIL, Arguments, Array, Nest, at_row
 from opdock_cpu._jit.codegen.terms import Row
 from opdock_graph.fuser import Depthwise, Formula
 
@@ -15,7 +15,9 @@ from opdock_graph.fuser import Depthwise, Formula
 _MAX_UNROLLED_COST = 16
 
 
-def shallow_kernel(formula: Formula, tile: Tile, still: tuple[int, ...]) -> str:
+def shallow_kernel(
+    formula: Formula, tile: Tile, still: tuple[int, ...], cases: tuple[str, ...]
+) -> str:
     """Write the kernel whose task is a block of rows, by a run of panels.
 
     The groups of arrays in `still`, such as a bias, are the same for every row.
@@ -64,11 +66,11 @@ def shallow_kernel(formula: Formula, tile: Tile, still: tuple[int, ...]) -> str:
                 _from_registers(formula, nest, arrays, size, column, sums, tile)
             else:
                 _from_memory(formula, nest, own, size, column, None, sums, tile)
-        with function.when(whole < last_column):
-            left = last_column - whole
-            _from_memory(
-                formula, nest, own, size, whole, left, multiply(offsets, whole, left), tile
-            )
+        if TAIL in cases:
+            with function.when(whole < last_column):
+                left = last_column - whole
+                sums = multiply(offsets, whole, left)
+                _from_memory(formula, nest, own, size, whole, left, sums, tile)
     return function.text()
 
 

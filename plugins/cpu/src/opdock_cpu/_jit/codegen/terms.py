@@ -18,13 +18,19 @@ class Row:
     """One row of a formula. Making it emits all that is the same along it, reductions included."""
 
     def __init__(
-        self, formula: Formula, nest: Nest, arrays: Sequence[Array | Stacked], width: int
+        self,
+        formula: Formula,
+        nest: Nest,
+        arrays: Sequence[Array | Stacked],
+        width: int,
+        has_tail: bool = True,
     ) -> None:
         self._formula = formula
         self._nest = nest
         self._arrays = arrays
         self._result = len(formula.terms) - 1
         self._width = width
+        self._has_tail = has_tail
         self._function = nest.length.function
         self._zero = self._function.integer(0)
         self._uniform: dict[int, Value] = {}
@@ -59,6 +65,8 @@ class Row:
         if index == self._parked or term.op == "load":
             array = self._arrays[0 if index == self._parked else term.detail]
             value = array.load(at, self._width, count)
+        elif index in self._nest.constants:
+            value = self._nest.constants[index].splat(self._width)
         elif term.op == "constant":
             value = dtypes.constant(self._function, term, self._width)
         elif term.op == "count":
@@ -127,7 +135,7 @@ class Row:
             value = value if count is None else mask(count, self._width).choose(value, identity)
             total.value = combine(total.value, value.cast("fpext", "double") if widens else value)
 
-        sweep(self._zero, self._nest.length, self._width, body)
+        sweep(self._zero, self._nest.length, self._width, body, self._has_tail)
         self._parked = operand if parks else self._parked
         return folded(total.value, combine)
 

@@ -14,10 +14,11 @@ from opdock_cpu._jit.codegen.gemm import (
     Tile,
     matmul_kernel,
     microkernel,
+    tile_heights,
 )
 from opdock_cpu._jit.codegen.gemv import VECTORS, WORD_BYTES, Span, columns_at_once, gemv_kernel
 from opdock_cpu._jit.codegen.narrow import narrow_kernel, narrow_tile
-from opdock_cpu._jit.codegen.operands import Code
+from opdock_cpu._jit.codegen.operands import LONG, Code
 from opdock_cpu._jit.codegen.shallow import shallow_kernel
 from opdock_cpu._jit.codegen.winograd import (
     MAX_TILES,
@@ -28,7 +29,15 @@ from opdock_cpu._jit.codegen.winograd import (
     winograd_kernel,
 )
 from opdock_cpu._jit.machine import Machine
-from opdock_cpu._jit.steps.step import Argument, Scratch, Step, ceil_div, even_block, nest_arguments
+from opdock_cpu._jit.steps.step import (
+    Argument,
+    Scratch,
+    Step,
+    ceil_div,
+    even_block,
+    nest_arguments,
+    tail_case,
+)
 from opdock_graph.compiling import Dim, maximum, minimum
 from opdock_graph.fuser import (
     BytePairs,
@@ -84,7 +93,7 @@ def matmul_step(loop: Loop, machine: Machine, threads: int) -> Step:
     work = (4 if is_depthwise else 2) * batch * rows * loop.length * inner.depth * len(inner.taps)
     still = tuple(g for g, strides in enumerate(loop.strides) if all(n == 0 for n in strides))
     return Step(
-        Code(shallow_kernel, (loop.formula, tile, still)),
+        Code(shallow_kernel, (loop.formula, tile, still), tail_case(loop, tile.columns)),
         batch * blocks * cut.groups,
         arguments,
         work,
@@ -136,7 +145,7 @@ def _winograd_step(loop: Loop, b: Winograd, tile: Tile, threads: int) -> Step:
         Code(spreading_kernel, (b.spread, tile.lanes, b.dtype)),
         Code(collecting_kernel, (b.collect, tile, b.divisor)),
     ]
-    arguments += [Code(microkernel, (attrs.evolve(tile, rows=n + 1),)) for n in range(tile.rows)]
+    arguments += [_microkernel(tile, n + 1) for n in range(tile.rows)]
     work = 2 * bands * ceil_div(width, m) * positions * inner.depth * loop.length
     return Step(Code(winograd_kernel, (loop.formula, tile)), count * cut.groups, arguments, work)
 
@@ -199,7 +208,22 @@ def _cut_matmul(loop: Loop, machine: Machine, batch: Dim, cut: Tasks) -> Step:
     max_depth, some_depth = PANEL_BYTES // (4 * tile.columns), maximum(inner.depth, 1)
     depth_step = even_block(some_depth, max_depth, reader.depth_unit(b))
     parts = Parts(inner.depth, depth_step, taps, maximum(max_depth // some_depth, 1))
-    kernels = [Code(microkernel, (attrs.evolve(tile, rows=n + 1),)) for n in range(tile.rows)]
     arguments = [*cut, *parts, *nest_arguments(loop), *reader.arguments(b, inner, tile.lanes)]
-    code = Code(matmul_kernel, (loop.formula, tile))
-    return Step(code, tasks, [*arguments, *kernels, *inner.taps], work)
+    is_short = isinstance(inner.depth, int) and inner.depth * taps <= MAX_FLOAT32_DEPTH
+    cases = tail_case(loop, tile.columns).union([LONG] * (tile.element == "float" and not is_short))
+    code = Code(matmul_kernel, (loop.formula, tile), cases)
+    return Step(code, tasks, [*arguments, *_microkernels(tile, cut), *inner.taps], work)
+
+
+def _microkernels(tile: Tile, cut: Tasks) -> list[Argument]:
+    """Return the microkernel of each height of tile, or null for one that is known to be unused."""
+    heights = range(1, tile.rows + 1)
+    used = set(heights)
+    if isinstance(cut.rows, int) and isinstance(block := cut.block_rows, int) and block:
+        used = tile_heights(min(cut.rows, block), tile) | tile_heights(cut.rows % block, tile)
+    return [_microkernel(tile, n) if n in used else 0 for n in heights]
+
+
+def _microkernel(tile: Tile, rows: int) -> Code:
+    # Only the two tallest serve many rows. The others wait for B, so unrolling gains them nothing.
+    return Code(microkernel, (attrs.evolve(tile, rows=rows), rows >= tile.rows - 1))

@@ -1,7 +1,6 @@
 """Steps for loops without a matmul: along rows, or across them."""
 
 import math
-from collections.abc import Callable
 
 import attrs
 
@@ -14,7 +13,7 @@ from opdock_cpu._jit.codegen.columns import (
 from opdock_cpu._jit.codegen.operands import Code
 from opdock_cpu._jit.codegen.rows import STRIP, Grain, row_kernel, strip_kernel
 from opdock_cpu._jit.machine import Machine
-from opdock_cpu._jit.steps.step import Step, ceil_div, nest_arguments
+from opdock_cpu._jit.steps.step import Step, ceil_div, nest_arguments, tail_case
 from opdock_graph.compiling import Dim, minimum
 from opdock_graph.fuser import Loop
 
@@ -31,7 +30,7 @@ def across_step(loop: Loop, machine: Machine) -> Step | None:
     scattered = [(n, formula.accesses[n]) for n in formula.in_memory]
     scattered = [(n, x) for n, x in scattered if x.step == "any" and x.dtype.endswith("32")]
     axes = [loop.strides[x.group].index(4) for _, x in scattered if 4 in loop.strides[x.group]]
-    if not axes or loop.lookups:
+    if not axes or loop.lookups or formula.terms[-1].op == "constant":
         return None
     order = sorted(range(formula.rank), key=lambda axis: axis == axes[0])
     loop = attrs.evolve(
@@ -68,21 +67,17 @@ def row_step(loop: Loop, machine: Machine) -> Step:
     total: Dim = rows * loop.length
     grain: Dim = ceil_div(_ROW_GRAIN // cost, 64) * 64
     across: Dim = 1
-    kernel: Callable[..., str] = row_kernel
+    # A costly function is a long chain of instructions, which needs more vectors in flight.
+    is_slow = not formula.reduces and any(term.is_costly for term in formula.terms)
+    width = machine.row_width * (2 if is_slow else 1)
+    code = Code(row_kernel, (formula, width, False), tail_case(loop, width))
     if formula.reduces:
         # An empty array may have any number of rows.
         total = rows * (1 if formula.accesses[0].step == "zero" else minimum(loop.length, 1))
         grain = grain // (loop.length + _ROW_COST) + 1
     elif formula.rank and any(formula.accesses[n].step == "any" for n in formula.in_memory):
-        kernel, total, grain, across = (
-            strip_kernel,
-            rows,
-            grain // STRIP,
-            ceil_div(loop.length, STRIP),
-        )
-    # A costly function is a long chain of instructions, which needs more vectors in flight.
-    is_slow = not formula.reduces and any(term.is_costly for term in formula.terms)
-    code = Code(kernel, (formula, machine.row_width * (2 if is_slow else 1)))
+        code = Code(strip_kernel, (formula, width))
+        total, grain, across = rows, grain // STRIP, ceil_div(loop.length, STRIP)
     work = rows * loop.length * cost * 4
     return Step(
         code, ceil_div(total, grain) * across, [*Grain(total, grain), *nest_arguments(loop)], work

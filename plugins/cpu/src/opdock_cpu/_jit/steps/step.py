@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import attrs
 
-from opdock_cpu._jit.codegen.operands import Bounds, Code, nest_fields
+from opdock_cpu._jit.codegen.operands import TAIL, Bounds, Code, nest_fields
 from opdock_graph.compiling import Dim, maximum
 from opdock_graph.fuser import Address, Lookup, Loop
 
@@ -47,6 +47,11 @@ def even_block(rows: Dim, most: Dim, unit: int) -> Dim:
     return ceil_div(ceil_div(rows, maximum(ceil_div(rows, most), 1)), unit) * unit
 
 
+def tail_case(loop: Loop, width: int) -> frozenset[str]:
+    """Return `TAIL`, unless the loop's rows are known to be whole multiples of `width`."""
+    return frozenset([TAIL] * (loop.length // width * width != loop.length))
+
+
 def nest_arguments(loop: Loop) -> list[Argument]:
     """Return the value of each argument that goes with a loop's formula."""
     lookups = iter(loop.lookups)
@@ -62,5 +67,6 @@ def nest_arguments(loop: Loop) -> list[Argument]:
         "address": lambda number: [loop.addresses[number]],
         "step": lambda number: [loop.steps[number]],
         "bounds": bounds,
+        "constant": lambda term: [loop.formula.terms[term].detail.bits],
     }
     return [x for name, *which in nest_fields(loop.formula) for x in values[name](*which)]

@@ -1,0 +1,37 @@
+"""Pause Python's cycle collector while a plan or a program is made.
+
+Planning and its imports make many objects that live on, and the collector would visit each of
+them again and again.
+"""
+
+import contextlib
+import gc
+import os
+from collections.abc import Iterator
+
+#: It has an item while the collector is off on our account.
+_paused: list[None] = []
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    if not gc.isenabled():
+        yield
+        return
+    try:
+        _paused.append(None)
+        gc.disable()
+        yield
+    finally:
+        _resume()
+
+
+def _resume() -> None:
+    if _paused:
+        _paused.clear()
+        gc.enable()
+
+
+if hasattr(os, "register_at_fork"):
+    # The thread that would resume it does not exist in a child.
+    os.register_at_fork(after_in_child=_resume)
