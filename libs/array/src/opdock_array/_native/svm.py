@@ -1,6 +1,7 @@
 """Support vector machines: the kernel function of every pair, and then each sample's votes."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -116,12 +117,25 @@ def regressor(xp: Namespace, empty: Empty, **given: Any) -> Callable[[Array], Ar
     return run
 
 
+@jit
+def _measure(similar: Array, weights: Array, spans: Array, biases: Array, margins: Array) -> None:
+    """For each pair of classes, `spans` has two runs of vectors: a row of weights, and the ends."""
+    for row, pair in parallel(len(similar), len(spans)):
+        margin = margins.dtype.type(0)
+        for side in range(spans.shape[1]):
+            span = spans[pair, side]
+            margin += _dot(similar[row], weights[span[0]], span[1], span[2])
+        margins[row, pair] = margin + biases[pair]
+
+
 @functools.cache
-def _voting_kernel(classes: int) -> Any:
+def _voting_kernel(room: int) -> Any:
+    """Return the kernel for up to `room` classes. LLVM would unroll loops of a known length."""
+
     @jit
-    def couple(wins: Array, p: Array) -> None:
+    def couple(wins: Array, classes: int, p: Array) -> None:
         """Find class probabilities by the second method of Wu, Lin and Weng (2004)."""
-        q, qp = np.zeros((classes, classes), p.dtype), np.zeros(classes, p.dtype)
+        q, qp = np.zeros((room, room), p.dtype), np.zeros(room, p.dtype)
         for i in range(classes):
             p[i] = 1 / classes
             for j in range(classes):
@@ -147,37 +161,30 @@ def _voting_kernel(classes: int) -> Any:
                     qp[j], p[j] = (qp[j] + step * q[i, j]) * scale, p[j] * scale
 
     @jit
-    def vote(
-        similar: Array,
-        weights: Array,
-        edges: Array,
-        pairs: Array,
-        names: Array,
-        labels: Array,
-        scores: Array,
-    ) -> None:
-        """`pairs` has a row of biases, and for probabilities one of slopes and one of shifts."""
-        for (row,) in parallel(len(similar)):
-            votes, wins = np.zeros(classes, np.int32), np.zeros((classes, classes), scores.dtype)
-            pair = 0
+    def vote(margins: Array, sigmoids: Array, names: Array, labels: Array, scores: Array) -> None:
+        """`sigmoids` is None, or has a row of slopes and one of shifts for probabilities."""
+        classes = len(names)
+        for (row,) in parallel(len(margins)):
+            votes, pair = np.zeros(room, np.int32), 0
+            if sigmoids is not None:
+                wins, p = np.zeros((room, room), margins.dtype), np.zeros(room, margins.dtype)
             for i in range(classes):
                 for j in range(i + 1, classes):
-                    score = _dot(similar[row], weights[j - 1], edges[i], edges[i + 1])
-                    score += _dot(similar[row], weights[i], edges[j], edges[j + 1])
-                    score += pairs[0, pair]
-                    votes[i if score > 0 else j] += 1
-                    if len(pairs) > 1:
-                        chance = 1 / (1 + np.exp(score * pairs[1, pair] + pairs[2, pair]))
+                    margin = margins[row, pair]
+                    votes[i] += margin > 0
+                    votes[j] += not margin > 0
+                    if sigmoids is not None:
+                        chance = 1 / (1 + np.exp(margin * sigmoids[0, pair] + sigmoids[1, pair]))
                         wins[i, j] = np.minimum(np.maximum(chance, 1e-7), 1 - 1e-7)
                         wins[j, i] = 1 - wins[i, j]
-                    elif classes == 2:
-                        scores[row, 0], scores[row, 1] = -score, score
-                    else:
-                        scores[row, pair] = score
                     pair += 1
             labels[row] = names[best_of(votes)]
-            if len(pairs) > 1:
-                couple(wins, scores[row])
+            if sigmoids is not None:
+                couple(wins, classes, p)
+                for i in range(classes):
+                    scores[row, i] = p[i]
+            elif scores is not None:
+                scores[row, 0], scores[row, 1] = -margins[row, 0], margins[row, 0]
 
     return vote
 
@@ -188,15 +195,22 @@ def classifier(xp: Namespace, empty: Empty, **given: Any) -> Callable[[Array], A
     similarities, count = _similarities(xp, empty, edges[-1], **given), classes * (classes - 1) // 2
     weights = matrix("coefficients", given["coefficients"], classes - 1, edges[-1])
     listed = ("rho", "prob_a", "prob_b") if given["prob_a"] else ("rho",)
-    pairs = np.concatenate([matrix(name, given[name], 1, count) for name in listed])
-    tables = [xp.asarray(x) for x in (weights, np.array(edges), pairs, label_numbers(names))]
-    width, vote = classes if given["prob_a"] or classes == 2 else count, _voting_kernel(classes)
+    pairs = xp.asarray(np.concatenate([matrix(name, given[name], 1, count) for name in listed]))
+    spans = [
+        [(j - 1, edges[i], edges[i + 1]), (i, edges[j], edges[j + 1])]
+        for i, j in itertools.combinations(range(classes), 2)
+    ]
+    tables = xp.asarray(weights), xp.asarray(np.array(spans, np.int64).reshape(-1, 2, 3)), pairs[0]
+    sigmoids, numbers = pairs[1:] if given["prob_a"] else None, xp.asarray(label_numbers(names))
+    has_own_scores, vote = bool(given["prob_a"]) or classes == 2, _voting_kernel(classes)
 
     def run(x: Array) -> tuple[Array, Array]:
         similar = similarities(x)
-        labels = empty((len(similar),), np.dtype(np.int64))
-        vote(similar, *tables, labels, scores := empty((len(similar), width), similar.dtype))
-        scores = transform(xp, scores, given["post_transform"])
+        rows, dtype = len(similar), similar.dtype
+        _measure(similar, *tables, margins := empty((rows, count), dtype))
+        scores = empty((rows, classes), dtype) if has_own_scores else None
+        vote(margins, sigmoids, numbers, labels := empty((rows,), np.dtype(np.int64)), scores)
+        scores = transform(xp, margins if scores is None else scores, given["post_transform"])
         return names[labels] if names.dtype == object else labels, scores
 
     return run
