@@ -278,11 +278,11 @@ def epilogue(
 ) -> None:
     """Pass a tile through the formula. That is a loop, as it would not fit in the registers."""
     left = nest.length - column
-    for count, applies in [(None, left >= tile.columns), (left, left < tile.columns)][
-        : 1 + has_tail
-    ]:
-        with size.function.when(applies):
-            epilogue_rows(formula, nest, tables, size, column, count, sums, tile)
+    with size.function.when(left >= tile.columns):
+        epilogue_rows(formula, nest, tables, size, column, None, sums, tile)
+    if has_tail:
+        with size.function.when(left < tile.columns):
+            epilogue_rows(formula, nest, tables, size, column, left, sums, tile)
 
 
 def epilogue_rows(

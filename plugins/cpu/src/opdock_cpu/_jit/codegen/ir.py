@@ -41,7 +41,7 @@ def byte_size(element: str) -> int:
     return _BYTES[element]
 
 
-# A frozen class takes twice as long to make, and there is a value for each instruction.
+# A frozen class is slower to make, and there is a value for each instruction.
 @attrs.define(eq=False, on_setattr=attrs.setters.NO_OP)
 class Value:
     """A scalar or a vector in a function. Operators on it emit instructions."""
@@ -236,7 +236,7 @@ class Function:
 
     def emit(self, type: str, text: str) -> Value:
         name = f"%v{next(self._numbers)}"
-        self._lines.append(f"  {text}" if type == "void" else f"  {name} = {text}")
+        self.statement(text if type == "void" else f"{name} = {text}")
         return Value(self, type, name)
 
     def constant(self, type: str, number: float) -> Value:
