@@ -19,6 +19,8 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 # Many tests alter opdock from within, which no stored plan would show.
 os.environ.setdefault("OPDOCK_STORE_PLANS", "0")
+# Most tests run a session once, and it is the optimised code that they should try.
+os.environ.setdefault("OPDOCK_TIERED", "0")
 # Each run of the tests has a cache of its own, but need not build every kernel again.
 building.FOLDER = Path(__file__).parent / "standins/__pycache__/builds"
 # A shell has a background job ignore Ctrl-C, and the processes that tests start would inherit that.

@@ -6,18 +6,28 @@ This module is not stable. It imports nothing of the planner.
 from pathlib import Path
 
 from opdock_core import ArgumentError
+from opdock_graph._cache.background import abandon, defer, finish, is_worker, may_defer
 from opdock_graph._cache.folder import entries, folder_for, root
 from opdock_graph._cache.installed import processor
+from opdock_graph._cache.plan_file import digest_of
 from opdock_graph._cache.progress import following, report_progress
+from opdock_graph._fusion.disk_cache import is_cached
 from opdock_graph._runtime.stopping import check_stop
 from opdock_graph._stored_plans.store import label_of, max_plan_bytes
 
 __all__ = [
+    "abandon",
     "cached",
     "check_stop",
+    "defer",
+    "digest_of",
+    "finish",
     "following",
+    "is_cached",
+    "is_worker",
     "label_of",
     "max_plan_bytes",
+    "may_defer",
     "processor",
     "report_progress",
     "root",

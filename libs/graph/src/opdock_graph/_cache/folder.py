@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from opdock_core.planning import signal_error, suppress
+from opdock_graph._cache.background import is_worker
 
 _SUFFIXES = ".o", ".plan", ".partial"
 
@@ -23,7 +24,9 @@ def folder_for(kind: str) -> Path | None:
     """Return one of the folders, unless it cannot be made or another user could put code there."""
     try:
         folder = root() / kind
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # The program may have removed it since the run that left work for the background.
+        if not is_worker():
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         status = folder.stat()
     except (OSError, RuntimeError):
         if signal_error():

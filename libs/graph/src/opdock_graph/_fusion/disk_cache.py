@@ -1,11 +1,11 @@
 """Object code, in the cache on disk."""
 
-import hashlib
 import itertools
 from collections.abc import Callable
 
 from opdock_core.planning import signal_error, suppress
 from opdock_graph._cache.folder import folder_for, new_entry, trim
+from opdock_graph._cache.plan_file import digest_of
 
 _DIGEST_BYTES = 32
 _MAX_BYTES, _MAX_ENTRIES = 512 << 20, 8192
@@ -17,15 +17,23 @@ def cached_binary(key: str, build: Callable[[], bytes]) -> bytes:
 
     The key must hold all that the result depends on, such as the source and the compiler's version.
     """
-    name = hashlib.sha256(key.encode()).hexdigest()[:40]
+    name = _name_of(key)
     if (code := _read(name)) is None:
         code = build()
         _write(name, code)
     return code
 
 
+def is_cached(key: str) -> bool:
+    return _read(_name_of(key)) is not None
+
+
+def _name_of(key: str) -> str:
+    return digest_of([key.encode()])
+
+
 def _digest(key: str, code: bytes) -> bytes:
-    return hashlib.sha256(key.encode() + code).digest()
+    return digest_of([key.encode(), code]).encode()
 
 
 def _read(key: str) -> bytes | None:

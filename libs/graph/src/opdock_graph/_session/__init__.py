@@ -12,6 +12,7 @@ import numpy as np
 import opdock_core
 from opdock_core import CPU, ArgumentError, DeviceOption, OpdockError, Registry
 from opdock_core.planning import ForkSafeLock, Target, did_you_mean, signal_error, suppress
+from opdock_graph._cache import background
 from opdock_graph._errors import NotStoredError, UnstorableError
 from opdock_graph._fusion.programs import MADE
 from opdock_graph._ir.graph import Graph, Value, defined_names
@@ -24,6 +25,7 @@ from opdock_graph._session.feeds import read_feeds
 from opdock_graph._session.opening import Options, deferred_target, store_for
 from opdock_graph._session.plan_variants import MAX_PLANS, PlanCache, Variant
 from opdock_graph._session.source import Source, Unread
+from opdock_graph._session.start import Start
 from opdock_graph._stored_plans.records import outline
 from opdock_graph._stored_plans.store import PlanStore, Stored
 
@@ -83,12 +85,13 @@ class Session:
         #: While a stored plan runs: that, and where to keep the plan that may take its place.
         self._stored: Stored | None = None
         self._spare_store: PlanStore | None = None
+        self._is_tiered = background.is_tiered()
         if not self._restore(given, options):
             target = options.target(chosen)
             self._source = Source(given, lambda: target, self._fallback)
             graph = self._source.read(model)
             self._describe(outline(graph), defined_names(graph))
-            self._adopt(self._source.plan(graph))
+            self._plan_from(graph)
             if self._store and self._source.origin:
                 self._store.stamps = self._source.origin[1] | self._store.stamps
 
@@ -111,7 +114,12 @@ class Session:
         self._output_names = [value.name for value in graph.outputs]
         self._input_names = frozenset(value.name for value in (*graph.inputs, *graph.overridable))
 
+    def _plan_from(self, graph: Graph) -> None:
+        with background.deferring(self._is_tiered):
+            self._adopt(self._source.plan(graph))
+
     def _adopt(self, plan: Plan) -> None:
+        self._start = Start() if self._is_tiered else None
         self._plan, self._plans = plan, PlanCache(plan, self._outline, self._source)
 
     @collector_paused()
@@ -119,7 +127,7 @@ class Session:
         """Replace a stored plan by one that can make further programs."""
         with self._lock:
             if self._stored is not None:
-                self._adopt(self._source.plan(self._source.graph("These inputs need a new plan")))
+                self._plan_from(self._source.graph("These inputs need a new plan"))
                 self._stored.file.mapping.madvise(mmap.MADV_DONTNEED)
                 self._stored, self._store = None, self._spare_store
             self._shortcuts.clear()
@@ -186,7 +194,8 @@ class Session:
             except TypeError:
                 repeat = None
             if not repeat or (results := repeat(input_feed)) is None:
-                results = self._run(self._choose(output_names), input_feed, on_device)
+                run = self._run_at_start if self._start else self._run
+                results = run(self._choose(output_names), input_feed, on_device)
         except NotStoredError:
             results = None
         if results is None:
@@ -194,6 +203,16 @@ class Session:
             return self.run(output_names, input_feed, on_device=on_device)
         if (store := self._store) and store.seen != MADE[0]:
             self._update_store(store)
+        return results
+
+    def _run_at_start(self, *arguments: Any) -> list[Any]:
+        with (self._start or Start()).running():
+            results = self._run(*arguments)
+            if (store := self._store) and store.seen != MADE[0] and background.may_defer():
+                store.seen = MADE[0]
+                background.defer([functools.partial(self._update_store, store)])
+        if not background.is_busy():
+            self._start = None
         return results
 
     def _run(
@@ -207,7 +226,8 @@ class Session:
             reader = self._target if {*map(type, input_feed.values())} - {np.ndarray} else target
         inputs = read_feeds(variant.inputs, input_feed, reader, self._input_names)
         inputs = inputs if reader is target else [reader.place(x) for x in inputs]
-        self._add_shortcut(variant, names)
+        if self._start is None:
+            self._add_shortcut(variant, names)
         runner = None if WATCHER.get() else variant.plan.device_runner
         try:
             if runner is None:
@@ -255,6 +275,7 @@ class Session:
 
         if warm_up:
             self.run(None, input_feed)
+            background.finish()
         else:
             self._plan_after_all()
         fed = input_feed if isinstance(input_feed, Mapping) else {}

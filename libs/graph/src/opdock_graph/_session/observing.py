@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from opdock_graph._cache import background
 from opdock_graph._ir.graph import Graph, Value
 from opdock_graph._runtime.plan import WATCHER, Plan
 from opdock_graph._runtime.stopping import stoppable
@@ -32,12 +33,17 @@ def model_files(session: Session) -> list[Path]:
 
 
 def plan_afresh(session: Session) -> None:
-    """Have a session's next run add to its stored plan, rather than only run it."""
+    """Have a session's next run add to its stored plan, rather than only run it.
+
+    It then optimises all its code before it answers.
+    """
+    session._is_tiered, session._start = False, None
     session._plan_after_all()
 
 
 def why_unstored(session: Session) -> str | None:
     """Say why the plan of a session that has run is not in the cache, if it is not."""
+    background.finish()
     return session._unstored
 
 

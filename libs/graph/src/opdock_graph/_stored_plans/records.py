@@ -50,7 +50,8 @@ class Encoder:
 
     def __init__(self, earlier: Sequence[StoredRegion], describe: Callable[[Call], Any]) -> None:
         self.arrays: list[Any] = []
-        self.regions: list[Programs] = []
+        #: Each with the programs that it had, to which a run may add meanwhile.
+        self.regions: dict[Programs, list[Any]] = {}
         self._earlier = {repr(region.names): region.programs for region in earlier}
         self._describe, self._names = describe, list[Any]()
         self._offsets: dict[tuple[str, int], int] = {}
@@ -111,9 +112,8 @@ class Encoder:
         return [bare, task.input_devices, task.output_device, task.step, _prepared(task.record)]
 
     def _region(self, region: Programs) -> Any:
-        self.regions.append(region)
+        programs = [*self.regions.setdefault(region, region._programs)]
         names = [len(self.regions), *self._names]
-        programs: list[Any] = [*region._programs]
         made = [[*program.example] for program in programs]
         programs += [each for each in self._earlier.get(repr(names), ()) if each[0] not in made]
         details = region._host_inputs, region._has_control_flow, programs[:MAX_PROGRAMS]

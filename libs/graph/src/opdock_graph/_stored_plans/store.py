@@ -5,7 +5,7 @@ import importlib
 import json
 import os
 import stat
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,7 +25,8 @@ from opdock_graph._stored_plans.restoring import Restorer
 MAX_ENTRIES = 1024
 #: Those that no plan depends on.
 _NEUTRAL = {
-    f"OPDOCK_{x}" for x in ("CACHE_DIR", "STORE_PLANS", "MAX_PLAN_BYTES", "DISABLE_ENGINES")
+    f"OPDOCK_{x}"
+    for x in ("CACHE_DIR", "STORE_PLANS", "MAX_PLAN_BYTES", "DISABLE_ENGINES", "TIERED")
 }
 #: The most that one ONNX file holds.
 _MAX_MODEL_BYTES = (2 << 30) - 1
@@ -111,8 +112,9 @@ class PlanStore:
         ]
         #: The count of all programs when this one's were last looked at.
         self.seen: int | None = None
-        self._regions: Sequence[Programs] = ()
-        self._written: list[list[Any]] = []
+        #: The programs that each region had when they were last written, and the count of writes.
+        self._regions: Mapping[Programs, list[Any]] = {}
+        self._writes = 0
         self._lock = ForkSafeLock()
 
     @staticmethod
@@ -156,15 +158,10 @@ class PlanStore:
         """Store a plan that has run, unless it has no more programs than it had last time."""
         with self._lock:
             self.seen = MADE[0]
-            if self._written and (
-                len(self._written) >= _MAX_WRITES or self._written[-1] == self._made()
-            ):
-                return
-            self._write(plan, *describe())
-            self._written.append(self._made())
-
-    def _made(self) -> list[Any]:
-        return [[program.example for program in region._programs] for region in self._regions]
+            has_more = any(x._programs is not had for x, had in self._regions.items())
+            if not self._writes or (has_more and self._writes < _MAX_WRITES):
+                self._write(plan, *describe())
+                self._writes += 1
 
     def _write(self, plan: Plan, *description: Any) -> None:
         back_end = importlib.import_module(name := self._back_end_of(plan.target))

@@ -6,7 +6,6 @@ A process that finds all its code in the cache does not load LLVM.
 import collections
 import contextlib
 import functools
-import hashlib
 import inspect
 import json
 import os
@@ -25,7 +24,7 @@ from opdock_core.planning import suppress, usable_cores
 from opdock_cpu._jit.codegen.ir import ENTRY
 from opdock_cpu._jit.elf import Function, flatten, map_images
 from opdock_cpu._jit.machine import Machine
-from opdock_graph.caching import processor, report_progress
+from opdock_graph.caching import digest_of, finish, is_cached, is_worker, processor, report_progress
 from opdock_graph.compiling import cached_binary
 from opdock_graph.fuser import SCALAR_OPS, Formula, Matmul
 
@@ -34,12 +33,14 @@ _MAX_KEPT = 1024
 #: Writing the IR holds the GIL, and is a fifth of the work.
 _MAX_THREADS = 6
 _IMAGE, _OBJECT = b"I", b"O"
+_LOADED: "weakref.WeakValueDictionary[str, Function]" = weakref.WeakValueDictionary()
 _LOCK = threading.RLock()
 if hasattr(os, "register_at_fork"):
-    # A child must not inherit LLVM half way through a change.
+    # A child must not inherit LLVM half way through a change. The later hook runs first.
     os.register_at_fork(
         before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
     )
+    os.register_at_fork(before=finish)
 
 
 class _Thread(threading.local):
@@ -51,18 +52,18 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
-def _lock() -> AbstractContextManager[Any]:
-    return nullcontext() if _thread.is_helper else _LOCK
+def llvm_lock() -> AbstractContextManager[Any]:
+    return nullcontext() if _thread.is_helper or is_worker() else _LOCK
 
 
-def _llvm() -> ModuleType:
+def llvm() -> ModuleType:
     try:
-        from opdock_cpu._jit import llvm
+        from opdock_cpu._jit import llvm as module
     except (ImportError, OSError) as error:
         raise DeviceUnavailableError(
             f"llvmlite does not load ({error}). Install it again with pip."
         ) from error
-    return llvm
+    return module
 
 
 @functools.cache
@@ -70,18 +71,16 @@ def _toolchain() -> str:
     """Return a digest of the code that decides what a generator's parameters compile to."""
     import llvmlite
 
-    digest = hashlib.sha256(llvmlite.__version__.encode())
     of_ir = (Path(inspect.getfile(kind)) for kind in (Formula, Matmul, type(SCALAR_OPS["+"])))
-    for path in [*sorted(Path(__file__).parent.rglob("*.py")), *of_ir]:
-        digest.update(path.read_bytes())
-    return digest.hexdigest()
+    paths = [*sorted(Path(__file__).parent.rglob("*.py")), *of_ir]
+    return digest_of([llvmlite.__version__.encode(), *map(Path.read_bytes, paths)])
 
 
 @functools.cache
 def host() -> Machine:
     def describe() -> bytes:
-        with _lock():
-            return json.dumps(attrs.astuple(_llvm().host())).encode()
+        with llvm_lock():
+            return json.dumps(attrs.astuple(llvm().host())).encode()
 
     text = cached_binary(f"{_toolchain()} {processor()}", describe) if processor() else describe()
     return Machine(*json.loads(text))
@@ -92,29 +91,48 @@ def load(
     machine: Machine, generate: Callable[..., str], *parameters: Hashable, optimise: bool = False
 ) -> Function:
     """Return the function that `generate(*parameters)` writes. `optimise` runs all of -O3."""
-    key = f"{_toolchain()} {machine} {generate.__module__}.{generate.__name__} {parameters}"
-    name = "k" + hashlib.sha256(key.encode()).hexdigest()[:40]
+    name = name_of(machine, generate, *parameters)
+    return function_for(machine, name, lambda: source_of(name, generate, *parameters), optimise)
 
+
+def name_of(machine: Machine, generate: Callable[..., str], *parameters: Hashable) -> str:
+    key = f"{_toolchain()} {machine} {generate.__module__}.{generate.__name__} {parameters}"
+    return f"k{digest_of([key.encode()])}"
+
+
+def source_of(name: str, generate: Callable[..., str], *parameters: Hashable) -> str:
+    return generate(*parameters).replace(ENTRY, f"@{name}")
+
+
+def has(name: str) -> bool:
+    return name in _LOADED or is_cached(name)
+
+
+def function_for(
+    machine: Machine, name: str, source: Callable[[], str], optimise: bool
+) -> Function:
     def build() -> bytes:
-        source = generate(*parameters).replace(ENTRY, f"@{name}")
+        text = source()
         _thread.compiled += 1
-        with _lock():
-            code: bytes = _llvm().object_code(machine, source, optimise)
+        with llvm_lock():
+            code: bytes = llvm().object_code(machine, text, optimise)
         return _IMAGE + image if (image := flatten(code)) else _OBJECT + code
 
-    kept = cached_binary(name, build)
-    return map_images([kept[1:]])[0] if kept.startswith(_IMAGE) else link(name, kept[1:])
+    if (function := _LOADED.get(name)) is None:
+        kept = cached_binary(name, build)
+        function = map_images([kept[1:]])[0] if kept.startswith(_IMAGE) else link(name, kept[1:])
+    return _LOADED.setdefault(name, function)
 
 
 def link(name: str, code: bytes) -> Function:
-    with _lock():
-        linked: Function = _llvm().link(name, code)
+    with llvm_lock():
+        linked: Function = llvm().link(name, code)
     weakref.finalize(linked, _unlink, linked.owner).atexit = False
     return linked
 
 
 def _unlink(library: Any) -> None:
-    with _lock():
+    with llvm_lock():
         library.close()
 
 

@@ -18,7 +18,8 @@ _Object = TypeVar("_Object")
 
 # From the System V ABI and its supplement for AMD64.
 _ELF64_LITTLE_ENDIAN, _EM_X86_64 = b"\x7fELF\x02\x01", 62
-_SHT_PROGBITS, _SHT_RELA = 1, 4
+_SHT_PROGBITS, _SHT_SYMTAB, _SHT_RELA = 1, 2, 4
+_GLOBAL_FUNCTION = 0x12
 _SHF_WRITE, _SHF_ALLOC, _SHF_EXECINSTR = 1, 2, 4
 _R_X86_64_PC32, _R_X86_64_PLT32 = 2, 4
 _CALLABLE = b"memcpy", b"memmove", b"memset"
@@ -59,14 +60,34 @@ def immortal(value: _Object) -> _Object:
     return value
 
 
-def flatten(code: bytes) -> bytes | None:
-    """Return an object of one function as a block that starts with it, unless it needs a linker."""
-    if not code.startswith(_ELF64_LITTLE_ENDIAN):
-        return None
-    machine, table, step, count = struct.unpack_from("<18xH20xQ10xHH", code)
-    sections = [
+def _sections(code: bytes) -> list[_Section]:
+    table, step, count = struct.unpack_from("<40xQ10xHH", code)
+    return [
         _Section(*struct.unpack_from("<IIQQQQIIQQ", code, table + i * step)) for i in range(count)
     ]
+
+
+def _name_at(code: bytes, offset: int) -> bytes:
+    return code[offset : code.index(0, offset)]
+
+
+def function_offsets(code: bytes) -> dict[str, int]:
+    """Return where each function of an object begins, in the block that `flatten` makes."""
+    sections = _sections(code)
+    table = next(section for section in sections if section.type == _SHT_SYMTAB)
+    symbols = struct.iter_unpack("<IB3xQ8x", code[table.offset : table.offset + table.size])
+    return {
+        _name_at(code, sections[table.link].offset + label).decode(): value
+        for label, info, value in symbols
+        if info == _GLOBAL_FUNCTION
+    }
+
+
+def flatten(code: bytes) -> bytes | None:
+    """Return an object as a block that starts with its functions, unless it needs a linker."""
+    if not code.startswith(_ELF64_LITTLE_ENDIAN):
+        return None
+    (machine,), sections = struct.unpack_from("<18xH", code), _sections(code)
     loaded = {i: s for i, s in enumerate(sections) if s.flags & _SHF_ALLOC}
     is_plain = all(s.type == _SHT_PROGBITS and not s.flags & _SHF_WRITE for s in loaded.values())
     if machine != _EM_X86_64 or not is_plain or any(s.alignment > _ALIGNMENT for s in sections):
@@ -84,7 +105,7 @@ def flatten(code: bytes) -> bytes | None:
             if kind == _R_X86_64_PC32 and home in starts:
                 goal = starts[home] + value
             else:
-                name = code[sections[symbols.link].offset + label :].partition(b"\0")[0]
+                name = _name_at(code, sections[symbols.link].offset + label)
                 if kind != _R_X86_64_PLT32 or name not in _CALLABLE:
                     return None
                 goal = stubs.setdefault(name, len(image) + len(stubs) * _STUB.size)

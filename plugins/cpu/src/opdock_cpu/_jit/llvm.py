@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -11,7 +12,8 @@ from opdock_cpu._jit.elf import Function, immortal
 from opdock_cpu._jit.machine import Machine, native_lanes
 
 _LIBRARIES = itertools.count()
-_IDLE: dict[Machine, list[Any]] = {}
+#: Target machines that no thread is using, by their level of optimisation.
+_IDLE: dict[tuple[Machine, int], list[Any]] = {}
 
 llvm.initialize_all_targets()
 llvm.initialize_all_asmprinters()
@@ -29,22 +31,31 @@ def host() -> Machine:
 
 def object_code(machine: Machine, source: str, optimise: bool = False) -> bytes:
     """Several threads may be here at once: each has a context and a target machine of its own."""
-    idle = _IDLE.setdefault(machine, [])
+    target, idle = _borrow(machine, 2)
+    return _emit(target, optimised(target, source, optimise), idle)
+
+
+def baseline_emitter(machine: Machine, source: str) -> Callable[[], bytes]:
+    """Parse IR, and return what emits it unoptimised. That hardly needs the GIL."""
+    target, idle = _borrow(machine, 0)
+    return functools.partial(_emit, target, _tidied(target, _parsed(target, source)), idle)
+
+
+def _borrow(machine: Machine, level: int) -> tuple[Any, list[Any]]:
+    idle = _IDLE.setdefault((machine, level), [])
     try:
-        target = idle.pop()
+        return idle.pop(), idle
     except IndexError:
-        target = target_machine(machine)
-    code = _emit(target, optimised(target, source, optimise))
-    idle.append(target)
-    return code
+        return target_machine(machine, level), idle
 
 
-def _emit(target: Any, module: Any) -> bytes:
+def _emit(target: Any, module: Any, idle: list[Any]) -> bytes:
     """As `target.emit_object`, which would hold llvmlite's one lock for most of a compilation."""
     library = llvm.ffi.lib
     with llvm.ffi.OutputString() as error:
         if not (buffer := library.LLVMPY_TargetMachineEmitToMemory._cfn(target, module, 1, error)):
             raise RuntimeError(str(error))
+    idle.append(target)
     try:
         start, size = library.LLVMPY_GetBufferStart(buffer), library.LLVMPY_GetBufferSize(buffer)
         return ctypes.string_at(start, size)
@@ -65,9 +76,9 @@ def _linker() -> Any:
     return immortal(llvm.create_lljit_compiler(target_machine(host()), suppress_errors=True))
 
 
-def target_machine(machine: Machine) -> Any:
-    target = llvm.Target.from_triple(machine.triple)
-    return immortal(target.create_target_machine(machine.cpu, machine.features, 2, "pic", "small"))
+def target_machine(machine: Machine, level: int = 2) -> Any:
+    create = llvm.Target.from_triple(machine.triple).create_target_machine
+    return immortal(create(machine.cpu, machine.features, level, "pic", "small"))
 
 
 def optimised(target: Any, source: str, fully: bool = False) -> Any:
@@ -76,15 +87,24 @@ def optimised(target: Any, source: str, fully: bool = False) -> Any:
     The generators write what they mean, so the two passes that tidy it up are enough. Users'
     loops are optimised `fully`.
     """
+    module = _parsed(target, source)
+    module.verify()
+    if not fully:
+        return _tidied(target, module)
+    options = llvm.create_pipeline_tuning_options(speed_level=3)
+    options.loop_vectorization = options.slp_vectorization = True
+    builder = llvm.create_pass_builder(target, options)
+    builder.getModulePassManager().run(module, builder)
+    return module
+
+
+def _parsed(target: Any, source: str) -> Any:
     module = llvm.parse_assembly(source, llvm.create_context())
     module.triple, module.data_layout = target.triple, str(target.target_data)
-    module.verify()
-    if fully:
-        options = llvm.create_pipeline_tuning_options(speed_level=3)
-        options.loop_vectorization = options.slp_vectorization = True
-        builder = llvm.create_pass_builder(target, options)
-        builder.getModulePassManager().run(module, builder)
-        return module
+    return module
+
+
+def _tidied(target: Any, module: Any) -> Any:
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
     passes.add_simplify_cfg_pass()

@@ -32,11 +32,11 @@ _GENERATORS = {
 
 def function(name: str) -> Function:
     if name not in FUNCTIONS:
-        from opdock_cpu._jit import code_cache
+        from opdock_cpu._jit import baseline, code_cache
 
         generate = getattr(importlib.import_module(f"{__package__}.{_GENERATORS[name]}"), name)
         host = code_cache.host()
-        FUNCTIONS.setdefault(name, immortal(code_cache.load(host, generate, host.architecture)))
+        FUNCTIONS.setdefault(name, immortal(baseline.load(host, generate, host.architecture)))
     return FUNCTIONS[name]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from opdock_core import ArgumentError
 from opdock_core.planning import usable_cores
-from opdock_cpu._jit import code_cache
+from opdock_cpu._jit import baseline, code_cache
 from opdock_cpu._jit.capabilities import capabilities
 from opdock_cpu._jit.codegen.operands import OWN, Code
 from opdock_cpu._jit.control_flow import Layout, base_and_offset
@@ -101,7 +101,7 @@ class _Writer:
             layout.bases,
             threads,
         )
-        functions = code_cache.load_all(machine, [each.request() for each in code])
+        functions = baseline.load_all(machine, [each.request() for each in code])
         work = sum(step.work for step in layout.steps)
         return [*sizes, self._scratch, work, layout.work], Table(form, functions, options.empty)
 

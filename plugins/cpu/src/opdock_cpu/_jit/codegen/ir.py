@@ -322,3 +322,10 @@ class Function:
         flags = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
         body = [header, *self._allocas, *self._lines, "  ret i64 0", "}"]
         return "\n".join([*body, *self._declarations, f"attributes #0 = {{ {flags} }}"])
+
+
+def merged(modules: Sequence[str]) -> str:
+    """Return one module with the function of each, which must have names of their own."""
+    parts = [module.partition("\n}\n") for module in modules]
+    declarations = dict.fromkeys(line for *_, rest in parts for line in rest.splitlines())
+    return "".join(function + end for function, end, _ in parts) + "\n".join(declarations)

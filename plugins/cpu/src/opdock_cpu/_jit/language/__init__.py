@@ -5,7 +5,7 @@ from typing import Any
 
 import attrs
 
-from opdock_cpu._jit import code_cache
+from opdock_cpu._jit import baseline, code_cache
 from opdock_cpu._jit.kernel_launch import Launch, Stages, Status, reads
 from opdock_kernel.emitting import Array, Executable, Program, Stage, Var, fault_error
 
@@ -76,6 +76,6 @@ class CpuExecutable(Executable):
         slot = Status.UNCOMPILED - status
         plan, assumes = self._plans[slot // 2], slot % 2 == 0
         self._stages.add(
-            slot, code_cache.load(self._machine, stage_function, plan, assumes, optimise=True)
+            slot, baseline.load(self._machine, stage_function, plan, assumes, optimise=True)
         )
         return True
