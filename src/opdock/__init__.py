@@ -65,8 +65,9 @@ else:
         if name not in __all__:
             raise AttributeError(f"module 'opdock' has no attribute {name!r}")
         names = "opdock_core", "opdock_graph", "opdock_kernel", "opdock._batch"
-        home = next(x for x in map(_importlib.import_module, names) if name in dir(x))
-        globals()[name] = getattr(home, name)
+        with _importlib.import_module("opdock_graph.starting").collector_paused():
+            home = next(x for x in map(_importlib.import_module, names) if name in dir(x))
+            globals()[name] = getattr(home, name)
         return globals()[name]
 
     def __dir__():

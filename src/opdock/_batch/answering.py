@@ -13,16 +13,17 @@ from opdock._files.reading import by_input, listed, parse_arrays, restored
 from opdock._files.writing import as_plain_arrays, write_npz
 from opdock_core import ArgumentError
 from opdock_graph import Graph, Session
+from opdock_kernel.classes import frozen
 
 
-@attrs.frozen
+@frozen
 class Question:
     item: Item
     content: bytes = attrs.field(repr=False)
     stamp: Stamp
 
 
-@attrs.frozen
+@frozen
 class Failure:
     reason: str
 

@@ -5,12 +5,11 @@ from collections import Counter
 from collections.abc import Iterator, Set
 from pathlib import Path
 
-import attrs
-
 from opdock._files.reading import SUFFIXES
+from opdock_kernel.classes import frozen
 
 
-@attrs.frozen
+@frozen
 class Item:
     """An input file. Its paths are relative to the folders of the inputs and of the results."""
 

@@ -4,13 +4,12 @@ import hashlib
 from collections.abc import Iterable
 from pathlib import Path
 
-import attrs
-
 from opdock_graph import Graph
 from opdock_graph.files import files_of
+from opdock_kernel.classes import frozen
 
 
-@attrs.frozen
+@frozen
 class ModelParts:
     folder: Path
     #: The model's own file, and then its weight files, each relative to the folder.

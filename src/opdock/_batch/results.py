@@ -13,6 +13,7 @@ import attrs
 
 from opdock_core import ArgumentError, OpdockError
 from opdock_graph.files import DRAFTS, whole_file
+from opdock_kernel.classes import frozen
 
 # Every later result would fail in the same way.
 _FATAL = errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO
@@ -22,7 +23,7 @@ class DiskError(OpdockError, OSError):
     """No more results can be saved."""
 
 
-@attrs.frozen
+@frozen
 class Stamp:
     model_sha256: str
     input_sha256: str

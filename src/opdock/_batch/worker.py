@@ -14,9 +14,10 @@ from opdock._batch.answering import Answerer, Failure, Question
 from opdock._batch.model_parts import ModelParts, digest
 from opdock_core import ArgumentError, registry
 from opdock_graph import load
+from opdock_kernel.classes import frozen
 
 
-@attrs.frozen
+@frozen
 class Reply:
     worker: str
     #: The plugins of the client that the worker lacks, in words.

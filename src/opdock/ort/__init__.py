@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
 from opdock.ort._environment import VERSION as _VERSION
-from opdock.ort._refusal import not_offered as _not_offered
+from opdock_graph.starting import collector_paused as _collector_paused
 
 if _TYPE_CHECKING:
     from opdock.ort import capi
@@ -128,7 +128,8 @@ def __getattr__(name: str) -> _Any:
         return _importlib.import_module(f"{__name__}.capi")
     if name in __all__:
         homes = (_importlib.import_module(f"{__name__}.{home}") for home in _HOMES)
-        globals()[name] = next(getattr(home, name) for home in homes if hasattr(home, name))
+        with _collector_paused():
+            globals()[name] = next(getattr(home, name) for home in homes if hasattr(home, name))
         return globals()[name]
     if name in ("package_name", "version", "cuda_version"):
         info = _importlib.import_module(f"{__name__}.capi.build_and_package_info")
@@ -141,7 +142,7 @@ def __getattr__(name: str) -> _Any:
         except ModuleNotFoundError as error:
             if error.name != f"onnxruntime.{name}":
                 raise
-    raise _not_offered(name)
+    raise _importlib.import_module(f"{__name__}._refusal").not_offered(name)
 
 
 def __dir__() -> list[str]:

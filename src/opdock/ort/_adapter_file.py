@@ -13,13 +13,14 @@ import numpy as np
 
 from opdock.ort._memory import element_dtype
 from opdock_core import dtype_code
+from opdock_kernel.classes import frozen
 
 FORMAT_VERSION = 1
 _IDENTIFIER = b"TORT"
 _FIELDS = 4
 
 
-@attrs.frozen
+@frozen
 class Adapter:
     adapter_version: int = 0
     model_version: int = 0

@@ -1,14 +1,13 @@
 """Which provider runs each node of a model."""
 
-import attrs
-
 from opdock.ort._providers import provider_name
 from opdock_core import DeviceOption, registry
 from opdock_graph import Graph, Node
 from opdock_graph.inspecting import survey
+from opdock_kernel.classes import frozen
 
 
-@attrs.frozen
+@frozen
 class OrtEpAssignedNode:
     """A node of the model."""
 
@@ -20,7 +19,7 @@ class OrtEpAssignedNode:
     op_type: str
 
 
-@attrs.frozen
+@frozen
 class OrtEpAssignedSubgraph:
     """The nodes that one step runs."""
 

@@ -15,6 +15,7 @@ from opdock.ort._enums import (
 from opdock.ort._providers import present_devices, provider_name
 from opdock.ort._refusal import Partial
 from opdock_core import CPU, CUDA, HIP, DeviceOption
+from opdock_kernel.classes import frozen
 
 _VENDORS = {CUDA: OrtDeviceVendorId.NVIDIA, HIP: OrtDeviceVendorId.AMD}
 _Kind = OrtMemoryInfoDeviceType
@@ -146,7 +147,7 @@ class OrtArenaCfg:
         vars(self).update(settings[0] if by_name else zip(names.split(), settings, strict=True))
 
 
-@attrs.frozen
+@frozen
 class OrtHardwareDevice(Partial):
     """A device that is present."""
 
@@ -162,7 +163,7 @@ class OrtHardwareDevice(Partial):
     metadata: dict[str, str] = attrs.field(factory=dict, hash=False)
 
 
-@attrs.frozen
+@frozen
 class OrtEpDevice(Partial):
     """A device, with the provider that runs models on it."""
 

@@ -3,8 +3,6 @@
 import platform
 from typing import Any
 
-from opdock.ort._providers import get_available_providers
-
 #: The release whose interface this follows, since programs compare it with ONNX Runtime's.
 VERSION = "1.32.0"
 
@@ -25,6 +23,8 @@ def get_build_info() -> str:
 
 def print_debug_info() -> None:
     """Print the versions, the platform and the providers. `opdock doctor` says more."""
+    from opdock.ort._providers import get_available_providers
+
     print(get_build_info())
     print("platform:", platform.platform())
     print("providers:", ", ".join(get_available_providers()))

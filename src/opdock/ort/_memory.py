@@ -20,6 +20,7 @@ from opdock_core import (
     dtype_from_code,
     registry,
 )
+from opdock_kernel.classes import frozen
 
 #: The types of device whose allocators' handles are known to be addresses.
 _ADDRESSED = (CPU, CUDA, HIP)
@@ -89,7 +90,7 @@ def array_at(address: int, device: DeviceOption, element_type: Any, shape: Any) 
     return token.array
 
 
-@attrs.frozen
+@frozen
 class Capsule:
     """Gives a bare DLPack capsule the protocol through which libraries take one."""
 

@@ -7,11 +7,12 @@ import attrs
 from opdock.ort._refusal import Partial
 from opdock_graph import Graph, Value
 from opdock_graph.inspecting import tensor_type_name
+from opdock_kernel.classes import frozen
 
 _NO_VERSION = 2**63 - 1
 
 
-@attrs.frozen
+@frozen
 class NodeArg:
     """An input or an output of a model."""
 
@@ -23,7 +24,7 @@ class NodeArg:
     shape: list[int | str | None] = attrs.field(hash=False)
 
 
-@attrs.frozen
+@frozen
 class ModelMetadata(Partial):
     """What a model's file says of it."""
 

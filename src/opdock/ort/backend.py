@@ -8,11 +8,12 @@ from opdock.ort._options import SessionOptions
 from opdock.ort._providers import get_available_providers, get_device
 from opdock.ort._session import InferenceSession
 from opdock_core import ArgumentError, DeviceUnavailableError
+from opdock_kernel.classes import frozen
 
 __all__ = ["is_compatible", "prepare", "run", "supports_device"]
 
 
-@attrs.frozen
+@frozen
 class _Prepared:
     _session: InferenceSession
 

@@ -25,6 +25,7 @@ from opdock.testing._trial import LAYOUTS, Trial
 from opdock_core import Call, Kernel, KernelError, OpdockError, Spec, as_dtype
 from opdock_core.planning import Operation, Target, decide, stats_of
 from opdock_graph.suite import stated_outputs
+from opdock_kernel.classes import frozen
 
 _RANDOM = ("Bernoulli", "Multinomial", "RandomNormal", "RandomUniform")
 _LEAK_ROUNDS = 4
@@ -38,7 +39,7 @@ class Raised(Skipped):
     """The kernel raised, and nothing can tell whether the call was valid."""
 
 
-@attrs.frozen
+@frozen
 class Subject:
     """A kernel, or with none a body, on a target where nothing else can serve its operator."""
 

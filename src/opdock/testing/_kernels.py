@@ -32,9 +32,10 @@ from opdock.testing._shrinking import shrink
 from opdock.testing._trial import Trial
 from opdock_core import DeviceOption, Kernel, Schema
 from opdock_core.planning import Target, did_you_mean
+from opdock_kernel.classes import frozen
 
 
-@attrs.frozen
+@frozen
 class Bench:
     """What the checks of all kernels share."""
 

@@ -9,9 +9,10 @@ from opdock.testing._guessing import is_standard
 from opdock.testing._trial import Trial
 from opdock_core import CPU, ArgumentError, DeviceOption, Kernel, NoKernelError
 from opdock_core.planning import Operation, Target, decide
+from opdock_kernel.classes import frozen
 
 
-@attrs.frozen
+@frozen
 class Answer:
     source: str
     outputs: list[Any]

@@ -7,11 +7,13 @@ from typing import Any
 
 import attrs
 
+from opdock_kernel.classes import frozen
+
 PASSED, UNCOMPARED, UNEXERCISED, FAILED = "passed", "not compared", "not exercised", "failed"
 _MAX_LISTED = 12
 
 
-@attrs.frozen
+@frozen
 class Result:
     """The outcome for one part of a plugin."""
 
@@ -29,7 +31,7 @@ class Result:
     call: str | None = None
 
 
-@attrs.frozen
+@frozen
 class Fault(Exception):
     """Ends the check of one part."""
 
@@ -37,7 +39,7 @@ class Fault(Exception):
     detail: str
 
 
-@attrs.frozen
+@frozen
 class Report:
     """All that `check` found. `str()` gives what `opdock check` prints."""
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from opdock_core import CPU, Call, DeviceOption, Schema
 from opdock_core.planning import spec_of
+from opdock_kernel.classes import frozen
 
 #: Each makes the base of a strided array with the values of `x`, and then that array as a view.
 LAYOUTS: dict[str, tuple[Any, Any, str]] = {
@@ -17,7 +18,7 @@ LAYOUTS: dict[str, tuple[Any, Any, str]] = {
 _MAX_SPELLED = 256
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Trial:
     schema: Schema
     #: NumPy arrays, lists of them, maps or None.

@@ -3,15 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-import attrs
-
 from opdock_core import ArgumentError, Schema
+from opdock_kernel.classes import frozen
 
 _TYPES = {name: name for name in ("int", "float", "bool", "str")}
 _TYPES |= {f"list[{name}]": f"{name}[]" for name in _TYPES}
 
 
-@attrs.frozen
+@frozen
 class Signature:
     """The torch operator takes each input, a variadic one as a list, and then each attribute."""
 

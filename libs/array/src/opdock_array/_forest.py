@@ -10,6 +10,7 @@ from opdock_array._arguments import check_range
 from opdock_array._scores import AGGREGATES
 from opdock_array._table import Array, Namespace
 from opdock_array._vocabulary import Vocabulary
+from opdock_kernel.classes import frozen
 
 #: Whether a test holds when the feature is below, above and equal to the threshold.
 #: The order is that in which TreeEnsemble numbers them.
@@ -27,7 +28,7 @@ _MISSING, _BELOW, _ABOVE, _EQUAL = range(4)
 _HOST_PAIRS, _DEVICE_PAIRS = 2**15, 2**22
 
 
-@attrs.frozen
+@frozen
 class Sets:
     """The values that membership tests accept."""
 
@@ -37,7 +38,7 @@ class Sets:
     is_tested: np.ndarray
 
 
-@attrs.frozen(slots=False)
+@frozen(slots=False)
 class Forest:
     """Branches and leaves in one numbering. A leaf is its own child, so walks may overshoot."""
 

@@ -7,6 +7,8 @@ from typing import Any, TypeAlias, TypeVar
 
 import attrs
 
+from opdock_kernel.classes import frozen
+
 #: NumPy, CuPy, or any object with the names that those two share.
 Namespace: TypeAlias = Any
 #: An array of that namespace.
@@ -17,7 +19,7 @@ Prepared: TypeAlias = Callable[[Any], Any]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-@attrs.frozen
+@frozen
 class Entry:
     """A kernel whose first parameter is the namespace, and how to register it."""
 

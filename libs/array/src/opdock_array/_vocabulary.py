@@ -3,13 +3,13 @@
 import itertools
 from typing import Any
 
-import attrs
 import numpy as np
 
 from opdock_array._table import Array, Namespace
+from opdock_kernel.classes import frozen
 
 
-@attrs.frozen
+@frozen
 class Vocabulary:
     """Where each key stands in the list it came from. Of equal keys the last counts."""
 

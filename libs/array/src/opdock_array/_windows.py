@@ -5,11 +5,11 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import attrs
 import numpy as np
 
 from opdock_array._allocation_check import check_allocation
 from opdock_array._table import Array, Namespace
+from opdock_kernel.classes import frozen
 
 #: How many elements a kernel's largest temporary should hold, where the work can be cut up.
 BLOCK_ELEMENTS = 1 << 22
@@ -17,7 +17,7 @@ BLOCK_ELEMENTS = 1 << 22
 _SMALL = 1 << 14
 
 
-@attrs.frozen
+@frozen
 class Sweep:
     """How a window moves along one spatial axis."""
 

@@ -6,9 +6,8 @@ import re
 from importlib import metadata
 from typing import Any
 
-import attrs
-
 from opdock_core import HIP, DeviceUnavailableError
+from opdock_kernel.classes import frozen
 
 _OLDEST_CUPY = 14
 # cudaError_t and hipError_t agree on these.
@@ -16,7 +15,7 @@ _NO_DRIVER, _STUB_DRIVER, _NO_DEVICE = 35, 34, 100
 _CUPY_DISTRIBUTION = re.compile(r"(amd-)?cupy(-cuda\w+|-rocm-[\d-]+)?")
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Vendor:
     """What the shared device must know of a vendor. Each remedy is one or more sentences."""
 

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-import attrs
 import numpy as np
 
 from opdock_core import Call, Spec
@@ -16,6 +15,7 @@ from opdock_graph._onnx.read import load
 from opdock_graph._shapes.facts import Fact
 from opdock_graph._shapes.inference import infer
 from opdock_graph._tracing.builder import Builder
+from opdock_kernel.classes import frozen
 
 __all__ = ["Case", "node_cases", "stated_outputs"]
 
@@ -29,7 +29,7 @@ _NOT_BINDING = (
 )
 
 
-@attrs.frozen(eq=False, slots=False)
+@frozen(eq=False, slots=False)
 class Case:
     """A small model, its inputs, and the outputs that ONNX expects."""
 

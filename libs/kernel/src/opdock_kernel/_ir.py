@@ -13,8 +13,10 @@ from typing import TypeAlias
 
 import attrs
 
+from opdock_kernel.classes import frozen
 
-@attrs.frozen
+
+@frozen
 class Array:
     """An argument of the kernel, or a private array."""
 
@@ -28,7 +30,7 @@ class Array:
     unit_stride: bool = True
 
 
-@attrs.frozen
+@frozen
 class Const:
     """A number that its dtype holds exactly. A float may be infinite or NaN."""
 
@@ -37,7 +39,7 @@ class Const:
     value: bool | int | float = attrs.field(eq=repr)
 
 
-@attrs.frozen
+@frozen
 class Var:
     """A variable: a number among the arguments, a loop's index, or one of `Let` or `Load`."""
 
@@ -45,7 +47,7 @@ class Var:
     name: str
 
 
-@attrs.frozen
+@frozen
 class Size:
     """The length of an axis of an argument."""
 
@@ -54,7 +56,7 @@ class Size:
     dtype: str = attrs.field(default="int64", init=False)
 
 
-@attrs.frozen(cache_hash=True)
+@frozen(cache_hash=True)
 class Apply:
     """An operator of `SCALAR_OPS`, on operands of the dtypes that its row takes.
 
@@ -66,7 +68,7 @@ class Apply:
     operands: "tuple[Expression, ...]"
 
 
-@attrs.frozen(cache_hash=True)
+@frozen(cache_hash=True)
 class Libm:
     """A function of C's math library, such as `exp`, `atan2` or `fmod`, on float64 operands."""
 
@@ -78,7 +80,7 @@ class Libm:
 Expression: TypeAlias = Const | Var | Size | Apply | Libm
 
 
-@attrs.frozen
+@frozen
 class Let:
     """Declare a variable, with its first value."""
 
@@ -86,7 +88,7 @@ class Let:
     value: Expression
 
 
-@attrs.frozen
+@frozen
 class Assign:
     """Give a new value to a variable that `Let` declared."""
 
@@ -94,14 +96,14 @@ class Assign:
     value: Expression
 
 
-@attrs.frozen
+@frozen
 class Allocate:
     """Declare a private array. The statements that follow fill it before they read it."""
 
     array: Array
 
 
-@attrs.frozen
+@frozen
 class Load:
     """Declare a variable that holds an element.
 
@@ -115,7 +117,7 @@ class Load:
     fault: int
 
 
-@attrs.frozen
+@frozen
 class Store:
     """Write a value of the array's dtype to an element, which is checked as in `Load`."""
 
@@ -125,7 +127,7 @@ class Store:
     fault: int
 
 
-@attrs.frozen
+@frozen
 class AtomicAdd:
     """Add to an element of an argument, which is checked as in `Load`, in one indivisible step.
 
@@ -138,7 +140,7 @@ class AtomicAdd:
     fault: int
 
 
-@attrs.frozen
+@frozen
 class Check:
     """End the program with `fault` unless a bool holds."""
 
@@ -146,7 +148,7 @@ class Check:
     fault: int
 
 
-@attrs.frozen
+@frozen
 class If:
     """Run one of two bodies, by a bool."""
 
@@ -155,7 +157,7 @@ class If:
     otherwise: "Body" = ()
 
 
-@attrs.frozen
+@frozen
 class For:
     """Declare an int64 index, and run the body for each value from `start` to below `stop`.
 
@@ -168,14 +170,14 @@ class For:
     body: "Body"
 
 
-@attrs.frozen
+@frozen
 class Forever:
     """Repeat the body until a `Leave` gets out of it."""
 
     body: "Body"
 
 
-@attrs.frozen
+@frozen
 class Block:
     """A body that `Leave` can get out of. In C it is `{ body } label:;`."""
 
@@ -183,7 +185,7 @@ class Block:
     body: "Body"
 
 
-@attrs.frozen
+@frozen
 class Leave:
     """Go on after the enclosing `Block` of this label, through any loops. It ends its body."""
 
@@ -195,7 +197,7 @@ Statement: TypeAlias = Let | Assign | Allocate | Access | Check | If | For | For
 Body: TypeAlias = Sequence[Statement]
 
 
-@attrs.frozen
+@frozen
 class Stage:
     """A grid of independent programs, which may run in any order or at once.
 
@@ -209,7 +211,7 @@ class Stage:
     body: Body
 
 
-@attrs.frozen
+@frozen
 class Fault:
     """A way in which a kernel can fail while it runs."""
 
@@ -219,7 +221,7 @@ class Fault:
     message: str
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Program:
     """A kernel: stages that run one after another, each seeing what those before it wrote."""
 

@@ -5,7 +5,6 @@ import types
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
-import attrs
 import numpy as np
 
 from opdock_core import CPU, ArgumentError, DeviceOption, NoKernelError, as_dtype, registry
@@ -15,11 +14,12 @@ from opdock_kernel._frontend import Translation, translate
 from opdock_kernel._frontend.source import Dependency, watcher
 from opdock_kernel._launch import Executable
 from opdock_kernel._library_launches import LIBRARY_LAUNCHES, MAX_LAUNCHES, key_of
+from opdock_kernel.classes import frozen
 
 _MAX_SHORTCUTS = 8
 
 
-@attrs.frozen
+@frozen
 class _Launch:
     """A call whose arguments have been checked."""
 

@@ -8,10 +8,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import attrs
 import numpy as np
 
 from opdock_core import as_dtype
+from opdock_kernel.classes import frozen
 
 BOOLS = frozenset(["bool"])
 INTEGERS = frozenset(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
@@ -25,7 +25,7 @@ _SINGLE = frozenset(["float32"])
 COSTLY = 12
 
 
-@attrs.frozen
+@frozen
 class ScalarOp:
     """One row of the table."""
 

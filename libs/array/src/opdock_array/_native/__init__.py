@@ -8,11 +8,11 @@ import importlib
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
-import attrs
 import numpy as np
 
 from opdock_array._table import Array, Namespace
 from opdock_core import Call
+from opdock_kernel.classes import frozen
 
 #: From a shape and a dtype to a new array on the device.
 Empty: TypeAlias = Callable[[tuple[int, ...], np.dtype[Any]], Array]
@@ -24,7 +24,7 @@ _BRANCH_MEMBER = 6
 _MAX_CLASSES = 32
 
 
-@attrs.frozen
+@frozen
 class NativeOperator:
     """One operator, and the calls of it that its kernels take."""
 

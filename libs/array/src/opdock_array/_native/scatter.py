@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import attrs
 import numpy as np
 
 from opdock_array._arguments import normalize_axis
@@ -14,6 +13,7 @@ from opdock_array._numeric import compute_dtype, is_long_sum
 from opdock_array._ops import scatter as reference
 from opdock_array._table import Array, Namespace
 from opdock_kernel import jit, parallel
+from opdock_kernel.classes import frozen
 
 #: The neighbouring columns that one program on the CPU takes through all the updates.
 _COLUMNS = 256
@@ -45,7 +45,7 @@ def _targets_of_elements(indices: Array, size: int, targets: Array) -> None:
         targets[outer, update, inner] = (outer * size + at) * indices.shape[2] + inner
 
 
-@attrs.frozen
+@frozen
 class _Kernels:
     rows: Any
     elements: Any

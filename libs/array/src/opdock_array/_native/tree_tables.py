@@ -7,14 +7,14 @@ is added to the first. A leaf leads to its own slot, so a walk may overshoot.
 
 from typing import Any
 
-import attrs
 import numpy as np
 
 from opdock_array._forest import Forest, distinct
 from opdock_array._table import Array
+from opdock_kernel.classes import frozen
 
 
-@attrs.frozen
+@frozen
 class Tables:
     #: For each tree: its root's slot, its depth, and the target that its leaves vote for.
     trees: Array
@@ -29,7 +29,7 @@ class Tables:
     weights: Array = None
 
 
-@attrs.frozen
+@frozen
 class _Cuts:
     """Nodes that send a value low if it is below, or unless `is_strict` equal to, a threshold."""
 

@@ -20,6 +20,7 @@ from opdock_array._numeric import widen
 from opdock_array._scores import AGGREGATES, TRANSFORMS, as_rows, class_labels, transform
 from opdock_array._table import Array, Namespace, kernel
 from opdock_array._vocabulary import Vocabulary
+from opdock_kernel.classes import frozen
 
 _Ints = list[int] | None
 _Floats = list[float] | None
@@ -97,7 +98,7 @@ def _forest_by_ids(*attributes: Any, target_count: int) -> Forest:
     )
 
 
-@attrs.frozen(eq=False, slots=False)
+@frozen(eq=False, slots=False)
 class Ensemble:
     """A forest, and what becomes of its votes. Calling it gives the operator's outputs."""
 

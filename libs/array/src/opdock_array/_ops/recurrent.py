@@ -16,9 +16,10 @@ from opdock_array._recurrence import (
     lstm_gates,
 )
 from opdock_array._table import Array, Namespace, kernel
+from opdock_kernel.classes import frozen
 
 
-@attrs.frozen
+@frozen
 class _Weights:
     """What one direction's cell needs. `recurrence` is transposed, to multiply from the right."""
 
@@ -28,7 +29,7 @@ class _Weights:
     activations: Sequence[Activation]
 
 
-@attrs.frozen
+@frozen
 class _Layer:
     op: str
     #: From the weights, a step's projected input and the states, the new states: H first.

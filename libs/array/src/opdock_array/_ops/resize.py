@@ -4,18 +4,17 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from fractions import Fraction
 
-import attrs
 import numpy as np
 
 from opdock_array._allocation_check import check_allocation
 from opdock_array._arguments import normalize_axes
 from opdock_array._interpolation import blending_dtype, cubic_weight, saturate
 from opdock_array._table import Array, Namespace, kernel
+from opdock_kernel.classes import frozen
 
 
-@attrs.frozen
+@frozen
 class _Axis:
     """An axis that goes from `size` to `length`, at a scale of `up / down`."""
 
@@ -81,6 +80,8 @@ def _plan(
     sizes: list[float],
     policy: str,
 ) -> list[_Axis]:
+    from fractions import Fraction  # It is slow to import.
+
     if bool(scales) == bool(sizes):
         raise ValueError("give either scales or sizes, and leave the other out")
     if not all(0 < scale < math.inf for scale in scales):

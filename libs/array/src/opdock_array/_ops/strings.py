@@ -4,12 +4,12 @@ import functools
 import itertools
 from collections.abc import Callable
 
-import attrs
 import numpy as np
 
 from opdock_array._allocation_check import check_allocation
 from opdock_array._table import Array, Namespace, Prepared, kernel
 from opdock_array._vocabulary import Vocabulary
+from opdock_kernel.classes import frozen
 
 _CASE_CHANGES: dict[str, Callable[[str], str]] = {
     "NONE": str,
@@ -65,7 +65,7 @@ def string_normalizer(
     return run
 
 
-@attrs.frozen
+@frozen
 class _Grams:
     """The n-grams of one length, as a trie with a level for each token."""
 

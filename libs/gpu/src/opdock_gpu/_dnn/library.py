@@ -7,13 +7,12 @@ import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-import attrs
-
 from opdock_core.planning import signal_error
 from opdock_gpu._dnn.problems import Problem, Shape
+from opdock_kernel.classes import frozen
 
 
-@attrs.frozen
+@frozen
 class Api:
     """A C library whose functions share a prefix, and return a status that is 0 on success."""
 
@@ -83,7 +82,7 @@ class Api:
         return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-@attrs.frozen
+@frozen
 class Plan:
     """A problem, made ready to run."""
 
@@ -93,7 +92,7 @@ class Plan:
     workspace: int = 0
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Library:
     """A vendor's DNN library. It must have the functions Create, Destroy and SetStream."""
 

@@ -5,11 +5,10 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
-import attrs
-
 from opdock_core import Call, Context
 from opdock_gpu._dnn.problems import Problem, Shape
 from opdock_gpu._dnn.runtime import Runtime
+from opdock_kernel.classes import frozen
 
 _Problem = TypeVar("_Problem", bound=Problem)
 Attributes = Mapping[str, Any]
@@ -32,7 +31,7 @@ def check_ints(values: Sequence[int]) -> None:
         raise UnsupportedError("takes strides, dilations and padded sizes below 2**31")
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Operator(abc.ABC, Generic[_Problem]):
     """The kernel of one operator on one library."""
 

@@ -6,12 +6,12 @@ time that a library plans for them.
 
 from typing import Literal, TypeAlias
 
-import attrs
+from opdock_kernel.classes import frozen
 
 Shape: TypeAlias = tuple[int, ...]
 
 
-@attrs.frozen(cache_hash=True)
+@frozen(cache_hash=True)
 class Activation:
     """An activation or its gradient. Its plan takes (x, y), or for a gradient (y, dy, dx)."""
 
@@ -27,7 +27,7 @@ class Activation:
     gradient: bool
 
 
-@attrs.frozen(cache_hash=True)
+@frozen(cache_hash=True)
 class Convolution:
     """A cross-correlation over two or three spatial axes. Its plan takes (x, w, y)."""
 
@@ -55,7 +55,7 @@ class Convolution:
     tf32: bool = False
 
 
-@attrs.frozen(cache_hash=True)
+@frozen(cache_hash=True)
 class FusedConvolution:
     """A convolution, plus a residual, plus a bias, through a Relu.
 
@@ -78,7 +78,7 @@ class FusedConvolution:
         return self.convolution.x
 
 
-@attrs.frozen(cache_hash=True)
+@frozen(cache_hash=True)
 class Pooling:
     """A pooling over two or three spatial axes. Its plan takes (x, y)."""
 
@@ -98,7 +98,7 @@ class Pooling:
     strides: Shape
 
 
-@attrs.frozen(cache_hash=True)
+@frozen(cache_hash=True)
 class Softmax:
     """A softmax along the second of four axes. Its plan takes (x, y)."""
 
@@ -110,7 +110,7 @@ class Softmax:
     log: bool
 
 
-@attrs.frozen(cache_hash=True)
+@frozen(cache_hash=True)
 class BatchNorm:
     """A batch normalization for inference, on four axes.
 

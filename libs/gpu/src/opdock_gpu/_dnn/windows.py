@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 
-import attrs
-
 from opdock_gpu._dnn.operator import Attributes, UnsupportedError, check_ints
 from opdock_gpu._dnn.problems import Shape
 from opdock_graph.compiling import fixed_windows
+from opdock_kernel.classes import frozen
 
 
-@attrs.frozen
+@frozen
 class Axis:
     """How a window moves along one spatial axis."""
 

@@ -3,13 +3,12 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import attrs
-
 from opdock_graph.compiling import Dim
 from opdock_graph.fuser import Address, LibraryCall
+from opdock_kernel.classes import frozen
 
 
-@attrs.frozen
+@frozen
 class Array:
     """It starts `offset` bytes after one of a launch's base addresses. Strides count elements."""
 
@@ -20,7 +19,7 @@ class Array:
     strides: tuple[int, ...]
 
 
-@attrs.frozen
+@frozen
 class BoundCall:
     kind: str
     operands: tuple[Array | None, ...]

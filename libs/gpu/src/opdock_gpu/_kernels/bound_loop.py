@@ -8,9 +8,10 @@ import attrs
 from opdock_core import as_dtype
 from opdock_graph.compiling import Dim
 from opdock_graph.fuser import Address, Loop, Term
+from opdock_kernel.classes import frozen
 
 
-@attrs.frozen
+@frozen
 class Operand:
     """An array that starts `offset` bytes after one of a launch's base addresses."""
 
@@ -29,7 +30,7 @@ class Operand:
         return as_dtype(self.dtype).itemsize
 
 
-@attrs.frozen
+@frozen
 class Nest:
     """A bound loop. The last term is stored through the first operand; rows come last."""
 

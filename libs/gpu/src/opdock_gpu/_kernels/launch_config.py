@@ -4,11 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import Literal
 
-import attrs
-
 from opdock_gpu._kernels.bound_loop import Nest, Operand
 from opdock_gpu._kernels.toolchain import LaunchSettings
 from opdock_graph.fuser import Access, Formula
+from opdock_kernel.classes import frozen
 
 WIDEST_LOAD = 16
 #: Short of 2^31 by the items of a block, by which an index can overshoot.
@@ -19,7 +18,7 @@ MAX_THREADS = 1 << 31
 _MAX_LOADED = 64
 
 
-@attrs.frozen(cache_hash=True)
+@frozen(cache_hash=True)
 class Variant:
     """All that a kernel's source depends on. It holds no size."""
 

@@ -7,19 +7,18 @@ import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
-import attrs
-
 from opdock_gpu._cupy import cupy
 from opdock_gpu._kernels.codegen.library import header
 from opdock_gpu._kernels.runtime_compiler import OptionError, RuntimeCompiler
 from opdock_gpu._kernels.toolchain import Toolchain
 from opdock_graph.compiling import cached_binary
+from opdock_kernel.classes import frozen
 
 #: For each card, besides those that a program still holds.
 MAX_KERNELS = 1024
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Kernel:
     """It stays loaded for as long as this is held."""
 

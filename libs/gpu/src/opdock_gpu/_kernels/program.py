@@ -24,6 +24,7 @@ from opdock_gpu._replay.recording import submit
 from opdock_graph import CompileOptions, Graph
 from opdock_graph.compiling import Dim
 from opdock_graph.fuser import DTYPES, Address, Capabilities, FusedRegion, LibraryCall, Loop
+from opdock_kernel.classes import frozen
 
 # The first base addresses of a launch. Constants never move, so they count from the null address.
 _NULL, _SCRATCH, _FAULT, _FIRST_ARRAY = range(4)
@@ -74,7 +75,7 @@ def _overridden(settings: LaunchSettings, options: Mapping[str, Any]) -> LaunchS
     return settings
 
 
-@attrs.frozen
+@frozen
 class _Launch:
     #: From the pointers to the call that queues it.
     bind: Callable[..., Callable[[], Any]]

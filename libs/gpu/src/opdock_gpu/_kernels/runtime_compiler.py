@@ -9,10 +9,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import attrs
-
 from opdock_core import DeviceUnavailableError, KernelError
 from opdock_gpu._kernels.toolchain import Toolchain
+from opdock_kernel.classes import frozen
 
 # nvrtcResult and hiprtcResult agree on this.
 _INVALID_OPTION = 5
@@ -22,7 +21,7 @@ class OptionError(KernelError):
     """The compiler refuses an option, as it does an architecture that it does not know."""
 
 
-@attrs.frozen
+@frozen
 class Compiled:
     binary: bytes
     log: str

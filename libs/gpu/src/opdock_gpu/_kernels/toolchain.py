@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import attrs
+from opdock_kernel.classes import frozen
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class LaunchSettings:
     """Threads in a block, and items for each thread by the bytes of an item. All powers of two."""
 
@@ -19,7 +19,7 @@ class LaunchSettings:
     row_threads: int
 
 
-@attrs.frozen(eq=False, kw_only=True)
+@frozen(eq=False, kw_only=True)
 class Toolchain:
     """A vendor's runtime compiler, and what our source needs to suit it."""
 

@@ -17,11 +17,12 @@ from opdock_graph._fusion.loop_ir import Chain
 from opdock_graph._fusion.loop_order import Estimate
 from opdock_graph._fusion.matmul_formats import Depthwise, Winograd
 from opdock_graph._sizes import Dim
+from opdock_kernel.classes import frozen
 
 Store: TypeAlias = tuple[Tensor, View]
 
 
-@attrs.frozen
+@frozen
 class Stage:
     """Stores that run together: one alone, or the three of a chain."""
 

@@ -7,8 +7,6 @@ memory that they share, so that order and lifetimes need no other case.
 import contextlib
 from collections.abc import Iterator, Sequence
 
-import attrs
-
 from opdock_graph._fusion.attention_chains import Store
 from opdock_graph._fusion.expressions import FLOAT, POSITIONS, Buffer, Expr, View
 from opdock_graph._fusion.index_checks import check_unread_indices
@@ -16,9 +14,10 @@ from opdock_graph._fusion.lazy_tensor import Tensor
 from opdock_graph._fusion.loop_ir import INDEXING
 from opdock_graph._fusion.schedule import Schedule
 from opdock_graph._sizes import Dim, Symbol, size_of, symbols_in
+from opdock_kernel.classes import frozen
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Block:
     """The stores of a repeat, which has a counter, or those of the two sides of a branch."""
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 
-import attrs
-
+from opdock_kernel.classes import frozen
 from opdock_kernel.scalar_ops import SCALAR_OPS
 
 
-@attrs.frozen
+@frozen
 class MatmulSupport:
     """The formats of B that a back end reads, and how it wants them packed."""
 
@@ -21,7 +20,7 @@ class MatmulSupport:
     float_panel_width: Callable[[int | None], int] | None = None
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Capabilities:
     """All that the fuser knows of a back end."""
 

@@ -3,13 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
-import attrs
-
 from opdock_graph._fusion.loop_ir import Address, Loop
 from opdock_graph._sizes import Dim, Size
+from opdock_kernel.classes import frozen
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Repeat:
     """Steps that run `count` times. Addresses inside move by their `advances` each time."""
 
@@ -19,7 +18,7 @@ class Repeat:
     condition: Address | None = None
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Branch:
     """Steps that run if a bool is true, and others that run if it is not."""
 
@@ -28,7 +27,7 @@ class Branch:
     otherwise: tuple["Step", ...]
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Operand:
     """A strided array. Strides count elements, and are 0 along an axis that is broadcast."""
 
@@ -38,7 +37,7 @@ class Operand:
     strides: tuple[Dim, ...]
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class LibraryCall:
     """Work that the back end does in a way of its own. The first operand is the result.
 

@@ -3,18 +3,17 @@
 from collections.abc import Callable, Container, Iterator
 from typing import Any, TypeAlias
 
-import attrs
-
 from opdock_core import as_dtype
 from opdock_graph._fusion.loop_ir import constant_value
 from opdock_graph._sizes import Dim
+from opdock_kernel.classes import frozen
 from opdock_kernel.scalar_ops import HALVES, SCALAR_OPS, evaluate, result_dtype
 
 Strides: TypeAlias = tuple[Dim, ...]
 FLOAT = "float32"
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Buffer:
     """Memory: part of the arena, unless it is an input or output (`position`) or a constant."""
 
@@ -33,7 +32,7 @@ class Buffer:
 POSITIONS = Buffer("int8", is_constant=True)
 
 
-@attrs.frozen(cache_hash=True)
+@frozen(cache_hash=True)
 class View:
     """A buffer's elements by offset and strides. An axis known to be 1 long has the stride 0."""
 
@@ -42,7 +41,7 @@ class View:
     strides: Strides
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Expr:
     """A formula's term before it is numbered, with its arguments and the views that it reads.
 

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
-import attrs
 import numpy as np
 
 from opdock_core import as_dtype
@@ -24,6 +23,7 @@ from opdock_graph._fusion.matmul_formats import (
 )
 from opdock_graph._fusion.programs import Launch
 from opdock_graph._sizes import Dim
+from opdock_kernel.classes import frozen
 from opdock_kernel.scalar_ops import evaluate
 
 _REDUCERS = {"sum": np.add, "max": np.maximum, "min": np.minimum}
@@ -75,7 +75,7 @@ def _run_steps(
             _run_steps(side, sizes, arrays, iterations)
 
 
-@attrs.frozen
+@frozen
 class _Run:
     """The interpreter's state for one loop: the values of its sizes, and its memory."""
 

@@ -13,6 +13,7 @@ import attrs
 from opdock_graph._fusion.expressions import POSITIONS, Expr, Strides, View
 from opdock_graph._sizes import Dim
 from opdock_graph._sizes.reasoner import Reasoner
+from opdock_kernel.classes import frozen
 
 Shape: TypeAlias = tuple[Dim, ...]
 
@@ -32,7 +33,7 @@ def dense_strides(shape: Sequence[Dim], order: Sequence[int] | None = None) -> S
     return tuple(strides)
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Tensor:
     """An expression with a shape."""
 

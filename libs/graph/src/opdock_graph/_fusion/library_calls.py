@@ -4,19 +4,18 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import attrs
-
 from opdock_graph._fusion.expressions import FLOAT, Expr
 from opdock_graph._fusion.lazy_tensor import Tensor
 from opdock_graph._fusion.schedule import Schedule
 from opdock_graph._fusion.weights import is_fixed
 from opdock_graph._sizes import Dim
+from opdock_kernel.classes import frozen
 
 #: The operator of a store's expression that stands for a `LibraryCall`.
 CALL = "library"
 
 
-@attrs.frozen
+@frozen
 class Pending:
     """All of a `LibraryCall` but its addresses. The expression's views are the present operands."""
 

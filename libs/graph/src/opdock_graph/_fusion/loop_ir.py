@@ -3,12 +3,12 @@
 import functools
 from typing import Any, Literal
 
-import attrs
 import numpy as np
 
 from opdock_core import as_dtype
 from opdock_graph._fusion.matmul_formats import Contraction, Matmul
 from opdock_graph._sizes import Dim
+from opdock_kernel.classes import frozen
 from opdock_kernel.scalar_ops import COSTLY, SCALAR_OPS
 
 REDUCTIONS = ("sum", "max", "min")
@@ -18,7 +18,7 @@ ACCESSING = ("load", "gather", "index")
 INDEXING = ("gather", "scatter")
 
 
-@attrs.frozen
+@frozen
 class Access:
     """How an array is walked."""
 
@@ -29,7 +29,7 @@ class Access:
     group: int
 
 
-@attrs.frozen
+@frozen
 class Term:
     """One value of a formula: a scalar operator of earlier terms, a reduction, or a leaf.
 
@@ -78,7 +78,7 @@ def identity_of(reduction: Term) -> Term:
     return Term("constant", dtype, detail=[np.iinfo(dtype).max, np.iinfo(dtype).min, 0][end])
 
 
-@attrs.frozen(cache_hash=True, slots=False)
+@frozen(cache_hash=True, slots=False)
 class Formula:
     """What is computed for each element. It holds no size, so it can be the key of machine code.
 
@@ -130,7 +130,7 @@ class Formula:
         return [0, *(term.detail for term in self.terms if term.op in ("load", "gather"))]
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Address:
     """Where an access starts: `offset` bytes into a launch's array, a constant or scratch memory.
 
@@ -147,7 +147,7 @@ class Address:
     advances: tuple[Dim, ...] = ()
 
 
-@attrs.frozen
+@frozen
 class Lookup:
     """The axis that a gather or a scatter indexes, and the node that it serves."""
 
@@ -158,7 +158,7 @@ class Lookup:
     op: str = "Gather"
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Chain:
     """An attention chain, shared by three loops in a row: a matmul, a reduction and a matmul.
 
@@ -171,7 +171,7 @@ class Chain:
     row_bytes: Dim
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Loop:
     """A formula over rows of `length` elements. Any size may be 0. Strides count bytes."""
 

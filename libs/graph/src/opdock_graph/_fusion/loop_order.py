@@ -3,8 +3,6 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Literal, TypeAlias
 
-import attrs
-
 from opdock_graph._fusion.expressions import Expr, View
 from opdock_graph._fusion.lazy_tensor import Tensor
 from opdock_graph._fusion.loop_ir import (
@@ -18,6 +16,7 @@ from opdock_graph._fusion.loop_ir import (
     Term,
 )
 from opdock_graph._sizes import Dim
+from opdock_kernel.classes import frozen
 
 Estimate: TypeAlias = Callable[[Dim], int]
 #: The work of starting a row, in elements that are moved one by one.
@@ -25,7 +24,7 @@ _ROW_COST = 24
 _STEPS: dict[Dim, Literal["zero", "unit"]] = {0: "zero", 1: "unit"}
 
 
-@attrs.frozen
+@frozen
 class _Axis:
     size: Dim
     #: One for each view.

@@ -10,9 +10,10 @@ import attrs
 
 from opdock_core import as_dtype
 from opdock_graph._sizes import Dim
+from opdock_kernel.classes import frozen
 
 
-@attrs.frozen
+@frozen
 class Strided:
     """The format of a B that is not packed.
 
@@ -23,7 +24,7 @@ class Strided:
     width: int
 
 
-@attrs.frozen
+@frozen
 class Panels:
     """The format of a B that is packed.
 
@@ -42,7 +43,7 @@ class Panels:
         return 4 // as_dtype(self.dtype).itemsize
 
 
-@attrs.frozen
+@frozen
 class BytePairs:
     """Pairs of uint8 codes in panels, which less their zero points multiply an A of int16.
 
@@ -56,7 +57,7 @@ class BytePairs:
     width: int
 
 
-@attrs.frozen
+@frozen
 class HalfPanels:
     """float16 or bfloat16 in panels, which are widened to multiply an A of float32."""
 
@@ -65,7 +66,7 @@ class HalfPanels:
     dtype: str
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class BlockQuantized:
     """Unsigned codes in panels: an element is its code less a zero point, times a scale.
 
@@ -84,7 +85,7 @@ class BlockQuantized:
     allow_int8_activations: bool
 
 
-@attrs.frozen
+@frozen
 class Depthwise:
     """Panels with a row for each tap. Each column has an element of A to itself.
 
@@ -97,7 +98,7 @@ class Depthwise:
     dtype: str = "float32"
 
 
-@attrs.frozen
+@frozen
 class Winograd:
     """The panels of a 3x3 convolution of stride 1, transformed for Winograd's method.
 
@@ -115,7 +116,7 @@ class Winograd:
     divisor: int = 1
 
 
-@attrs.frozen
+@frozen
 class Columns:
     """float32, with each column's elements side by side. It is for too few to fill a vector."""
 
@@ -129,7 +130,7 @@ Format: TypeAlias = Columns | (
 )
 
 
-@attrs.frozen
+@frozen
 class Matmul:
     """A matmul with its columns along the row. The outer axes of its batch come first."""
 
@@ -143,7 +144,7 @@ class Matmul:
         return Matmul(self.a + first, attrs.evolve(self.b, **moved))
 
 
-@attrs.frozen
+@frozen
 class Contraction:
     """The sizes of a matmul's inner axis: a row of A is `depth` words at each of its taps."""
 

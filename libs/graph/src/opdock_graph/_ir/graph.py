@@ -9,12 +9,14 @@ from typing import Any
 import attrs
 import numpy as np
 
+from opdock_kernel.classes import frozen
+
 
 def _read_only(mapping: Mapping[str, Any]) -> Mapping[str, Any]:
     return MappingProxyType(dict(mapping))
 
 
-@attrs.frozen
+@frozen
 class Value:
     """An input or an output of a graph."""
 
@@ -30,7 +32,7 @@ class Value:
     elements: tuple[int | str, ...] | None = None
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Node:
     """One use of an operator. An absent input, or an unwanted output, has the name ""."""
 
@@ -64,7 +66,7 @@ class Node:
         return [name for name in (*self.inputs, *captured) if name]
 
 
-@attrs.frozen
+@frozen
 class Header:
     """What a file says of the model as a whole."""
 
@@ -86,7 +88,7 @@ class Header:
     _states_version: bool = attrs.field(default=False, eq=False, repr=False)
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Graph:
     """Nodes in an order in which they can run, with ordered inputs and outputs."""
 
@@ -199,7 +201,7 @@ def needed_names(graph: Graph) -> set[str]:
     return read.union(value.name for value in graph.outputs)
 
 
-@attrs.frozen
+@frozen
 class AttributeReference:
     """In a function, an attribute's value that is that of the caller's attribute `name`."""
 
@@ -220,7 +222,7 @@ class EmptyList(list[Any]):
     type: int
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Function:
     """An operator that is defined by a graph, whose nodes carry their own opsets."""
 

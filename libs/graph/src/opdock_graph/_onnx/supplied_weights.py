@@ -15,9 +15,10 @@ from opdock_graph._ir.limits import explain_exhaustion
 from opdock_graph._onnx.external_data import ModelFiles
 from opdock_graph._onnx.file_kinds import parse_model
 from opdock_graph._onnx.read import read_file
+from opdock_kernel.classes import frozen
 
 
-@attrs.frozen
+@frozen
 class Supplies:
     """What stands in for a model's weight files."""
 

@@ -22,13 +22,14 @@ from opdock_graph._runtime.region_runners import checked_runner, guarded, listed
 from opdock_graph._runtime.tasks import Record, Run
 from opdock_graph._shapes.facts import Fact
 from opdock_graph._tracing.builder import Builder
+from opdock_kernel.classes import frozen
 
 Compiled: TypeAlias = Callable[..., Any]
 _Compile = TypeVar("_Compile", bound=Callable[..., Any])
 _MAX_VARIANTS = 64
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class CompileOptions(Mapping[str, Any]):
     """What a compiler is told beside its region: the device, the threads and its options.
 
@@ -123,7 +124,7 @@ def _among_others(call: Call) -> str | None:
     )
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Compiler:
     """What was given to `add_compiler`."""
 
@@ -215,7 +216,7 @@ def _typed(region: Graph, target: Target) -> Graph:
     return attrs.evolve(region, outputs=[builder.value(value.name) for value in region.outputs])
 
 
-@attrs.frozen
+@frozen
 class Declined:
     """What runs a region that its compiler has declined: a plan of the other engines."""
 

@@ -11,10 +11,11 @@ from opdock_graph._planning.loop_idioms import appends_in, as_window, linear_for
 from opdock_graph._runtime.tasks import Task
 from opdock_graph._shapes.control_flow import counter_shape
 from opdock_graph._shapes.facts import Fact
+from opdock_kernel.classes import frozen
 from opdock_kernel.scalar_ops import DTYPES
 
 
-@attrs.frozen
+@frozen
 class Body:
     """A subgraph that one compiler could take. It takes its own inputs and then its captures."""
 
@@ -30,7 +31,7 @@ class Body:
     appends: Mapping[int, int]
 
 
-@attrs.frozen
+@frozen
 class Whole:
     """A node of control flow that one compiler could take."""
 

@@ -35,12 +35,13 @@ from opdock_graph._shapes.inference import typed_outputs
 from opdock_graph._shapes.rules import CONTENTS
 from opdock_graph._sizes import symbols_in
 from opdock_graph._tracing.builder import Builder, padded
+from opdock_kernel.classes import frozen
 
 HOST = DeviceOption(CPU)
 _ARITHMETIC = {*CONTENTS, "Ceil", "Floor", "Not", "Pow", "Reciprocal", "Sqrt"} - {"Expand"}
 
 
-@attrs.frozen
+@frozen
 class Policy:
     """How a graph is to be planned."""
 

@@ -20,12 +20,13 @@ from opdock_graph._runtime.tasks import Step, Task
 from opdock_graph._shapes.control_flow import CONTROL_FLOW_RULES, check_counts, without_content
 from opdock_graph._shapes.facts import Fact
 from opdock_graph._tracing.builder import fact_of, padded
+from opdock_kernel.classes import frozen
 
 ENGINE = "GRAPH"
 PlanSubgraph = Callable[[Graph, Target, Policy, Mapping[str, Fact]], Plan]
 
 
-@attrs.frozen
+@frozen
 class Planner:
     """Plans each subgraph once, with the node that holds it."""
 

@@ -14,9 +14,10 @@ from opdock_graph._planning.planner import live_tasks
 from opdock_graph._runtime.tasks import Step, Task
 from opdock_graph._shapes.facts import Fact
 from opdock_graph._tracing.builder import Builder
+from opdock_kernel.classes import frozen
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Part:
     """An operator that a step runs: a node of the model, or one in its body."""
 
@@ -27,7 +28,7 @@ class Part:
     sources: Sequence["Part | str"] = attrs.field(repr=False)
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class SurveyedStep:
     parts: Sequence[Part]
     #: As `Session.placement` has it; None if nothing can run it.
@@ -63,7 +64,7 @@ def survey(graph: Graph, target: Target, *, fallback: bool = False) -> Survey:
     return found
 
 
-@attrs.frozen
+@frozen
 class _Sketch:
     """Stands in for a plan while the node that holds it is lowered."""
 

@@ -18,6 +18,7 @@ from opdock_graph._ir.op_names import RANDOM
 from opdock_graph._planning.narrow_weights import MULTIPLYING
 from opdock_graph._runtime.tasks import Task
 from opdock_graph._shapes.facts import Fact
+from opdock_kernel.classes import frozen
 
 _WIDE = np.dtype(np.float32)
 #: The priority from which a kernel is a third party's, which gets the dtypes that the model states.
@@ -52,7 +53,7 @@ class _Placer(Protocol):
     def kernel_for(self, call: Call) -> Kernel | None: ...
 
 
-@attrs.frozen
+@frozen
 class Widener:
     """Adds a node of halves to a plan as one of float32, between casts."""
 

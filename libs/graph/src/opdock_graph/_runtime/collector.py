@@ -1,12 +1,12 @@
-"""Pause Python's cycle collector while a plan or a program is made.
+"""Pause Python's cycle collector while modules are imported, or a plan or a program is made.
 
-Planning and its imports make many objects that live on, and the collector would visit each of
-them again and again.
+Those make many objects that live on, and the collector would visit each of them again and again.
 """
 
 import contextlib
 import gc
 import os
+import sys
 from collections.abc import Iterator
 
 #: It has an item while the collector is off on our account.
@@ -18,10 +18,16 @@ def collector_paused() -> Iterator[None]:
     if not gc.isenabled():
         yield
         return
+    modules = len(sys.modules)
     try:
         _paused.append(None)
         gc.disable()
         yield
+        # This makes all objects old without a visit. Old garbage stays long, so it is only done
+        # after imports, of which a process has few.
+        if len(sys.modules) > modules and not gc.get_freeze_count():
+            gc.freeze()
+            gc.unfreeze()
     finally:
         _resume()
 

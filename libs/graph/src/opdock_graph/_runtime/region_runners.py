@@ -5,7 +5,6 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import attrs
 import numpy as np
 
 from opdock_core import CPU, KernelError, OpdockError, Spec
@@ -14,12 +13,13 @@ from opdock_graph._ir.graph import Value
 from opdock_graph._runtime.node_runners import mismatch, quiet
 from opdock_graph._runtime.plan import picker
 from opdock_graph._runtime.tasks import Run
+from opdock_kernel.classes import frozen
 
 _contiguous = functools.partial(np.asarray, order="C")
 _described = operator.attrgetter("__class__", "dtype", "shape")
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Aliases:
     """A compiled region whose outputs are its inputs at these positions. A plan only moves them."""
 

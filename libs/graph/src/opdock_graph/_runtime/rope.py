@@ -10,17 +10,17 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
-import attrs
 import numpy as np
 
 from opdock_core.planning import check_bytes
+from opdock_kernel.classes import frozen
 
 #: What an array costs beside its elements.
 ARRAY_BYTES = 128
 _MAX_ENTRIES = 32
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class _Node:
     #: Items in a leaf, and nodes in any other.
     entries: Sequence[Any]

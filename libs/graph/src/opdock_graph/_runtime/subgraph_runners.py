@@ -15,9 +15,10 @@ from opdock_graph._runtime.rope import ARRAY_BYTES, Rope, as_list, as_rope
 from opdock_graph._shapes.control_flow import counter_shape
 from opdock_graph._sizes import Symbol, atom_of, substitute
 from opdock_graph._sizes.reasoner import axis_of
+from opdock_kernel.classes import frozen
 
 
-@attrs.frozen
+@frozen
 class Subgraph:
     """A planned subgraph, with the values that it captures in this run."""
 

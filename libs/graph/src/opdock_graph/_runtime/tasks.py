@@ -7,13 +7,14 @@ import attrs
 
 from opdock_core import DeviceOption
 from opdock_graph._ir.graph import Node
+from opdock_kernel.classes import frozen
 
 Run: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]
 #: A kind of task, and all that `_stored_plans/restoring.py` needs to make its `run` again.
 Record: TypeAlias = tuple[Any, ...]
 
 
-@attrs.frozen
+@frozen
 class Step:
     """What runs where: one operator, or several that a compiler took together."""
 

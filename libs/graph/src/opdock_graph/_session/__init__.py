@@ -6,7 +6,6 @@ import operator
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import attrs
 import numpy as np
 
 import opdock_core
@@ -28,6 +27,7 @@ from opdock_graph._session.source import Source, Unread
 from opdock_graph._session.start import Start
 from opdock_graph._stored_plans.records import outline
 from opdock_graph._stored_plans.store import PlanStore, Stored
+from opdock_kernel.classes import frozen
 
 if TYPE_CHECKING:
     from opdock_graph._session.profile import Profile
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 HOST = DeviceOption(CPU)
 
 
-@attrs.frozen
+@frozen
 class Argument:
     """An input or an output of a model, spelled as ONNX Runtime spells it."""
 

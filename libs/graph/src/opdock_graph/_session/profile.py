@@ -6,10 +6,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import attrs
-
 from opdock_graph._onnx.atomic_write import whole_file
 from opdock_graph._runtime.tasks import Step
+from opdock_kernel.classes import frozen
 
 _MAX_ROWS = 30
 _MAX_OPS = 4
@@ -24,7 +23,7 @@ class Span(NamedTuple):
     step: Step | None = None
 
 
-@attrs.frozen
+@frozen
 class StepTime:
     """The time in one step, less that in the steps of its subgraphs."""
 
@@ -38,7 +37,7 @@ class StepTime:
     calls: int
 
 
-@attrs.frozen(repr=False)
+@frozen(repr=False)
 class Profile:
     """Where the time of one run went.
 

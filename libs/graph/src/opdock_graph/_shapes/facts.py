@@ -3,19 +3,19 @@
 import math
 from typing import Any
 
-import attrs
 import numpy as np
 
 from opdock_core import Spec
 from opdock_graph._errors import UnknownError
 from opdock_graph._sizes import Dim, Size
 from opdock_graph._sizes.reasoner import Reasoner
+from opdock_kernel.classes import frozen
 
 #: Integer tensors of up to this many elements are followed symbolically.
 MAX_ELEMENTS = 64
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Fact:
     """A dtype and a symbolic shape, either of which may be unknown, and perhaps the content."""
 

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 import attrs
 
 from opdock_core.planning import ForkSafeLock
+from opdock_kernel.classes import frozen
 
 #: A size: an integer, or an expression in the sizes that only a run gives.
 Dim: TypeAlias = "int | Size"
@@ -24,7 +25,7 @@ _MAX_TERMS, _MAX_DEGREE = 1024, 32
 _ENORMOUS = 1 << 256
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Symbol:
     """An integer that is known only at run time. It is not negative unless it is `signed`."""
 
@@ -35,7 +36,7 @@ class Symbol:
         return f"s{self.number}"
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Applied:
     """One of `FUNCTIONS`, applied to sizes. Make one with `apply`, so that equal ones are one.
 

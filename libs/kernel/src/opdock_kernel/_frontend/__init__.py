@@ -6,8 +6,6 @@ import warnings
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-import attrs
-
 from opdock_kernel._arguments import ArgumentType, ArrayType
 from opdock_kernel._frontend.arrays import private_bytes
 from opdock_kernel._frontend.builder import Builder
@@ -16,13 +14,14 @@ from opdock_kernel._frontend.stages import split, written_in
 from opdock_kernel._frontend.statements import Reader
 from opdock_kernel._frontend.values import Number, View, dtype_of
 from opdock_kernel._ir import Allocate, Array, Program, Var, walk
+from opdock_kernel.classes import frozen
 
 #: They live on a thread's stack, or in a GPU's local memory.
 #: A GPU sets this much aside for every thread, and AMD's compiler refuses twice as much.
 MAX_PRIVATE_BYTES = 64 << 10
 
 
-@attrs.frozen
+@frozen
 class Translation:
     """A program, and what its caller must see to."""
 

@@ -6,8 +6,6 @@ import re
 from collections.abc import Hashable, Iterator
 from typing import Any
 
-import attrs
-
 from opdock_kernel._frontend.source import Dependency
 from opdock_kernel._frontend.values import Number
 from opdock_kernel._ir import (
@@ -23,9 +21,10 @@ from opdock_kernel._ir import (
     Statement,
     Var,
 )
+from opdock_kernel.classes import frozen
 
 
-@attrs.frozen
+@frozen
 class Grid(Block):
     """An outermost `parallel` loop, which will become a stage."""
 

@@ -36,6 +36,7 @@ from opdock_kernel._frontend.values import (
 )
 from opdock_kernel._ir import Expression
 from opdock_kernel._jit import parallel
+from opdock_kernel.classes import frozen
 from opdock_kernel.scalar_ops import DTYPES, SCALAR_OPS
 
 #: In C's library these have the names that they have in `math`.
@@ -71,7 +72,7 @@ _LIBM = [
 _IN_NUMPY = {f"a{x}": f"arc{x}" for x in ("cos", "cosh", "sin", "sinh", "tan", "tan2", "tanh")}
 
 
-@attrs.frozen
+@frozen
 class Range:
     """What `range` returns."""
 
@@ -81,7 +82,7 @@ class Range:
     is_reversed: bool = False
 
 
-@attrs.frozen
+@frozen
 class Parallel:
     """What `parallel` returns."""
 

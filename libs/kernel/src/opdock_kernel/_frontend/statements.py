@@ -21,6 +21,7 @@ from opdock_kernel._frontend.source import MISSING, Dependency, LanguageError, S
 from opdock_kernel._frontend.values import Number, View, described, is_float
 from opdock_kernel._ir import Block, Const, For, Forever, If, Leave, Statement
 from opdock_kernel._jit import JitFunction
+from opdock_kernel.classes import frozen
 
 _MAX_PASSES = 12
 _REMEDIES = {
@@ -33,7 +34,7 @@ _REMEDIES = {
 }
 
 
-@attrs.frozen
+@frozen
 class _Exit:
     """A `break`, `continue`, `return` or end of a body, before its join is known."""
 
@@ -42,7 +43,7 @@ class _Exit:
     label: str | None
 
 
-@attrs.frozen
+@frozen
 class _Loop:
     #: The labels that `break` and `continue` leave. A parallel loop cannot be broken.
     end: str | None

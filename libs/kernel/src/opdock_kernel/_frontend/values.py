@@ -8,18 +8,18 @@ scalars, and are held as int64, float64 and bool.
 import functools
 from typing import Any
 
-import attrs
 import numpy as np
 
 from opdock_core import as_dtype
 from opdock_kernel._frontend.source import Unsupported
 from opdock_kernel._ir import Apply, Array, Const, Expression, Size
+from opdock_kernel.classes import frozen
 from opdock_kernel.scalar_ops import DTYPES, INTEGERS, evaluate, result_dtype
 
 WEAK = (bool, int, float)
 
 
-@attrs.frozen
+@frozen
 class Number:
     """A number that is known only at run time."""
 
@@ -27,7 +27,7 @@ class Number:
     kind: type
 
 
-@attrs.frozen
+@frozen
 class View:
     """An array, or the part of it that some leading indices select."""
 
@@ -44,7 +44,7 @@ class View:
         return tuple(Size(array, axis) for axis in range(len(self.prefix), array.rank))
 
 
-@attrs.frozen
+@frozen
 class Unsure:
     """A variable that has its value only if a bool holds."""
 

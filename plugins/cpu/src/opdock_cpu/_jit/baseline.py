@@ -58,7 +58,9 @@ def load(
 def load_all(machine: Machine, requests: Sequence[tuple[Any, ...]]) -> list[Function]:
     """As `load`, for each generator and its parameters."""
     tiered = _first_tier(machine, requests, False)
-    rest = iter(code_cache.load_all(machine, [x for i, x in enumerate(requests) if i not in tiered]))
+    rest = iter(
+        code_cache.load_all(machine, [x for i, x in enumerate(requests) if i not in tiered])
+    )
     return [tiered.get(index) or next(rest) for index in range(len(requests))]
 
 

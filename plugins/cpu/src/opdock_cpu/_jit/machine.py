@@ -2,16 +2,15 @@
 
 import math
 
-import attrs
-
 from opdock_cpu._jit.codegen.dot_products import SATURATING_PAIR_LIMIT
 from opdock_cpu._jit.codegen.gemm import Tile
+from opdock_kernel.classes import frozen
 
 #: By a tile's vectors: the time of a multiplication. A narrow or a low tile loads more for each.
 _COSTS = {1: 1.4, 2: 1.0, 3: 1.04, 4: 0.92}
 
 
-@attrs.frozen(cache_hash=True)
+@frozen(cache_hash=True)
 class Machine:
     """A processor as LLVM names it, with the width of vector that is used."""
 

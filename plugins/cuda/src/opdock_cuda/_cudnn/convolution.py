@@ -5,12 +5,11 @@ from contextlib import ExitStack
 from ctypes import c_void_p
 from typing import Any
 
-import attrs
-
 from opdock_cuda._cudnn import backend, enums
 from opdock_cuda._cudnn.backend import Settings, integers, link
 from opdock_cuda._cudnn.operation_graph import FUSED_IDS, PLAIN_IDS, operations
 from opdock_gpu.dnn import Api, Convolution, FusedConvolution, Plan
+from opdock_kernel.classes import frozen
 
 #: For each plan. Several layers of a network may share one.
 _MAX_PACKS = 64
@@ -25,7 +24,7 @@ _NEVER = frozenset(
 )
 
 
-@attrs.frozen
+@frozen
 class Card:
     """The settings that tell each kind of descriptor which card to plan for."""
 

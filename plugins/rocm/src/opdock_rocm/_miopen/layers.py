@@ -4,9 +4,8 @@ from contextlib import ExitStack
 from ctypes import byref, c_float, c_int
 from typing import Any
 
-import attrs
-
 from opdock_gpu.dnn import Activation, Api, BatchNorm, Plan, Pooling, Softmax
+from opdock_kernel.classes import frozen
 
 DATA_TYPES = {"float16": 0, "float32": 1, "bfloat16": 5}
 POOLINGS = {"max": 0, "average": 1, "average with padding": 2}
@@ -18,7 +17,7 @@ _BATCH_NORM_SPATIAL = 1
 _ONE, _ZERO = byref(c_float(1)), byref(c_float(0))
 
 
-@attrs.frozen
+@frozen
 class Function:
     forward: int
     backward: int

@@ -5,8 +5,6 @@ Slices need the input padded, and a node each. So long windows and wide padding 
 
 from collections.abc import Sequence
 
-import attrs
-
 from opdock_core import Functional
 from opdock_graph._bodies.standard._table import (
     Length,
@@ -21,12 +19,13 @@ from opdock_graph._bodies.standard.layout import bordered
 from opdock_graph._shapes.rules.nn import windows_of
 from opdock_graph._sizes.opaque import GuardedSize
 from opdock_graph._sizes.reasoner import Reasoner
+from opdock_kernel.classes import frozen
 
 #: The most taps, and the most padding on one side, for which slices serve.
 _MAX_SLICED = 16
 
 
-@attrs.frozen
+@frozen
 class Sweep:
     """How a window moves along one axis."""
 

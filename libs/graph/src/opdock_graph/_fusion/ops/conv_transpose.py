@@ -18,6 +18,7 @@ from opdock_graph._fusion.ops.windows import under_tap, with_border
 from opdock_graph._fusion.schedule import Schedule
 from opdock_graph._fusion.weights import is_fixed
 from opdock_graph._shapes.rules.nn import Window, transposed_windows
+from opdock_kernel.classes import frozen
 
 #: With fewer outputs than this, the last axis's phases are columns too.
 _MIN_OUTPUTS = 16
@@ -27,7 +28,7 @@ def _is_dense(call: Call) -> str | None:
     return None if set(call.attributes["dilations"] or [1]) == {1} else "takes no dilation"
 
 
-@attrs.frozen
+@frozen
 class _Phases:
     """Neighbouring values of p, out of `stride`, that have as many taps."""
 

@@ -7,7 +7,6 @@ import math
 from collections.abc import Callable
 from typing import Any, Literal, TypeAlias
 
-import attrs
 import numpy as np
 
 from opdock_graph._fusion.expressions import call
@@ -18,6 +17,7 @@ from opdock_graph._fusion.ops.codes import ZERO, centred, unsigned, unsigned_zer
 from opdock_graph._fusion.ops.table import LoweringContext
 from opdock_graph._fusion.schedule import Schedule
 from opdock_graph._fusion.weights import is_fixed
+from opdock_kernel.classes import frozen
 
 #: Four int8 to a word; two codes to half a word, as in `BytePairs`; or two int16 to a word.
 _Form: TypeAlias = Literal["quads", "byte pairs", "pairs"]
@@ -25,7 +25,7 @@ _Form: TypeAlias = Literal["quads", "byte pairs", "pairs"]
 _MIN_NARROW = 1 << 16
 
 
-@attrs.frozen
+@frozen
 class Factors:
     """A and B in the forms that are multiplied."""
 

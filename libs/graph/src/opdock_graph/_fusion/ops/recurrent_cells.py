@@ -4,12 +4,11 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-import attrs
-
 from opdock_graph._fusion.expressions import Expr, call
 from opdock_graph._fusion.lazy_tensor import Tensor
 from opdock_graph._fusion.ops.elementwise import FORMULAS
 from opdock_graph._fusion.schedule import Schedule
+from opdock_kernel.classes import frozen
 
 Activation: TypeAlias = Callable[[Expr], Expr]
 #: For each direction that a layer has, whether it runs backwards.
@@ -64,7 +63,7 @@ def activations(
     return [list(map(bound, names[at * each : (at + 1) * each])) for at in range(ways)]
 
 
-@attrs.frozen
+@frozen
 class TimeStep:
     """One step of one direction. Its tensors are [batch, columns]."""
 

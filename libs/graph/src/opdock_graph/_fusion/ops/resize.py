@@ -5,8 +5,6 @@ import operator
 from collections.abc import Callable, Container
 from typing import Any
 
-import attrs
-
 from opdock_core import Call
 from opdock_graph._fusion.expressions import FLOAT, Expr, call, constant, dot
 from opdock_graph._fusion.lazy_tensor import Tensor
@@ -14,10 +12,11 @@ from opdock_graph._fusion.ops.layout import indexed
 from opdock_graph._fusion.ops.table import SINGLES, LoweringContext, lowers
 from opdock_graph._sizes import Dim
 from opdock_graph._sizes.reasoner import axes_of
+from opdock_kernel.classes import frozen
 from opdock_kernel.scalar_ops import DTYPES
 
 
-@attrs.frozen
+@frozen
 class _Axis:
     """An axis that goes from `size` to `length`, at a scale of `up / down`."""
 

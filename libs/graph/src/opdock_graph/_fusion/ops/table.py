@@ -3,7 +3,6 @@
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any, Literal, TypeAlias, TypeVar, cast
 
-import attrs
 import numpy as np
 
 from opdock_core import Call
@@ -11,6 +10,7 @@ from opdock_graph._fusion.lazy_tensor import Shape, Tensor
 from opdock_graph._fusion.schedule import Schedule
 from opdock_graph._ir.graph import Graph, Node
 from opdock_graph._shapes.facts import Fact
+from opdock_kernel.classes import frozen
 from opdock_kernel.scalar_ops import HALVES
 
 Check: TypeAlias = Callable[[Call], str | None]
@@ -23,7 +23,7 @@ def dtype_of(fact: Fact) -> str:
     return cast(np.dtype[Any], fact.dtype).name
 
 
-@attrs.frozen
+@frozen
 class LoweringContext:
     """A node that is being lowered. The shape rules have checked its shapes and attributes."""
 
@@ -82,7 +82,7 @@ class LoweringContext:
         return self.node.attributes
 
 
-@attrs.frozen
+@frozen
 class Lowering:
     """How one operator becomes expressions."""
 

@@ -3,13 +3,12 @@
 import functools
 from typing import Any
 
-import attrs
-
 from opdock_graph._fusion.loop_ir import Access, Lookup
 from opdock_graph._sizes import Dim
+from opdock_kernel.classes import frozen
 
 
-@attrs.frozen
+@frozen
 class Term:
     """A function of earlier terms, a reduction of one along the row, or a leaf.
 
@@ -29,7 +28,7 @@ class Term:
         return self.op in ("sum", "max", "min")
 
 
-@attrs.frozen(cache_hash=True, slots=False)
+@frozen(cache_hash=True, slots=False)
 class Formula:
     """What is computed for each element. It holds no size, so it can be the key of machine code.
 
@@ -59,7 +58,7 @@ class Formula:
         return any(term.reduces for term in self.terms)
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Address:
     """Where an access starts: `offset` bytes into one of a launch's arrays, or into a constant."""
 
@@ -71,7 +70,7 @@ class Address:
     passed: int | None = None
 
 
-@attrs.frozen
+@frozen
 class Product:
     """A matrix product, with its columns along the row. The outer axes of its batch come first.
 
@@ -101,7 +100,7 @@ class Product:
     coarse: bool = False
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Relay:
     """An attention chain, shared by three loops in a row: a product, a reduction and a product.
 
@@ -114,7 +113,7 @@ class Relay:
     row_bytes: Dim  #: The size of a row that is passed on.
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Loop:
     """A formula over rows of `length` elements. Any size may be 0. Strides count bytes."""
 

@@ -11,9 +11,10 @@ from opdock_graph._ir.graph import Node
 from opdock_graph._planning.placement import Placer
 from opdock_graph._shapes.facts import Fact
 from opdock_graph._tracing.builder import padded
+from opdock_kernel.classes import frozen
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Definition:
     """One call of an operator, with every attribute filled in."""
 
@@ -32,7 +33,7 @@ class Definition:
             yield from part.flattened()
 
 
-@attrs.frozen
+@frozen
 class Definitions:
     facts: Mapping[str, Fact]
     #: By value: each definition that has it, and its position among the outputs.

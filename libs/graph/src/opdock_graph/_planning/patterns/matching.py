@@ -18,6 +18,7 @@ from opdock_graph._planning.patterns.sketches import Sketch, call_of
 from opdock_graph._planning.placement import Policy
 from opdock_graph._shapes.control_flow import without_content
 from opdock_graph._shapes.facts import Fact
+from opdock_kernel.classes import frozen
 
 _COMMUTATIVE = {
     *("Add", "And", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Equal"),
@@ -27,7 +28,7 @@ _COMMUTATIVE = {
 _RELATIVE = {"float16": 1e-3, "bfloat16": 8e-3, "float32": 1e-6, "float64": 1e-6}
 
 
-@attrs.frozen
+@frozen
 class Binding:
     """What a pattern's values are in the model, so far."""
 
@@ -36,7 +37,7 @@ class Binding:
     covered: tuple[Definition, ...] = ()
 
 
-@attrs.frozen
+@frozen
 class Match:
     sketch: Sketch
     inputs: Sequence[str]

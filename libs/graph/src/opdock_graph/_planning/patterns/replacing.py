@@ -19,12 +19,13 @@ from opdock_graph._planning.patterns.definitions import DefiningPlacer, Definiti
 from opdock_graph._planning.patterns.matching import Match, match
 from opdock_graph._planning.patterns.sketches import Pattern, Sketch, sketches_of
 from opdock_graph._planning.patterns.spellings import SPELLED_OPS, spellings_of
+from opdock_kernel.classes import frozen
 
 #: Their engines fuse what is spelled out, or are only a reference.
 _OUR_PLUGINS = ("opdock-cpu", "opdock-cuda", "opdock-rocm", "opdock-graph")
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Finding:
     """A place that an operator's kernel takes; or with a reason, nearly does."""
 

@@ -19,6 +19,7 @@ from opdock_graph._planning.patterns.definitions import Definition, Definitions
 from opdock_graph._shapes.facts import Fact
 from opdock_graph._shapes.inference import typed_outputs
 from opdock_graph._tracing.builder import Builder, padded
+from opdock_kernel.classes import frozen
 
 _MAX_CHOICES = 16
 _FLOAT32 = np.dtype(np.float32)
@@ -26,7 +27,7 @@ _FLOAT32 = np.dtype(np.float32)
 Finish: TypeAlias = Callable[[Any, list[str], dict[str, Any]], str | None]
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Pattern:
     """One spelling of an operator."""
 
@@ -56,7 +57,7 @@ class Pattern:
         }
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Sketch:
     pattern: Pattern
     definitions: Definitions

@@ -1,7 +1,6 @@
 """Resizing, sampling, detection, and moves between space and channels."""
 
 import math
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -42,6 +41,8 @@ def _keeping_aspect(r: Reasoner, old: Shape, new: Shape, policy: str) -> Shape:
         pairs = [(r.integer(a), r.integer(b)) for a, b in zip(old, new, strict=True)]
     except UnknownError:
         return [r.unknown() for _ in old]
+    from fractions import Fraction  # It is slow to import.
+
     choose = min if policy == "not_larger" else max
     ratios = [Fraction(b, a) for a, b in pairs if a]
     return [int(choose(ratios) * a + Fraction(1, 2)) for a, _ in pairs] if ratios else new

@@ -18,6 +18,7 @@ from opdock_graph._shapes.rules._table import Several, Shape, dtype_rule, shape_
 from opdock_graph._shapes.rules.elementwise import require_fits
 from opdock_graph._sizes import Dim
 from opdock_graph._sizes.reasoner import Reasoner, axis_of
+from opdock_kernel.classes import frozen
 
 
 @shape_rule("MatMul MatMulInteger")
@@ -59,7 +60,7 @@ def _det(r: Reasoner, x: Fact, **_: Any) -> Shape:
     return batch
 
 
-@attrs.frozen
+@frozen
 class Window:
     """How a convolution or a pool moves along one axis."""
 

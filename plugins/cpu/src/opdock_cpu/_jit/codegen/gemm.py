@@ -6,8 +6,6 @@ tile of sums in registers, and the epilogue passes them through a formula to the
 
 from typing import Any, NamedTuple
 
-import attrs
-
 from opdock_cpu._jit.codegen.b_formats import READERS
 from opdock_cpu._jit.codegen.dot_products import METHODS
 from opdock_cpu._jit.codegen.dtypes import cast
@@ -24,6 +22,7 @@ from opdock_cpu._jit.codegen.operands import (
 )
 from opdock_cpu._jit.codegen.terms import Row
 from opdock_graph.fuser import Formula
+from opdock_kernel.classes import frozen
 
 #: The most rows in a task. Their offsets and their partial sums are on the stack.
 MAX_ROWS = 256
@@ -32,7 +31,7 @@ _UNROLL = 4
 MAX_FLOAT32_DEPTH = 1 << 14
 
 
-@attrs.frozen
+@frozen
 class Tile:
     """The sums that a microkernel keeps in registers."""
 

@@ -1,4 +1,7 @@
-"""A small writer of LLVM IR, with Python's operators on values and `with` blocks for control."""
+"""A small writer of LLVM IR, with Python's operators on values and `with` blocks for control.
+
+LLVM's time grows with each line, so within a basic block no expression is written twice.
+"""
 
 import functools
 import itertools
@@ -8,7 +11,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
 
-import attrs
 import numpy as np
 
 Operand: TypeAlias = "Value | int | float"
@@ -41,23 +43,15 @@ def byte_size(element: str) -> int:
     return _BYTES[element]
 
 
-# A frozen class is slower to make, and there is a value for each instruction.
-@attrs.define(eq=False, on_setattr=attrs.setters.NO_OP)
 class Value:
     """A scalar or a vector in a function. Operators on it emit instructions."""
 
-    function: "Function"
-    type: str
-    name: str
+    __slots__ = ("element", "function", "lanes", "name", "type")
 
-    @property
-    def lanes(self) -> int:
-        """0 for a scalar."""
-        return _parts(self.type)[0]
-
-    @property
-    def element(self) -> str:
-        return _parts(self.type)[1]
+    def __init__(self, function: "Function", type: str, name: str) -> None:
+        self.function, self.type, self.name = function, type, name
+        #: A scalar has 0 lanes.
+        self.lanes, self.element = _parts(type)
 
     @property
     def is_float(self) -> bool:
@@ -73,15 +67,19 @@ class Value:
         return other if isinstance(other, Value) else self.function.constant(self.type, other)
 
     def binary(self, op: str, other: Operand) -> "Value":
+        other = self.like(other)
         if self.is_float:
             # No flag lets LLVM fuse these: x * y - max(x * y) must be 0 at the maximum.
             op = _ARITHMETIC[op]
-        return self.function.emit(self.type, f"{op} {self}, {self.like(other).name}")
+        elif op == "add" and "0" in (self.name, other.name):
+            return other if self.name == "0" else self
+        return self.function.pure(self.type, f"{op} {self.type} {self.name}, {other.name}")
 
     def __add__(self, other: Operand) -> "Value":
         if self.type == "ptr":
-            offset = other if isinstance(other, Value) else self.function.constant("i64", other)
-            return self.function.emit("ptr", f"getelementptr i8, {self}, {offset}")
+            offset = str(other) if isinstance(other, Value) else f"i64 {int(other)}"
+            text = f"getelementptr i8, ptr {self.name}, {offset}"
+            return self if offset == "i64 0" else self.function.pure("ptr", text)
         return self.binary("add", other)
 
     def __sub__(self, other: Operand) -> "Value":
@@ -113,7 +111,7 @@ class Value:
         return self.binary("xor", -1)
 
     def __neg__(self) -> "Value":
-        return self.function.emit(self.type, f"fneg {self}") if self.is_float else 0 - self
+        return self.function.pure(self.type, f"fneg {self}") if self.is_float else 0 - self
 
     def compare(self, relation: str, other: Operand, signed: bool = True) -> "Value":
         """Compare. Of NaN, only != holds."""
@@ -122,7 +120,7 @@ class Value:
             op = f"fcmp {'u' if name == 'ne' else 'o'}{name}"
         else:
             op = f"icmp {'' if name in ('eq', 'ne') else 'us'[signed]}{name}"
-        return self.function.emit(self.retyped("i1"), f"{op} {self}, {self.like(other).name}")
+        return self.function.pure(self.retyped("i1"), f"{op} {self}, {self.like(other).name}")
 
     def __lt__(self, other: Operand) -> "Value":
         return self.compare("<", other)
@@ -139,7 +137,7 @@ class Value:
     def choose(self, yes: Operand, no: Operand) -> "Value":
         model = yes if isinstance(yes, Value) else no
         model = model if isinstance(model, Value) else self.function.constant("i64", 0)
-        return self.function.emit(model.type, f"select {self}, {model.like(yes)}, {model.like(no)}")
+        return self.function.pure(model.type, f"select {self}, {model.like(yes)}, {model.like(no)}")
 
     def at_most(self, limit: Operand) -> "Value":
         """Return the minimum of the two. NaN stays NaN."""
@@ -149,7 +147,7 @@ class Value:
         return (self < limit).choose(limit, self)
 
     def cast(self, op: str, element: str) -> "Value":
-        return self.function.emit(self.retyped(element), f"{op} {self} to {self.retyped(element)}")
+        return self.function.pure(self.retyped(element), f"{op} {self} to {self.retyped(element)}")
 
     def intrinsic(self, name: str, *others: Operand) -> "Value":
         return self.function.intrinsic(name, self.type, [self.type], self, *map(self.like, others))
@@ -164,12 +162,12 @@ class Value:
         return self.function.intrinsic("vector.reduce.or", "i1", [self.type], self)
 
     def splat(self, lanes: int) -> "Value":
-        type, emit = vector(lanes, self.type), self.function.emit
-        one = emit(type, f"insertelement {type} poison, {self}, i32 0")
-        return emit(type, f"shufflevector {one}, {type} poison, <{lanes} x i32> zeroinitializer")
+        type, pure = vector(lanes, self.type), self.function.pure
+        one = pure(type, f"insertelement {type} poison, {self}, i32 0")
+        return pure(type, f"shufflevector {one}, {type} poison, <{lanes} x i32> zeroinitializer")
 
     def lane(self, index: int) -> "Value":
-        return self.function.emit(self.element, f"extractelement {self}, i32 {index}")
+        return self.function.pure(self.element, f"extractelement {self}, i32 {index}")
 
     def part(self, start: int, lanes: int, step: int = 1) -> "Value":
         return self.shuffled(range(start, start + lanes * step, step))
@@ -178,7 +176,7 @@ class Value:
         """Choose lanes, among which those of `other` follow its own."""
         mask = f"<{len(order)} x i32> <{', '.join(f'i32 {lane}' for lane in order)}>"
         text = f"shufflevector {self}, {other or f'{self.type} poison'}, {mask}"
-        return self.function.emit(vector(len(order), self.element), text)
+        return self.function.pure(vector(len(order), self.element), text)
 
     def load(self, type: str, ordering: str = "") -> "Value":
         atomic, align = "atomic " * bool(ordering), _BYTES[_parts(type)[1]]
@@ -206,19 +204,23 @@ class Variable:
     """A value that can be assigned. LLVM keeps it in a register."""
 
     def __init__(self, initial: Value) -> None:
-        self._type = initial.type
+        self._function, self._type = initial.function, initial.type
         self._slot = initial.function.alloca(initial.type)
         self.value = initial
 
     @property
     def value(self) -> Value:
-        return self._slot.load(self._type)
+        known = self._function.known
+        if self not in known:
+            known[self] = self._slot.load(self._type)
+        return known[self]
 
     @value.setter
     def value(self, new: Operand) -> None:
-        self._slot.store(
-            new if isinstance(new, Value) else self._slot.function.constant(self._type, new)
-        )
+        function = self._function
+        new = new if isinstance(new, Value) else function.constant(self._type, new)
+        function.known[self] = new
+        function.at_end_of_block[self] = f"store {new}, {self._slot}, align {_BYTES[new.element]}"
 
 
 class Function:
@@ -228,16 +230,27 @@ class Function:
         self.parameters = [Value(self, type, f"%p{index}") for index, type in enumerate(types)]
         self._allocas: list[str] = []
         self._lines: list[str] = []
-        self._declarations: dict[str, None] = {}
-        self._numbers = itertools.count()
+        self._declarations: dict[str, str] = {}
+        # The first block is number 0.
+        self._numbers = itertools.count(1)
+        #: For the open block: the value of each expression and variable, and the stores it owes.
+        self.known: dict[str | Variable, Value] = {}
+        self.at_end_of_block: dict[Variable, str] = {}
 
     def statement(self, text: str) -> None:
-        self._lines.append(f"  {text}")
+        self._lines.append(text)
 
     def emit(self, type: str, text: str) -> Value:
-        name = f"%v{next(self._numbers)}"
-        self.statement(text if type == "void" else f"{name} = {text}")
+        # LLVM handles a number sooner than a name, but takes them only in rising order.
+        name = f"%{next(self._numbers)}"
+        self._lines.append(text if type == "void" else f"{name} = {text}")
         return Value(self, type, name)
+
+    def pure(self, type: str, text: str) -> Value:
+        """Emit an instruction that depends on its operands alone, unless the block has it."""
+        if (value := self.known.get(text)) is None:
+            value = self.known[text] = self.emit(type, text)
+        return value
 
     def constant(self, type: str, number: float) -> Value:
         lanes, element = _parts(type)
@@ -260,7 +273,7 @@ class Function:
     def alloca(self, type: str, count: int = 1) -> Value:
         slot = Value(self, "ptr", f"%v{next(self._numbers)}")
         self._allocas.append(
-            f"  {slot.name} = alloca [{count} x {type}], align {64 if count > 1 else 8}"
+            f"{slot.name} = alloca [{count} x {type}], align {64 if count > 1 else 8}"
         )
         return slot
 
@@ -271,29 +284,33 @@ class Function:
         self, name: str, result: str, overloads: Sequence[str], *arguments: Value
     ) -> Value:
         callee = ".".join(["@llvm", name, *map(_mangled, overloads)])
-        self._declarations[f"declare {result} {callee}({', '.join(a.type for a in arguments)})"] = (
-            None
-        )
+        if callee not in self._declarations:
+            types = ", ".join(argument.type for argument in arguments)
+            self._declarations[callee] = f"declare {result} {callee}({types})"
         return self.emit(result, f"call {result} {callee}({', '.join(map(str, arguments))})")
 
     def label(self) -> str:
         return f"b{next(self._numbers)}"
 
+    def end_block(self, terminator: str, following: str) -> None:
+        self._lines += [*self.at_end_of_block.values(), terminator, f"{following}:"]
+        self.known, self.at_end_of_block = {}, {}
+
     def start(self, label: str) -> None:
         """Fall through into a block."""
-        self._lines += [f"  br label %{label}", f"{label}:"]
+        self.end_block(f"br label %{label}", label)
 
     def jump_if(self, condition: Value, label: str) -> None:
         onward = self.label()
-        self._lines += [f"  br {condition}, label %{label}, label %{onward}", f"{onward}:"]
+        self.end_block(f"br {condition}, label %{label}, label %{onward}", onward)
 
     def leave(self, result: Operand) -> None:
-        self._lines += [f"  ret {self.integer(0).like(result)}", f"{self.label()}:"]
+        self.end_block(f"ret {self.integer(0).like(result)}", self.label())
 
     @contextmanager
     def when(self, condition: Value) -> Iterator[None]:
-        end = self.label()
-        self.jump_if(~condition, end)
+        inside, end = self.label(), self.label()
+        self.end_block(f"br {condition}, label %{inside}, label %{end}", inside)
         yield
         self.start(end)
 
@@ -303,25 +320,23 @@ class Function:
         head, end = self.label(), self.label()
         self.start(head)
         yield end
-        self._lines += [f"  br label %{head}", f"{end}:"]
+        self.end_block(f"br label %{head}", end)
 
     @contextmanager
     def loop(self, start: Operand, stop: Value, step: Operand = 1) -> Iterator[Value]:
         head, end, counter = self.label(), self.label(), Variable(stop.like(start))
-        self.jump_if(counter.value >= stop, end)
-        self.start(head)
+        self.end_block(f"br {counter.value >= stop}, label %{end}, label %{head}", head)
         index = counter.value
         yield index
         counter.value = index.binary("add nsw", step)
-        self.jump_if(counter.value < stop, head)
-        self.start(end)
+        self.end_block(f"br {counter.value < stop}, label %{head}, label %{end}", end)
 
     def text(self) -> str:
         header = f"define i64 {ENTRY}({', '.join(map(str, self.parameters))}) #0 {{"
         # Without the last two, LLVM splits 512-bit vectors in half on most processors.
         flags = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
-        body = [header, *self._allocas, *self._lines, "  ret i64 0", "}"]
-        return "\n".join([*body, *self._declarations, f"attributes #0 = {{ {flags} }}"])
+        body = [header, *self._allocas, *self._lines, "ret i64 0", "}"]
+        return "\n".join([*body, *self._declarations.values(), f"attributes #0 = {{ {flags} }}"])
 
 
 def merged(modules: Sequence[str]) -> str:

@@ -6,11 +6,10 @@ are instead made into 16-bit integers, with a scale for each block, and multiply
 
 from collections.abc import Sequence
 
-import attrs
-
 from opdock_cpu._jit.codegen.dot_products import METHODS, parts
 from opdock_cpu._jit.codegen.ir import Function, Value, Variable, vector
 from opdock_cpu._jit.codegen.operands import CACHE_LINE, folded
+from opdock_kernel.classes import frozen
 
 #: Bytes. The hardware alone does not fetch early enough across the ends of pages.
 _AHEAD = 2048
@@ -23,7 +22,7 @@ _HUGE = (127 + 100) << 23
 _ROUNDER = 3 << 22
 
 
-@attrs.frozen
+@frozen
 class Quantization:
     """How a block-quantized B is stored, and how finely A is quantized to meet it."""
 
@@ -49,7 +48,7 @@ class Quantization:
         return 8 + 2 * self.limbs * self.block
 
 
-@attrs.frozen
+@frozen
 class _Panel:
     """Rows of a panel, which begin with a block."""
 

@@ -13,6 +13,7 @@ import attrs
 from opdock_cpu._jit.codegen.dtypes import element_of
 from opdock_cpu._jit.codegen.ir import Function, Value, Variable, byte_size, joined, vector
 from opdock_graph.fuser import INDEXING, Formula
+from opdock_kernel.classes import frozen
 
 #: As the index of a base: the memory through which an attention chain passes its rows.
 OWN = -1
@@ -23,7 +24,7 @@ TAIL, LONG = "tail", "long"
 _Record = TypeVar("_Record", bound=NamedTuple)
 
 
-@attrs.frozen
+@frozen
 class Code:
     """The function that `generate(*parameters)` writes. Any `cases` follow those, sorted."""
 
@@ -36,7 +37,7 @@ class Code:
         return self.generate, *self.parameters, *cases
 
 
-@attrs.frozen
+@frozen
 class Passed:
     """As the detail of a float32 constant: it is an argument, and so no part of the code's key."""
 
@@ -72,7 +73,7 @@ class Arguments:
         return base + ((index < 0).choose(self.own, 0) + self.integer())
 
 
-@attrs.frozen
+@frozen
 class Array:
     """One access of a formula, at one row."""
 
@@ -147,7 +148,7 @@ class Array:
                 value = is_stored.choose(value.part(size, size), low)
 
 
-@attrs.frozen
+@frozen
 class Stacked:
     """Two rows of an array, whose vectors are loaded and stored side by side as one."""
 
@@ -206,7 +207,7 @@ def nest_fields(formula: Formula) -> Iterator[tuple[Any, ...]]:
     yield from (("constant", i) for i, x in enumerate(formula.terms) if type(x.detail) is Passed)
 
 
-@attrs.frozen
+@frozen
 class Nest:
     """The arguments that go with a formula."""
 

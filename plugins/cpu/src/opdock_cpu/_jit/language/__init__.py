@@ -7,10 +7,11 @@ import attrs
 
 from opdock_cpu._jit import baseline, code_cache
 from opdock_cpu._jit.kernel_launch import Launch, Stages, Status, reads
+from opdock_kernel.classes import frozen
 from opdock_kernel.emitting import Array, Executable, Program, Stage, Var, fault_error
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class _Plan:
     """All that a stage's code depends on. Its repr is the key of that code in the cache."""
 

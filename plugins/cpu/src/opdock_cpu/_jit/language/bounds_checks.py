@@ -15,6 +15,7 @@ from opdock_cpu._jit.language.affine import (
     steady_definitions,
 )
 from opdock_cpu._jit.language.redundancy import changed_in, read_by
+from opdock_kernel.classes import frozen
 from opdock_kernel.emitting import (
     Access,
     Array,
@@ -35,7 +36,7 @@ from opdock_kernel.emitting import (
 )
 
 
-@attrs.frozen
+@frozen
 class InBounds(Check):
     """A check that an index is from 0 to below a size."""
 

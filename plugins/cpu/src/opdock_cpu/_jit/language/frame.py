@@ -3,14 +3,13 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 
-import attrs
-
 from opdock_core import as_dtype
 from opdock_cpu._jit.codegen.dtypes import element_of
 from opdock_cpu._jit.codegen.ir import Operand, Value, Variable
 from opdock_cpu._jit.kernel_launch import LIBM, Status, Table
 from opdock_cpu._jit.language.affine import steady_definitions
 from opdock_cpu._jit.language.launcher import State, word
+from opdock_kernel.classes import frozen
 from opdock_kernel.emitting import Array, Body, Var
 
 #: Operations between two looks for a signal: some hundredths of a second.
@@ -20,7 +19,7 @@ _ELSEWHERE = "nounwind memory(inaccessiblemem: readwrite)"
 _UNLIKELY = '!prof !{!"branch_weights", i32 1, i32 100000}'
 
 
-@attrs.frozen
+@frozen
 class Memory:
     """Where an array's elements are. Strides count elements."""
 
@@ -87,7 +86,7 @@ class Frame:
         """Run a block if a condition holds, which it seldom does."""
         function = self.function
         rare, onward = function.label(), function.label()
-        function.statement(f"br {condition}, label %{rare}, label %{onward}, {_UNLIKELY}\n{rare}:")
+        function.end_block(f"br {condition}, label %{rare}, label %{onward}, {_UNLIKELY}", rare)
         yield
         function.start(onward)
 

@@ -7,10 +7,9 @@ are float64 expressions, which are exact below 2**53 and cannot wrap around.
 import functools
 from collections.abc import Sequence
 
-import attrs
-
 from opdock_cpu._jit.language.affine import call, cast, definitions_in, integer
 from opdock_cpu._jit.language.bounds_checks import InBounds, may_stop
+from opdock_kernel.classes import frozen
 from opdock_kernel.emitting import (
     Apply,
     Array,
@@ -33,7 +32,7 @@ _EXACT = 2.0**52
 _MAX_MASK = 0xFFF
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Interval:
     low: Expression
     high: Expression

@@ -163,7 +163,7 @@ class ScalarEmitter:
         other, end = function.label(), function.label()
         function.jump_if(~condition, other)
         self.body(statement.body)
-        function.statement(f"br label %{end}\n{other}:")
+        function.end_block(f"br label %{end}", other)
         self.body(statement.otherwise)
         function.start(end)
 
@@ -193,7 +193,7 @@ class ScalarEmitter:
         self._is_vectorised = was_vectorised
 
     def jump(self, label: str) -> None:
-        self.function.statement(f"br label %{label}\n{self.function.label()}:")
+        self.function.end_block(f"br label %{label}", self.function.label())
 
     def allocate(self, array: Array, lanes: int = 1) -> None:
         shape, integer = array.shape or (), self.function.integer

@@ -6,19 +6,18 @@ loaded at once, and transposed into a buffer that holds a vector for each step o
 
 from collections.abc import Sequence
 
-import attrs
-
 from opdock_cpu._jit.codegen.ir import Value, joined
 from opdock_cpu._jit.language.affine import LoopView, constant_trips
 from opdock_cpu._jit.language.bounds_checks import may_stop
 from opdock_cpu._jit.language.divergence import Divergence
+from opdock_kernel.classes import frozen
 from opdock_kernel.emitting import Access, Array, Expression, For, Load, Store, walk
 
 #: The steps in a tile, which for floats is a cache line; and those that are transposed together.
 STEPS, QUAD = 16, 4
 
 
-@attrs.frozen
+@frozen
 class Tile:
     array: Array
     #: In terms of the loop's index, and of what the loop does not change.

@@ -3,21 +3,20 @@
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-import attrs
-
 from opdock_cpu._jit.codegen.operands import TAIL, Bounds, Code, nest_fields
 from opdock_graph.compiling import Dim, maximum
 from opdock_graph.fuser import Address, Lookup, Loop
+from opdock_kernel.classes import frozen
 
 
-@attrs.frozen
+@frozen
 class Scratch:
     """The address of at least this many bytes, which are the step's own while it runs."""
 
     nbytes: Dim
 
 
-@attrs.frozen
+@frozen
 class Inner:
     """The distance in words from here to another kernel's arguments."""
 
@@ -28,7 +27,7 @@ class Inner:
 Argument: TypeAlias = "Dim | Address | Lookup | Code | Scratch | Inner"
 
 
-@attrs.frozen
+@frozen
 class Step:
     """One kernel of a program, with its number of tasks and its arguments."""
 
