@@ -113,13 +113,13 @@ class _Preparing(functools.partial[Prepared]):
 def _bound(entry: Entry, namespace: Namespace) -> Callable[..., Any]:
     if entry.prepares:
         return _Preparing(entry.function, namespace)
-    function = functools.partial(entry.function, namespace)
-    if namespace is not np or entry.same_as is None:
-        return function
-    # Core calls a ufunc with fewer checks, which counts for small arrays.
-    bare: Any = functools.partial(getattr(np, entry.same_as))
-    bare.__signature__ = inspect.signature(function)
-    return cast(Callable[..., Any], bare)
+    function: Any = functools.partial(entry.function, namespace)
+    if namespace is np and entry.same_as is not None:
+        # Core calls a ufunc with fewer checks, which counts for small arrays.
+        function = functools.partial(getattr(np, entry.same_as))
+    _, *parameters = inspect.signature(entry.function).parameters.values()
+    function.__signature__ = inspect.Signature(parameters)
+    return cast(Callable[..., Any], function)
 
 
 def _within(held: Set[np.dtype[Any]], entry: Entry) -> Callable[[Call], str | None]:

@@ -11,13 +11,14 @@ from opdock_graph._cache.folder import entries, folder_for, root
 from opdock_graph._cache.installed import processor
 from opdock_graph._cache.plan_file import digest_of
 from opdock_graph._cache.progress import following, report_progress
-from opdock_graph._fusion.disk_cache import is_cached
+from opdock_graph._fusion.disk_cache import cached_binary, is_cached
 from opdock_graph._runtime.stopping import check_stop
 from opdock_graph._stored_plans.store import label_of, max_plan_bytes
 
 __all__ = [
     "abandon",
     "cached",
+    "cached_binary",
     "check_stop",
     "defer",
     "digest_of",

@@ -18,7 +18,7 @@ from opdock_graph._fusion.released.operators import (
 )
 from opdock_graph._shapes.rules.nn import fixed_windows as fixed_windows  # Not stable.
 from opdock_graph._sizes import Dim
-from opdock_graph._sizes.reasoner import Reasoner as _Reasoner
+from opdock_graph._sizes.reasoner import maximum, minimum
 
 __all__ = [
     "DECODER_OPS",
@@ -40,13 +40,3 @@ __all__ = [
     "maximum",
     "minimum",
 ]
-
-
-def minimum(a: Dim, b: Dim) -> Dim:
-    """Return the smaller of two sizes, which may be symbolic."""
-    return _Reasoner().minimum(a, b)
-
-
-def maximum(a: Dim, b: Dim) -> Dim:
-    """Return the larger of two sizes, which may be symbolic."""
-    return _Reasoner().maximum(a, b)

@@ -37,6 +37,8 @@ from opdock_graph._fusion.verifier import verify
 from opdock_graph._planning.compilers import with_control_flow
 from opdock_graph._runtime.region_runners import Aliases
 from opdock_graph._runtime.stopping import check_stop
+from opdock_graph._sizes import Dim
+from opdock_graph._sizes.reasoner import maximum, minimum
 from opdock_kernel.scalar_ops import DTYPES, HALVES, SCALAR_OPS
 
 __all__ = [
@@ -57,6 +59,7 @@ __all__ = [
     "Columns",
     "Contraction",
     "Depthwise",
+    "Dim",
     "Formula",
     "FusedRegion",
     "HalfPanels",
@@ -76,6 +79,8 @@ __all__ = [
     "declines",
     "identity_of",
     "interpret",
+    "maximum",
+    "minimum",
     "ops_for",
     "verify",
     "with_control_flow",

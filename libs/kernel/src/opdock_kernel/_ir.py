@@ -30,7 +30,7 @@ class Array:
     unit_stride: bool = True
 
 
-@frozen
+@attrs.frozen
 class Const:
     """A number that its dtype holds exactly. A float may be infinite or NaN."""
 

@@ -28,6 +28,11 @@ def _is_left_to_numpy(target: Target, nbytes: int) -> bool:
     return bool(nbytes < vars(type(target.snapshot.allocator(CPU))).get("_numpy_below", 0))
 
 
+def has_own_allocator(target: Target) -> bool:
+    """Whether it is the CPU with its own allocator, which need not see every block."""
+    return _is_left_to_numpy(target, 0)
+
+
 def array_maker(target: Target, shape: tuple[int, ...], dtype: Any) -> Callable[[], Any]:
     """Return a function that gives a new array."""
     is_small = _is_left_to_numpy(target, math.prod(filter(None, shape)) * dtype.itemsize)

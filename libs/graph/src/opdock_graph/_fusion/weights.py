@@ -12,6 +12,8 @@ from opdock_core import CPU, as_dtype
 from opdock_core.planning import Target
 from opdock_graph._fusion.expressions import FLOAT, Buffer, View, constant
 from opdock_graph._fusion.lazy_tensor import Tensor, dense_strides
+from opdock_graph._fusion.run_memory import has_own_allocator
+from opdock_graph._onnx.wire_format import is_huge_weight
 from opdock_graph._shapes.facts import MAX_ELEMENTS, Fact
 
 _ALIGNMENT = 64
@@ -148,9 +150,12 @@ class Weights:
     def placed(self, buffer: Buffer) -> Any:
         """Return a constant's array on the device."""
         if buffer not in self._placed:
-            content = self._contents[buffer]()
-            array = self._host_array(content.size, buffer.dtype)
-            array[:] = content
+            array = content = self._contents[buffer]()
+            if is_huge_weight(content) and has_own_allocator(self.target):
+                self._expected -= content.nbytes
+            else:
+                array = self._host_array(content.size, buffer.dtype)
+                array[:] = content
             self._keep(buffer, array)
         return self._placed[buffer]
 

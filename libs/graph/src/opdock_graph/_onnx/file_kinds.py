@@ -72,10 +72,10 @@ def _text_form(head: bytes, source: str) -> str | None:
 
     The start decides, or else the suffix as it does for `onnx.load`.
     """
-    from onnx.serialization import registry
-
     if head.startswith(_BINARY):
         return None
+    from onnx.serialization import registry
+
     text = head.decode(json.detect_encoding(head), errors="replace")
     named = registry.get_format_from_file_extension(PurePath(source).suffix.lower())
     seen = (form for form, start in _TEXT_STARTS.items() if re.match(start, text))

@@ -21,7 +21,7 @@ from opdock_graph._errors import ModelError
 from opdock_graph._ir.graph import Function, Graph, Node, needed_names
 from opdock_graph._ir.limits import explain_exhaustion
 from opdock_graph._onnx.stamps import differs, stamp_of
-from opdock_graph._onnx.wire_format import weight_memory
+from opdock_graph._onnx.wire_format import owner_of, weight_memory
 
 
 class MappedFile(mmap.mmap):
@@ -118,11 +118,7 @@ def check_weight_files(graph: Graph) -> None:
 
 
 def _file_of(array: Any) -> MappedFile | None:
-    owner = array
-    while (
-        base := getattr(owner, "obj" if type(owner) is memoryview else "base", None)
-    ) is not None:
-        owner = base
+    owner = owner_of(array)
     return owner if isinstance(owner, MappedFile) and array.size else None
 
 

@@ -1,4 +1,4 @@
-"""Read an ONNX model into a `Graph`. The `onnx` package is slow to import, so it comes late."""
+"""Read an ONNX model into a `Graph`."""
 
 import io
 import os
@@ -24,10 +24,16 @@ from opdock_graph._ir.op_names import join_op
 from opdock_graph._ir.type_names import tensor_type_name
 from opdock_graph._onnx.external_data import ModelFiles
 from opdock_graph._onnx.file_kinds import parse_model
+from opdock_graph._onnx.messages import model_class
 from opdock_graph._onnx.stamps import note_origin
 from opdock_graph._onnx.tensor_proto import read_sparse, read_tensor
 from opdock_graph._passes.constants import lift_constants
 from opdock_graph._passes.sort import check_closed, check_inputs_are_used, sort_nodes
+
+#: The field that holds an attribute's value, by its `AttributeType`.
+_FIELDS = {1: "f", 2: "i", 3: "s", 4: "t", 5: "g", 11: "sparse_tensor", 13: "tp"}
+_LIST_FIELDS = {6: "floats", 7: "ints", 8: "strings", 9: "tensors", 10: "graphs"}
+_LIST_FIELDS |= {12: "sparse_tensors", 14: "type_protos"}
 
 
 @explain_exhaustion()
@@ -54,9 +60,7 @@ def read_file(files: ModelFiles) -> Graph:
 
 
 def _parse(model: Any) -> tuple[Any, Mapping[int, Any]]:
-    import onnx
-
-    if isinstance(model, onnx.ModelProto):
+    if isinstance(model, model_class()):
         return model, {}
     if not isinstance(model, bytes | bytearray | memoryview):
         raise ArgumentError(
@@ -231,8 +235,6 @@ def read_node(proto: Any, opsets: Mapping[str, int], library: _Library | None = 
 
 
 def _read_attribute(proto: Any, opsets: Mapping[str, int], library: _Library | None) -> Any:
-    from onnx import helper
-
     files = library.files if library else None
 
     def convert(item: Any) -> Any:
@@ -253,13 +255,12 @@ def _read_attribute(proto: Any, opsets: Mapping[str, int], library: _Library | N
 
     if proto.ref_attr_name:
         return AttributeReference(proto.ref_attr_name, proto.type)
-    value = helper.get_attribute_value(proto)
-    if isinstance(value, list) and not value:
+    if proto.type not in _LIST_FIELDS:
+        return convert(getattr(proto, _FIELDS[proto.type])) if proto.type else None
+    if not (value := getattr(proto, _LIST_FIELDS[proto.type])[:]):
         empty = EmptyList()
         empty.type = proto.type
         return empty
-    if not isinstance(value, list):
-        return convert(value)
     # A forest has millions of numbers, and the same few words over and over.
     if isinstance(value[0], bytes):
         return list(map({item: convert(item) for item in set(value)}.__getitem__, value))

@@ -16,6 +16,11 @@ _PACKED_BITS = {
     **dict.fromkeys(["int4", "uint4", "float4_e2m1fn"], 4),
     **dict.fromkeys(["float6_e2m3fn", "float6_e3m2fn"], 6),
 }
+#: Where a tensor without `raw_data` has its elements, for the dtypes that are stored as numbers.
+_NUMBER_FIELDS: dict[Any, str] = {
+    **{np.float32: "float_data", np.float64: "double_data", np.int64: "int64_data"},
+    **dict.fromkeys([np.int32, np.int8, np.uint8, np.bool_], "int32_data"),
+}
 
 
 def is_packed(dtype: np.dtype[Any]) -> bool:
@@ -27,8 +32,6 @@ def read_tensor(proto: Any, files: ModelFiles | None, data: Any = None) -> Any:
 
     `data` is the tensor's `raw_data`, where that was read apart from it.
     """
-    from onnx import numpy_helper
-
     dtype = dtype_from_code(proto.data_type)
     if min(proto.dims, default=0) < 0:
         raise ValueError(f"the weight {proto.name!r} has the shape {list(proto.dims)}")
@@ -39,11 +42,25 @@ def read_tensor(proto: Any, files: ModelFiles | None, data: Any = None) -> Any:
         texts = np.array([text.decode() for text in proto.string_data], object)
         return _frozen(texts.reshape(tuple(proto.dims)))
     if data is None:
-        return _frozen(numpy_helper.to_array(proto))
+        return _frozen(_inline(proto, dtype))
     if is_packed(dtype):
         inline = type(proto)(dims=proto.dims, data_type=proto.data_type, raw_data=bytes(data))
         return read_tensor(inline, None)
     return np.frombuffer(memoryview(data).toreadonly(), dtype).reshape(tuple(proto.dims))
+
+
+def _inline(proto: Any, dtype: np.dtype[Any]) -> Any:
+    """Only rare forms need ONNX's own reader, which is slow to import."""
+    if dtype.type in _NUMBER_FIELDS and not proto.HasField("segment"):
+        if proto.HasField("raw_data"):
+            flat = np.frombuffer(proto.raw_data, dtype)
+        else:
+            flat = np.array(getattr(proto, _NUMBER_FIELDS[dtype.type])[:]).astype(dtype)
+        if flat.size == math.prod(shape := proto.dims[:]):
+            return flat.reshape(shape)
+    from onnx import numpy_helper
+
+    return numpy_helper.to_array(proto)
 
 
 def _external(proto: Any, files: ModelFiles | None, dtype: np.dtype[Any]) -> memoryview:

@@ -10,17 +10,18 @@ from collections.abc import Callable
 from typing import IO, Any
 
 from opdock_core.planning import suppress
+from opdock_graph._onnx.messages import model_class
 
 # The tags of ModelProto.graph, GraphProto.initializer and TensorProto.raw_data.
 _GRAPH, _INITIALIZER, _RAW_DATA = (number << 3 | 2 for number in (7, 5, 9))
 _LARGE, _HUGE = 64 << 10, 8 << 20
+#: Generated code may load a whole vector where a weight ends.
+_MARGIN = 256
 
 
 def parse_binary(file: IO[bytes]) -> tuple[Any, dict[int, Any]]:
     """Return a `ModelProto`, and by position the bytes of each initializer that it lacks."""
-    import onnx
-
-    model, contents = onnx.ModelProto(), {}
+    model, contents = model_class()(), {}
 
     def graph(size: int) -> None:
         _merge(file, size, model.graph, _INITIALIZER, initializer)
@@ -78,14 +79,34 @@ def _varint(file: IO[bytes]) -> int:
     raise EOFError
 
 
+class _HugePages(mmap.mmap):
+    """The memory of one weight, which nothing writes to once that has been read."""
+
+
+def owner_of(array: Any) -> Any:
+    """Return the object whose memory an array lies in."""
+    while (
+        base := getattr(array, "obj" if type(array) is memoryview else "base", None)
+    ) is not None:
+        array = base
+    return array
+
+
+def is_huge_weight(array: Any) -> bool:
+    """Whether an array is all of a weight that lies as a kernel wants it, so needs no copy."""
+    return type(owner := owner_of(array)) is _HugePages and array.nbytes + _MARGIN == len(owner)
+
+
 def weight_memory(size: int) -> Any:
     """Return writable bytes. Large ones go back to the system, where the heap might keep them."""
     if size < _LARGE or not hasattr(mmap, "MADV_HUGEPAGE"):
         return bytearray(size)
     try:
-        memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_POPULATE * (size < _HUGE))
+        if size < _HUGE:
+            return mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
+        memory = _HugePages(-1, size + _MARGIN, mmap.MAP_PRIVATE)
     except OSError as error:
         raise MemoryError(error) from error
     with suppress(OSError):
-        memory.madvise(mmap.MADV_HUGEPAGE if size >= _HUGE else mmap.MADV_NORMAL)
-    return memory
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return memoryview(memory)[:size]

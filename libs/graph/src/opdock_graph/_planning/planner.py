@@ -4,7 +4,7 @@ import functools
 import types
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence, Set
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import attrs
 import numpy as np
@@ -20,7 +20,7 @@ from opdock_graph._planning.cse import eliminate_common_subexpressions
 from opdock_graph._planning.loop_bodies import body_of
 from opdock_graph._planning.narrow_weights import fold_strays
 from opdock_graph._planning.partition import compile_regions
-from opdock_graph._planning.patterns.replacing import Finding, MatchingPlacer, sought_ops
+from opdock_graph._planning.patterns.seeking import sought_ops
 from opdock_graph._planning.placement import Placer, Policy
 from opdock_graph._planning.shape_steps import merge_shape_steps
 from opdock_graph._runtime.node_runners import compute_sizes
@@ -32,6 +32,9 @@ from opdock_graph._shapes.rules import SHAPES
 from opdock_graph._sizes import Symbol, symbols_in
 from opdock_graph._tracing.builder import fact_of
 from opdock_graph._tracing.stepwise import CallByCall
+
+if TYPE_CHECKING:
+    from opdock_graph._planning.patterns.replacing import Finding
 
 _MAX_PLANS = 32
 
@@ -156,7 +159,7 @@ def infer_outputs(
 
 def live_tasks(
     graph: Graph, target: Target, policy: Policy, given: Mapping[str, Fact], plan_inner: Any
-) -> tuple[list[Task], list[str], Mapping[str, Fact], list[Finding]]:
+) -> tuple[list[Task], list[str], Mapping[str, Fact], list["Finding"]]:
     """Stop short of a plan: return its tasks, missing ones too, its outputs, facts and matches."""
     placer = _placer(target, policy, plan_inner)
     for name, fact in given.items():
@@ -166,13 +169,17 @@ def live_tasks(
         eliminate_common_subexpressions(_live(tasks, outputs), outputs, placer.facts),
         outputs,
         placer.facts,
-        placer.findings() if isinstance(placer, MatchingPlacer) else [],
+        placer.findings() if hasattr(placer, "findings") else [],
     )
 
 
 def _placer(target: Target, policy: Policy, plan_inner: Any = plan_subgraph) -> Placer:
-    kind = MatchingPlacer if policy.origin == "graph" and sought_ops(target) else Placer
-    return kind(target, policy, subgraphs.Planner(plan_inner).add)
+    add = subgraphs.Planner(plan_inner).add
+    if policy.origin != "graph" or not sought_ops(target):
+        return Placer(target, policy, add)
+    from opdock_graph._planning.patterns.replacing import MatchingPlacer
+
+    return MatchingPlacer(target, policy, add)
 
 
 def _add(placer: Placer, graph: Graph, inputs: list[str]) -> tuple[list[str], list[str]]:

@@ -5,12 +5,13 @@ Those make many objects that live on, and the collector would visit each of them
 
 import contextlib
 import gc
+import itertools
 import os
-import sys
 from collections.abc import Iterator
 
 #: It has an item while the collector is off on our account.
 _paused: list[None] = []
+_ENDED, _MAX_PROMOTIONS = itertools.count(), 16
 
 
 @contextlib.contextmanager
@@ -18,14 +19,13 @@ def collector_paused() -> Iterator[None]:
     if not gc.isenabled():
         yield
         return
-    modules = len(sys.modules)
     try:
         _paused.append(None)
         gc.disable()
         yield
-        # This makes all objects old without a visit. Old garbage stays long, so it is only done
-        # after imports, of which a process has few.
-        if len(sys.modules) > modules and not gc.get_freeze_count():
+        # This makes all objects old without a visit. Old garbage stays long, so it is done only
+        # the first few times.
+        if next(_ENDED) < _MAX_PROMOTIONS and not gc.get_freeze_count():
             gc.freeze()
             gc.unfreeze()
     finally:

@@ -128,3 +128,13 @@ def axes_of(axes: Sequence[int], rank: int) -> list[int]:
     if len(set(found)) < len(found):
         raise ValueError(f"the axes {list(axes)} name one axis twice.")
     return found
+
+
+def minimum(a: Dim, b: Dim) -> Dim:
+    """Return the smaller of two sizes, which may be symbolic."""
+    return Reasoner().minimum(a, b)
+
+
+def maximum(a: Dim, b: Dim) -> Dim:
+    """Return the larger of two sizes, which may be symbolic."""
+    return Reasoner().maximum(a, b)

@@ -6,6 +6,7 @@ which no flag lets an optimiser round otherwise, so both tiers give the same bit
 
 import ctypes
 import functools
+import queue
 import struct
 import threading
 import weakref
@@ -20,7 +21,7 @@ from opdock_cpu._jit.machine import Machine
 from opdock_graph.caching import defer, may_defer
 
 #: The characters of IR in a module. Each module costs LLVM a millisecond or two.
-_MODULE_SIZE = 80_000
+_MODULE_SIZE = 50_000
 #: x86-64 for `movabs rax, slot` and `jmp [rax]`. The last byte ends an image that has no stubs.
 _TRAMPOLINE = struct.Struct("<2sQ2sx")
 _TIERED: "weakref.WeakValueDictionary[str, Function]" = weakref.WeakValueDictionary()
@@ -101,29 +102,32 @@ def _modules(sources: Iterable[str]) -> Iterator[str]:
 
 
 def _compiled(machine: Machine, modules: Iterable[str]) -> Mapping[str, Function]:
-    """Other threads emit each module while this one writes and parses the next.
+    """Another thread emits each module while this one writes and parses the next.
 
     It leaves out those that need a linker, and those that fail, whose error the second tier raises.
     """
     objects: list[bytes] = []
-    threads: list[threading.Thread] = []
+    parsed: queue.SimpleQueue[Callable[[], bytes] | None] = queue.SimpleQueue()
 
-    def keep(emit: Callable[[], bytes]) -> None:
-        with suppress(Exception):
-            objects.append(emit())
+    def emit_all() -> None:
+        while emit := parsed.get():
+            with suppress(RuntimeError):
+                objects.append(emit())
 
+    helper = threading.Thread(target=emit_all, name="opdock-llvm", daemon=True)
     with code_cache.llvm_lock():
         try:
             for module in modules:
-                emit = code_cache.llvm().baseline_emitter(machine, module)
-                threads.append(threading.Thread(None, keep, "opdock-llvm", (emit,)))
-                try:
-                    threads[-1].start()
-                except RuntimeError:  # The process may have all the threads that it is allowed.
-                    keep(emit)
+                parsed.put(code_cache.llvm().baseline_emitter(machine, module))
+                # It may be started already, or the process have all the threads that it is allowed.
+                with suppress(RuntimeError):
+                    helper.start()
         finally:
-            for thread in filter(threading.Thread.is_alive, threads):
-                thread.join()
+            parsed.put(None)
+            parsed.put(None)
+            emit_all()
+            if helper.is_alive():
+                helper.join()
     images = {code: image for code in objects if (image := flatten(code))}
     blocks = zip(images, map_images([*images.values()]), strict=True) if images else ()
     return {

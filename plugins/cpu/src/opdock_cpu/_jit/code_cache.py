@@ -24,8 +24,15 @@ from opdock_core.planning import suppress, usable_cores
 from opdock_cpu._jit.codegen.ir import ENTRY
 from opdock_cpu._jit.elf import Function, flatten, map_images
 from opdock_cpu._jit.machine import Machine
-from opdock_graph.caching import digest_of, finish, is_cached, is_worker, processor, report_progress
-from opdock_graph.compiling import cached_binary
+from opdock_graph.caching import (
+    cached_binary,
+    digest_of,
+    finish,
+    is_cached,
+    is_worker,
+    processor,
+    report_progress,
+)
 from opdock_graph.fuser import SCALAR_OPS, Formula, Matmul
 
 #: Programs also hold the functions that they use.

@@ -15,8 +15,7 @@ from opdock_cpu._jit.machine import Machine
 from opdock_cpu._jit.sharing import with_passed_constants
 from opdock_cpu._jit.steps import make_steps
 from opdock_cpu._jit.steps.step import Argument, Step
-from opdock_graph.compiling import Dim, minimum
-from opdock_graph.fuser import Address, Branch, Loop, Repeat
+from opdock_graph.fuser import Address, Branch, Dim, Loop, Repeat, minimum
 
 #: Null and the scratch memory come before a launch's arrays among the bases.
 FIRST_ARRAY = 2

@@ -17,8 +17,7 @@ from opdock_cpu._jit.sharing import with_all_cases
 from opdock_cpu._jit.steps.step import Argument, Inner, Scratch
 from opdock_cpu._jit.table import Form, Table
 from opdock_graph import CompileOptions, Graph
-from opdock_graph.compiling import Dim, maximum
-from opdock_graph.fuser import Address, FusedRegion, Lookup
+from opdock_graph.fuser import Address, Dim, FusedRegion, Lookup, maximum
 
 _Item = TypeVar("_Item")
 

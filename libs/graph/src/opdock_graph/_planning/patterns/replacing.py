@@ -14,15 +14,13 @@ import attrs
 from opdock_core import Call, Kernel, KernelError, OpdockError
 from opdock_core.planning import Target, decide, signal_error
 from opdock_graph._ir.graph import Graph, Node
-from opdock_graph._planning.compilers import Decomposer, OneNodeKernel
+from opdock_graph._planning.compilers import Decomposer
 from opdock_graph._planning.patterns.definitions import DefiningPlacer, Definition
 from opdock_graph._planning.patterns.matching import Match, match
+from opdock_graph._planning.patterns.seeking import OUR_PLUGINS, SPELLED_OPS, sought_ops
 from opdock_graph._planning.patterns.sketches import Pattern, Sketch, sketches_of
-from opdock_graph._planning.patterns.spellings import SPELLED_OPS, spellings_of
+from opdock_graph._planning.patterns.spellings import spellings_of
 from opdock_kernel.classes import frozen
-
-#: Their engines fuse what is spelled out, or are only a reference.
-_OUR_PLUGINS = ("opdock-cpu", "opdock-cuda", "opdock-rocm", "opdock-graph")
 
 
 @frozen(eq=False)
@@ -36,29 +34,11 @@ class Finding:
     reason: str | None = None
 
 
-def _wants_spellings(kernel: Kernel) -> bool:
-    """One of ours lists those that it gains by as `spelled_ops`, on itself or its compiler."""
-    function: Any = kernel.function
-    if kernel.plugin not in _OUR_PLUGINS:
-        return not isinstance(function, Decomposer)
-    owner = function.compiler.compile if isinstance(function, OneNodeKernel) else function
-    return kernel.op in getattr(owner, "spelled_ops", ())
-
-
 def _outranks(rival: Kernel, kernel: Kernel) -> bool:
     """Whether a node must stay with its kernel. Ours take no node that was chosen for another."""
-    if kernel.plugin in _OUR_PLUGINS:
+    if kernel.plugin in OUR_PLUGINS:
         return rival.plugin != kernel.plugin or rival.engine not in (kernel.engine, "JIT")
-    return rival.plugin not in _OUR_PLUGINS and rival.priority > kernel.priority
-
-
-def sought_ops(target: Target) -> list[str]:
-    """Return the operators that have both a pattern and a kernel that could take its place."""
-    snapshot, device_type = target.snapshot, target.device.device_type
-    kernels = snapshot.kernels.get
-    spelled = [x for x in SPELLED_OPS if any(map(_wants_spellings, kernels((device_type, x), ())))]
-    own = [op for kind, op in snapshot.rules if kind == "pattern" and kernels((device_type, op))]
-    return list(dict.fromkeys([*spelled, *own]))
+    return rival.plugin not in OUR_PLUGINS and rival.priority > kernel.priority
 
 
 def _sketches(target: Target) -> list[Sketch]:
@@ -116,7 +96,7 @@ class MatchingPlacer(DefiningPlacer):
             x
             for x in self._misses.values()
             if self._matches.keys().isdisjoint(x.nodes)
-            and any(k.plugin not in _OUR_PLUGINS for k in kernels[device_type, x.op])
+            and any(k.plugin not in OUR_PLUGINS for k in kernels[device_type, x.op])
         ]
         return [*dict.fromkeys(self._matches.values()), *misses]
 
@@ -253,7 +233,7 @@ class MatchingPlacer(DefiningPlacer):
             if spare.kernel is None and spare.body is None:
                 return "its accepts needs sizes that only a run tells, and the operator has no body"
         kernel = decision.kernel
-        if kernel is not None and kernel.plugin not in _OUR_PLUGINS:
+        if kernel is not None and kernel.plugin not in OUR_PLUGINS:
             return (
                 "its compiler takes only its body"
                 if isinstance(kernel.function, Decomposer)

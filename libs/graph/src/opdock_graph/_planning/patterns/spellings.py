@@ -190,7 +190,6 @@ _SPELLINGS: dict[str, list[tuple[_Step, Finish]]] = {
     ],
 }
 #: In an order in which each comes after those that its spellings call.
-SPELLED_OPS = tuple(_SPELLINGS)
 
 
 def spellings_of(schema: Schema) -> list[Pattern]:

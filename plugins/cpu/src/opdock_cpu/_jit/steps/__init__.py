@@ -19,8 +19,7 @@ from opdock_cpu._jit.steps.step import (
     even_block,
     nest_arguments,
 )
-from opdock_graph.compiling import Dim, maximum, minimum
-from opdock_graph.fuser import Address, Chain, Loop
+from opdock_graph.fuser import Address, Chain, Dim, Loop, maximum, minimum
 
 #: What a chain passes on at a time.
 _CHAIN_BYTES = 96 * 1024

@@ -38,16 +38,18 @@ from opdock_cpu._jit.steps.step import (
     nest_arguments,
     tail_case,
 )
-from opdock_graph.compiling import Dim, maximum, minimum
 from opdock_graph.fuser import (
     BytePairs,
     Columns,
     Contraction,
     Depthwise,
+    Dim,
     HalfPanels,
     Loop,
     Panels,
     Winograd,
+    maximum,
+    minimum,
 )
 
 #: Multiplications in a task of a matmul: at least, and between two looks at the cancel flag.

@@ -14,8 +14,7 @@ from opdock_cpu._jit.codegen.operands import Code
 from opdock_cpu._jit.codegen.rows import STRIP, Grain, row_kernel, strip_kernel
 from opdock_cpu._jit.machine import Machine
 from opdock_cpu._jit.steps.step import Step, ceil_div, nest_arguments, tail_case
-from opdock_graph.compiling import Dim, minimum
-from opdock_graph.fuser import Loop
+from opdock_graph.fuser import Dim, Loop, minimum
 
 #: Elementwise operations in a task: some microseconds, so that claiming one costs little.
 _ROW_GRAIN = 48 * 1024

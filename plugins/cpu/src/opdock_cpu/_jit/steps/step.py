@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from opdock_cpu._jit.codegen.operands import TAIL, Bounds, Code, nest_fields
-from opdock_graph.compiling import Dim, maximum
-from opdock_graph.fuser import Address, Lookup, Loop
+from opdock_graph.fuser import Address, Dim, Lookup, Loop, maximum
 from opdock_kernel.classes import frozen
 
 
