@@ -38,7 +38,7 @@ class Sets:
     is_tested: np.ndarray
 
 
-@frozen(slots=False)
+@frozen
 class Forest:
     """Branches and leaves in one numbering. A leaf is its own child, so walks may overshoot."""
 

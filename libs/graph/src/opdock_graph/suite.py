@@ -29,7 +29,7 @@ _NOT_BINDING = (
 )
 
 
-@frozen(eq=False, slots=False)
+@frozen(eq=False)
 class Case:
     """A small model, its inputs, and the outputs that ONNX expects."""
 

@@ -1,44 +1,79 @@
-"""`attrs.frozen` for all of opdock's libraries, at half the cost to an import. It is not stable.
+"""`attrs.frozen` for opdock's libraries, at next to no cost to an import. It is not stable.
 
-attrs compiles each method that it writes, for each class. Here it writes only `__init__`.
+attrs compiles each method of each class, which would be a sixth of the time to a first answer. So
+it is called only when a class is first used, and writes only `__init__`. There are no slots.
 """
 
 import functools
 import operator
+import types
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import attrs
 
 __all__ = ["frozen"]
 
+#: One of these is asked for before a class has any instance. `__init__` must be replaced last.
+_FIRST_USES = "__attrs_attrs__", "__setstate__", "__init__"
+
 if TYPE_CHECKING:
     from attrs import frozen
 else:
 
-    def frozen(cls=None, *, eq=True, repr=True, **options):
+    def frozen(cls=None, **options):
         if cls is None:
-            return functools.partial(frozen, eq=eq, repr=repr, **options)
-        own = {*vars(cls)}
-        is_left = options.get("cache_hash") or own & {"__eq__", "__hash__"}
-        made = attrs.frozen(cls, eq=None if eq and is_left else False, repr=False, **options)
-        if repr and "__repr__" not in own:
-            _add_repr(made)
-        if eq and not is_left:
-            _add_equality(made)
-        return made
+            return functools.partial(frozen, **options)
+        written = {k: v for k, v in vars(cls).items() if k not in ("__dict__", "__weakref__")}
+        finish = functools.partial(_finish, cls, written, **options)
+        for name in _FIRST_USES:
+            setattr(cls, name, _Unfinished(finish, name))
+        return cls
 
 
-def _add_repr(cls: Any) -> None:
+class _Unfinished:
+    def __init__(self, finish: Callable[[], dict[str, Any]], name: str) -> None:
+        self._finish, self._name = finish, name
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        value = self._finish()[self._name]
+        is_method = instance is not None and callable(value)
+        return types.MethodType(value, instance) if is_method else value
+
+
+def _finish(
+    cls: type, written: dict[str, Any], eq: bool = True, repr: bool = True, **options: Any
+) -> dict[str, Any]:
+    """attrs works on a copy of the class, so that neither a thread nor Ctrl-C finds half of it."""
+    is_attrs_own = eq and (
+        options.get("cache_hash") or "__eq__" in written or "__hash__" in written
+    )
+    copy = type(cls)(cls.__name__, cls.__bases__, {"__qualname__": cls.__qualname__, **written})
+    attrs.frozen(copy, eq=None if is_attrs_own else False, repr=False, slots=False, **options)
+    made: dict[str, Any] = {"__setstate__": _set_state}
+    made |= _comparisons(copy) if eq and not is_attrs_own else {}
+    made |= {"__repr__": _repr(copy)} if repr else {}
+    made |= {k: v for k, v in vars(copy).items() if k not in ("__dict__", "__weakref__")}
+    for name in (*(made.keys() - _FIRST_USES), *_FIRST_USES):
+        setattr(cls, name, made[name])
+    return made
+
+
+def _set_state(self: Any, state: dict[str, Any]) -> None:
+    vars(self).update(state)
+
+
+def _repr(cls: Any) -> Callable[[Any], str]:
     names = [field.name for field in attrs.fields(cls) if field.repr]
 
     def __repr__(self: Any) -> str:
         fields = ", ".join([f"{name}={getattr(self, name)!r}" for name in names])
         return f"{type(self).__name__}({fields})"
 
-    cls.__repr__ = __repr__
+    return __repr__
 
 
-def _add_equality(cls: Any) -> None:
+def _comparisons(cls: Any) -> dict[str, Any]:
     fields = [field for field in attrs.fields(cls) if field.eq]
     if any(field.eq_key for field in fields):
         raise TypeError(f"{cls.__name__} compares a field by a key. Use attrs.frozen for it.")
@@ -48,4 +83,4 @@ def _add_equality(cls: Any) -> None:
     def __eq__(self: Any, other: Any) -> Any:
         return key(self) == key(other) if type(other) is type(self) else NotImplemented
 
-    cls.__eq__, cls.__hash__ = __eq__, lambda self: hash(hashed(self))
+    return {"__eq__": __eq__, "__hash__": lambda self: hash(hashed(self))}

@@ -98,7 +98,7 @@ def _forest_by_ids(*attributes: Any, target_count: int) -> Forest:
     )
 
 
-@frozen(eq=False, slots=False)
+@frozen(eq=False)
 class Ensemble:
     """A forest, and what becomes of its votes. Calling it gives the operator's outputs."""
 

@@ -8,6 +8,7 @@ import collections
 import contextlib
 import os
 import threading
+import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 
@@ -15,6 +16,9 @@ from opdock_core.planning import ForkSafeLock, limit, signal_error, usable_cores
 
 _MAX_THREADS = 6
 _POLL_SECONDS = 0.02
+#: Workers would slow the run that left the work, so they wait for its end, unless it is this long.
+_HOLD_SECONDS = 0.3
+_held_until = [0.0]
 _jobs: collections.deque[Callable[[], object]] = collections.deque()
 _workers: set[threading.Thread] = set()
 _lock = ForkSafeLock()
@@ -43,6 +47,8 @@ def deferring(is_wanted: bool = True) -> Iterator[None]:
         yield
     finally:
         _thread.may_defer = outer
+        if not outer:
+            _held_until[0] = 0
 
 
 def may_defer() -> bool:
@@ -61,6 +67,7 @@ def defer(jobs: Iterable[Callable[[], object]]) -> None:
     """Have these begun in order, on all cores but one. That joins in when the program ends."""
     with _lock:
         _jobs.extend(jobs)
+        _held_until[0] = time.monotonic() + _HOLD_SECONDS
         while len(_workers) < min(len(_jobs), usable_cores(), _MAX_THREADS):
             worker = threading.Thread(
                 None, _work, "opdock-background", (len(_workers) == 1,), daemon=False
@@ -82,7 +89,8 @@ def _work(is_spare: bool) -> None:
             if not _jobs:
                 _workers.discard(threading.current_thread())
                 return
-        if is_spare and len(_workers) > 1 and main.is_alive():
+        waits = (is_spare and len(_workers) > 1) or time.monotonic() < _held_until[0]
+        if waits and main.is_alive():
             main.join(_POLL_SECONDS)
         else:
             _do_next()
@@ -109,6 +117,7 @@ def _do_next() -> None:
 def finish() -> None:
     """Help with all that has been put off, and wait until it is done."""
     while is_busy() and not is_worker():
+        _held_until[0] = 0
         _do_next()
         for worker in () if _jobs else _workers.copy():
             worker.join()

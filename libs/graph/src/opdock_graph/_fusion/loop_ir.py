@@ -78,7 +78,7 @@ def identity_of(reduction: Term) -> Term:
     return Term("constant", dtype, detail=[np.iinfo(dtype).max, np.iinfo(dtype).min, 0][end])
 
 
-@frozen(cache_hash=True, slots=False)
+@frozen(cache_hash=True)
 class Formula:
     """What is computed for each element. It holds no size, so it can be the key of machine code.
 

@@ -16,7 +16,7 @@ def _read_only(mapping: Mapping[str, Any]) -> Mapping[str, Any]:
     return MappingProxyType(dict(mapping))
 
 
-@frozen
+@attrs.frozen
 class Value:
     """An input or an output of a graph."""
 
@@ -32,7 +32,7 @@ class Value:
     elements: tuple[int | str, ...] | None = None
 
 
-@frozen(eq=False)
+@attrs.frozen(eq=False)
 class Node:
     """One use of an operator. An absent input, or an unwanted output, has the name ""."""
 

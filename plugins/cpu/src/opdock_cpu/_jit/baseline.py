@@ -5,7 +5,6 @@ which no flag lets an optimiser round otherwise, so both tiers give the same bit
 """
 
 import ctypes
-import functools
 import queue
 import struct
 import threading
@@ -30,64 +29,82 @@ _TIERED: "weakref.WeakValueDictionary[str, Function]" = weakref.WeakValueDiction
 class _Tiered(Function):
     """A jump to the best code that there is so far, so that no table need be written again."""
 
-    def __init__(self, first: Function, optimise: Callable[[], Function]) -> None:
-        self._slot = ctypes.c_size_t(first.address)
+    def __init__(self, machine: Machine, key: str, request: tuple[Any, ...], fully: bool) -> None:
+        self.machine, self.key, self._request, self._fully = machine, key, request, fully
+        self.is_queued, self._source = False, ""
+        self._slot, self._final = ctypes.c_size_t(), list[Function]()
         jump = _TRAMPOLINE.pack(b"\x48\xb8", ctypes.addressof(self._slot), b"\xff\x20")
         (trampoline,) = map_images([jump])
         # It keeps all code that it has led to, since a thread may still be in there.
-        super().__init__(trampoline.address, [trampoline, first])
-        self._optimise = optimise
+        super().__init__(trampoline.address, [trampoline])
+
+    @property
+    def has_code(self) -> bool:
+        return bool(self._slot.value)
+
+    def source(self) -> str:
+        source = self._source = self._source or code_cache.source_of(self.key, *self._request)
+        return source
+
+    def lead_to(self, function: Function) -> None:
+        self.owner.append(function)
+        self._slot.value = function.address
+        if self._final:
+            self._slot.value = self._final[0].address
 
     def promote(self) -> Function:
-        self.owner.append(final := self._optimise())
-        self._optimise, self._slot.value = lambda: final, final.address
-        return final
+        if not self._final:
+            final = code_cache.function_for(self.machine, self.key, self.source, self._fully)
+            self._final.append(final)
+        self.lead_to(self._final[0])
+        self._source = ""
+        return self._final[0]
 
     def stored(self) -> tuple[str, Any]:
-        return self._optimise().stored()
+        return self.promote().stored()
 
 
 def load(
     machine: Machine, generate: Callable[..., str], *parameters: Hashable, optimise: bool = False
 ) -> Function:
     """As `code_cache.load`; but where work may be put off, what is new starts unoptimised."""
-    request = generate, *parameters
-    tiered = _first_tier(machine, [request], optimise)
-    return tiered.get(0) or code_cache.load(machine, *request, optimise=optimise)
+    if (function := _tiered(machine, (generate, *parameters), optimise)) is None:
+        return code_cache.load(machine, generate, *parameters, optimise=optimise)
+    make_runnable([function], [function])
+    return function
 
 
 def load_all(machine: Machine, requests: Sequence[tuple[Any, ...]]) -> list[Function]:
-    """As `load`, for each generator and its parameters."""
-    tiered = _first_tier(machine, requests, False)
-    rest = iter(
-        code_cache.load_all(machine, [x for i, x in enumerate(requests) if i not in tiered])
-    )
-    return [tiered.get(index) or next(rest) for index in range(len(requests))]
+    """As `load`, for each generator and its parameters. They need `make_runnable` before a run."""
+    tiered = [_tiered(machine, request, False) for request in requests]
+    others = [request for request, x in zip(requests, tiered, strict=True) if x is None]
+    loaded = iter(code_cache.load_all(machine, others))
+    return [function or next(loaded) for function in tiered]
 
 
-def _first_tier(
-    machine: Machine, requests: Sequence[tuple[Any, ...]], optimise: bool
-) -> dict[int, Function]:
-    """Return, by position, the functions that have no optimised code yet."""
+def _tiered(machine: Machine, request: tuple[Any, ...], optimise: bool) -> Function | None:
     if not may_defer() or machine.architecture != "x86_64" or "linux" not in machine.triple:
-        return {}
-    names = [code_cache.name_of(machine, *request) for request in requests]
-    lacking = {x: y for x, y in zip(names, requests, strict=True) if not code_cache.has(x)}
-    found = {name: function for name in lacking if (function := _TIERED.get(name))}
-    sources: dict[str, str] = {}
+        return None
+    if code_cache.has(name := code_cache.name_of(machine, *request)):
+        return None
+    return _TIERED.get(name) or _TIERED.setdefault(name, _Tiered(machine, name, request, optimise))
 
-    def generated() -> Iterator[str]:
-        for name, request in lacking.items():
-            if name not in found:
-                yield sources.setdefault(name, code_cache.source_of(name, *request))
 
-    made = {}
-    for name, first in _compiled(machine, _modules(generated())).items():
-        source = functools.partial(str, sources[name])
-        final = functools.partial(code_cache.function_for, machine, name, source, optimise)
-        found[name] = _TIERED[name] = made[name] = _Tiered(first, final)
-    defer(function.promote for function in made.values())
-    return {index: found[name] for index, name in enumerate(names) if name in found}
+def make_runnable(functions: Sequence[Function], needed: Iterable[Function]) -> bool:
+    """Give code to those that are needed now, and have all optimised. Return whether all have it."""
+    tiered = [x for x in functions if isinstance(x, _Tiered)]
+    if not tiered:
+        return True
+    lacking = [x for x in dict.fromkeys(needed) if isinstance(x, _Tiered) and not x.has_code]
+    if lacking:
+        first = _compiled(lacking[0].machine, _modules(x.source() for x in lacking))
+        for function in lacking:
+            function.lead_to(first.get(function.key) or function.promote())
+    if waiting := [x for x in dict.fromkeys([*lacking, *tiered]) if not x.is_queued]:
+        defer([function.promote for function in waiting])
+        for function in waiting:
+            function.is_queued = True
+    return all(function.has_code for function in tiered)
 
 
 def _modules(sources: Iterable[str]) -> Iterator[str]:
@@ -119,9 +136,9 @@ def _compiled(machine: Machine, modules: Iterable[str]) -> Mapping[str, Function
         try:
             for module in modules:
                 parsed.put(code_cache.llvm().baseline_emitter(machine, module))
-                # It may be started already, or the process have all the threads that it is allowed.
-                with suppress(RuntimeError):
-                    helper.start()
+                if helper.ident is None and len(module) > _MODULE_SIZE // 2:
+                    with suppress(RuntimeError):  # The process may have all its threads.
+                        helper.start()
         finally:
             parsed.put(None)
             parsed.put(None)

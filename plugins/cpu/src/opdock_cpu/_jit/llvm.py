@@ -1,9 +1,10 @@
 """Turn IR into object code. Only this module touches LLVM, which is slow to load and large."""
 
+import contextlib
 import ctypes
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -31,31 +32,37 @@ def host() -> Machine:
 
 def object_code(machine: Machine, source: str, optimise: bool = False) -> bytes:
     """Several threads may be here at once: each has a context and a target machine of its own."""
-    target, idle = _borrow(machine, 2)
-    return _emit(target, optimised(target, source, optimise), idle)
+    with _borrowed(machine, 2) as target:
+        return _emit(target, optimised(target, source, optimise))
 
 
 def baseline_emitter(machine: Machine, source: str) -> Callable[[], bytes]:
     """Parse IR, and return what emits it unoptimised. That hardly needs the GIL."""
-    target, idle = _borrow(machine, 0)
-    return functools.partial(_emit, target, _tidied(target, _parsed(target, source)), idle)
+    with _borrowed(machine, 0) as target:
+        module = _tidied(target, _parsed(target, source))
+
+    def emit() -> bytes:
+        with _borrowed(machine, 0) as target:
+            return _emit(target, module)
+
+    return emit
 
 
-def _borrow(machine: Machine, level: int) -> tuple[Any, list[Any]]:
-    idle = _IDLE.setdefault((machine, level), [])
-    try:
-        return idle.pop(), idle
-    except IndexError:
-        return target_machine(machine, level), idle
+@contextlib.contextmanager
+def _borrowed(machine: Machine, level: int) -> Iterator[Any]:
+    idle, target = _IDLE.setdefault((machine, level), []), None
+    with contextlib.suppress(IndexError):
+        target = idle.pop()
+    yield (target := target or target_machine(machine, level))
+    idle.append(target)
 
 
-def _emit(target: Any, module: Any, idle: list[Any]) -> bytes:
+def _emit(target: Any, module: Any) -> bytes:
     """As `target.emit_object`, which would hold llvmlite's one lock for most of a compilation."""
     library = llvm.ffi.lib
     with llvm.ffi.OutputString() as error:
         if not (buffer := library.LLVMPY_TargetMachineEmitToMemory._cfn(target, module, 1, error)):
             raise RuntimeError(str(error))
-    idle.append(target)
     try:
         start, size = library.LLVMPY_GetBufferStart(buffer), library.LLVMPY_GetBufferSize(buffer)
         return ctypes.string_at(start, size)

@@ -1,5 +1,6 @@
 """Compile a region: write its steps into a table, and get the code that they call."""
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -12,6 +13,7 @@ from opdock_cpu._jit import baseline, code_cache
 from opdock_cpu._jit.capabilities import capabilities
 from opdock_cpu._jit.codegen.operands import OWN, Code
 from opdock_cpu._jit.control_flow import Layout, base_and_offset
+from opdock_cpu._jit.elf import Function
 from opdock_cpu._jit.machine import Machine
 from opdock_cpu._jit.sharing import with_all_cases
 from opdock_cpu._jit.steps.step import Argument, Inner, Scratch
@@ -45,6 +47,8 @@ class _Writer:
         #: By position: the code, or the constant, whose address is to be added there.
         self._code: dict[int, Code] = {}
         self._constants: dict[int, Any] = {}
+        #: By the position of code that only some sizes call: its test, and where the words begin.
+        self._optional: dict[int, tuple[Callable[[Any], bool], int]] = {}
         self._lookups: list[tuple[int, str, str]] = []
         self._scratch: Dim = 0
         self._words: list[Dim] = [len(steps), *[0] * (3 * len(steps))]
@@ -54,10 +58,12 @@ class _Writer:
             self._write(step.arguments)
 
     def _write(self, arguments: Sequence[Argument]) -> None:
-        words, inner = self._words, dict[int, Inner]()
+        words, inner, start = self._words, dict[int, Inner](), len(self._words)
         for argument in arguments:
             if isinstance(argument, Code):
                 self._code[len(words)] = argument
+                if argument.is_called:
+                    self._optional[len(words)] = argument.is_called, start
                 words.append(0)
             elif isinstance(argument, Lookup):
                 self._lookups.append((len(words), argument.op, argument.node))
@@ -102,7 +108,17 @@ class _Writer:
         )
         functions = baseline.load_all(machine, [each.request() for each in code])
         work = sum(step.work for step in layout.steps)
-        return [*sizes, self._scratch, work, layout.work], Table(form, functions, options.empty)
+        uses = [
+            (functions[number], *self._optional.get(position, (None, 0)))
+            for position, number in zip(self._code, function_of, strict=True)
+        ]
+        table = Table(form, functions, options.empty, functools.partial(_prepare, functions, uses))
+        return [*sizes, self._scratch, work, layout.work], table
+
+
+def _prepare(functions: Sequence[Function], uses: Sequence[tuple[Any, ...]], words: Any) -> bool:
+    called = (x for x, is_called, start in uses if not is_called or is_called(words[start:]))
+    return baseline.make_runnable(functions, called)
 
 
 def _numbered(items: Iterable[_Item]) -> tuple[list[_Item], list[int]]:

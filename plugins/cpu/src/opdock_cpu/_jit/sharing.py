@@ -39,4 +39,4 @@ def with_all_cases(code: Iterable[Code]) -> list[Code]:
     for each, key in wanted:
         if each.cases is not None:
             cases[key] = each.cases | cases.get(key, frozenset())
-    return [attrs.evolve(each, cases=cases.get(key)) for each, key in wanted]
+    return [x if x.cases is None else attrs.evolve(x, cases=cases[key]) for x, key in wanted]

@@ -41,10 +41,19 @@ class Form(NamedTuple):
 
 
 class Table:
-    """Calling it with the values of its sizes gives a launch."""
+    """Calling it with the values of its sizes gives a launch.
 
-    def __init__(self, form: Form, functions: Sequence[Function], empty: Any) -> None:
-        self._form, self._functions, self._empty = form, functions, empty
+    `prepare` is given the words for each set of sizes, until it returns True.
+    """
+
+    def __init__(
+        self,
+        form: Form,
+        functions: Sequence[Function],
+        empty: Any,
+        prepare: Callable[[Any], bool] | None = None,
+    ) -> None:
+        self._form, self._functions, self._empty, self._prepare = form, functions, empty, prepare
         self._starts = np.zeros_like(form.words)
         self._starts[form.functions[0]] = np.array([x.address for x in functions])[
             form.functions[1]
@@ -58,6 +67,8 @@ class Table:
         form, (nbytes, unpaused_work, work) = self._form, values[-3:]
         table = form.words + self._starts
         table[form.sizes[0]] += np.array(values[:-3], np.int64)[form.sizes[1]]
+        if (prepare := self._prepare) and prepare(table):
+            self._prepare = None
         run = pool.run_interruptibly if unpaused_work > _LONG_RUN else pool.run
         address, threads = pool.data_address(table), form.threads if work > _SHORT_RUN else 1
         new_bases, pack = ctypes.c_size_t * form.bases, struct.Struct(f"{form.given}P").pack_into

@@ -28,7 +28,7 @@ class Term:
         return self.op in ("sum", "max", "min")
 
 
-@frozen(cache_hash=True, slots=False)
+@frozen(cache_hash=True)
 class Formula:
     """What is computed for each element. It holds no size, so it can be the key of machine code.
 

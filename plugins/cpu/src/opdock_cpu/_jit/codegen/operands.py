@@ -31,6 +31,8 @@ class Code:
     generate: Callable[..., str]
     parameters: tuple[Hashable, ...]
     cases: frozenset[str] | None = None
+    #: As an argument: whether a step with these words of arguments calls it. None if all do.
+    is_called: Callable[[Any], bool] | None = attrs.field(default=None, eq=False, repr=False)
 
     def request(self) -> tuple[Any, ...]:
         cases = [] if self.cases is None else [tuple(sorted(self.cases))]

@@ -1,7 +1,9 @@
 """Steps for matmuls, each by the kernel that suits its shape and its format of B."""
 
+import functools
 import math
-from typing import cast
+from collections.abc import Sequence
+from typing import Any, cast
 
 import attrs
 
@@ -220,12 +222,20 @@ def _cut_matmul(loop: Loop, machine: Machine, batch: Dim, cut: Tasks) -> Step:
 def _microkernels(tile: Tile, cut: Tasks) -> list[Argument]:
     """Return the microkernel of each height of tile, or null for one that is known to be unused."""
     heights = range(1, tile.rows + 1)
-    used = set(heights)
-    if isinstance(cut.rows, int) and isinstance(block := cut.block_rows, int) and block:
-        used = tile_heights(min(cut.rows, block), tile) | tile_heights(cut.rows % block, tile)
-    return [_microkernel(tile, n) if n in used else 0 for n in heights]
+    if isinstance(cut.rows, int) and isinstance(cut.block_rows, int):
+        return [_microkernel(tile, n) if _has_height(tile, n, cut) else 0 for n in heights]
+    return [_microkernel(tile, n, is_optional=True) for n in heights]
 
 
-def _microkernel(tile: Tile, rows: int) -> Code:
+def _has_height(tile: Tile, height: int, cut: Sequence[Any]) -> bool:
+    """`cut` starts with the fields of `Tasks`."""
+    rows, block = int(cut[0]), max(int(cut[1]), 1)
+    return height in tile_heights(min(rows, block), tile) | tile_heights(rows % block, tile)
+
+
+@functools.cache
+def _microkernel(tile: Tile, rows: int, is_optional: bool = False) -> Code:
+    is_called = functools.partial(_has_height, tile, rows) if is_optional else None
     # Only the two tallest serve many rows. The others wait for B, so unrolling gains them nothing.
-    return Code(microkernel, (attrs.evolve(tile, rows=rows), rows >= tile.rows - 1))
+    parameters = attrs.evolve(tile, rows=rows), rows >= tile.rows - 1
+    return Code(microkernel, parameters, is_called=is_called)
