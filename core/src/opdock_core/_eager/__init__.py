@@ -21,7 +21,7 @@ from opdock_core._schemas.spec import Placeholder, spec_of
 from opdock_core._state.plugins import Store
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Request:
     """A call with its keywords sorted out, and checked against the schema."""
 
@@ -36,9 +36,8 @@ class Request:
             return tuple(results)
         if len(results) == 1:
             return results[0]
-        return _named_tuple(tuple(formal.name for formal in self.schema.outputs[: len(results)]))(
-            *results
-        )
+        names = tuple(formal.name for formal in self.schema.outputs[: len(results)])
+        return _named_tuple(names)(*results)
 
 
 @functools.cache

@@ -19,6 +19,7 @@ from opdock_core import (
     as_dtype,
     dtype_from_code,
 )
+from opdock_core.planning import newest_opset
 
 #: The attributes with which ONNX's operators name the dtype of a result.
 _DTYPE_CODES = ("dtype", "output_datatype", "output_dtype", "output_type", "to")
@@ -116,9 +117,13 @@ def _bound(entry: Entry, namespace: Namespace) -> Callable[..., Any]:
     function: Any = functools.partial(entry.function, namespace)
     if namespace is np and entry.same_as is not None:
         # Core calls a ufunc with fewer checks, which counts for small arrays.
-        function = functools.partial(getattr(np, entry.same_as))
-    _, *parameters = inspect.signature(entry.function).parameters.values()
-    function.__signature__ = inspect.Signature(parameters)
+        signature, function = (
+            inspect.signature(function),
+            functools.partial(getattr(np, entry.same_as)),
+        )
+        function.__signature__ = signature
+    # A plugin may declare any other operator anew, so only a standard one is sure to fit.
+    function.__opdock_fits__ = newest_opset(entry.op.rpartition(".")[0]) is not None
     return cast(Callable[..., Any], function)
 
 

@@ -88,8 +88,10 @@ class Expr:
             for part in path[-1][1]:
                 if part not in seen:
                     seen.add(part)
-                    path.append((part, iter(part.arguments)))
-                    break
+                    if part.arguments:
+                        path.append((part, iter(part.arguments)))
+                        break
+                    yield part
             else:
                 yield path.pop()[0]
 
@@ -111,6 +113,8 @@ class Expr:
         return made[self]
 
     def with_views(self, change: Callable[[View], View]) -> "Expr":
+        if not self.arguments:
+            return Expr(self.op, self.dtype, (), tuple(map(change, self.views)), self.detail)
         return self.rebuilt(
             lambda x, arguments: Expr(
                 x.op, x.dtype, arguments, tuple(map(change, x.views)), x.detail
@@ -119,6 +123,8 @@ class Expr:
 
     def expanded(self, terms: Container[str]) -> "Expr":
         """Spell out each scalar operator that is not among `terms`."""
+        if all(part.op in terms or part.op not in SCALAR_OPS for part in self.walk()):
+            return self
 
         def make(x: Expr, arguments: tuple[Expr, ...]) -> Expr:
             if x.op in terms or x.op not in SCALAR_OPS:

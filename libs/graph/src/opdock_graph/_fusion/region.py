@@ -50,7 +50,7 @@ def _all_named(node: Node) -> Node:
     A part of a Split that nobody wants still has a size, which places the parts after it.
     """
     names = [name or f"{node.outputs}[{index}]" for index, name in enumerate(node.outputs)]
-    return attrs.evolve(node, outputs=names)
+    return node if all(node.outputs) else attrs.evolve(node, outputs=names)
 
 
 class FusedRegion(Programs):

@@ -164,6 +164,9 @@ class Compiler:
 class OneNodeKernel:
     """What core sees of a compiler: a kernel that runs a region of one node."""
 
+    #: It takes any inputs and attributes.
+    __opdock_fits__ = True
+
     def __init__(self, compiler: Compiler, op: str) -> None:
         self.compiler = compiler
         self.__module__ = getattr(compiler.compile, "__module__", __name__)

@@ -38,7 +38,8 @@ _MOVES = {
 
 
 def _is_half(fact: Fact) -> bool:
-    return fact.dtype is not None and fact.dtype.name in ("float16", "bfloat16")
+    dtype = fact.dtype
+    return dtype is not None and dtype.itemsize == 2 and dtype.name in ("float16", "bfloat16")
 
 
 class _Placer(Protocol):

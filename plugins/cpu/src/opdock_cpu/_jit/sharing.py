@@ -15,6 +15,8 @@ _ARITHMETIC = frozenset(["+", "-", "*", "/", "fma"])
 
 def with_passed_constants(formula: Formula) -> Formula:
     """Make arguments of the numbers that differ from layer to layer, such as scales."""
+    if not any(map(_is_arbitrary, formula.terms)):
+        return formula
     known = {i for term in formula.terms if term.op not in _ARITHMETIC for i in term.arguments}
     terms = tuple(
         attrs.evolve(term, detail=Passed(term.value.view(np.int32).item()))

@@ -1,5 +1,6 @@
 """A kernel with its tasks and arguments, and the arithmetic that cuts work into tasks."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -37,10 +38,12 @@ class Step:
     work: Dim
 
 
+@functools.lru_cache(1024)
 def ceil_div(a: Dim, b: Dim) -> Dim:
     return (a + b - 1) // b
 
 
+@functools.lru_cache(256)
 def even_block(rows: Dim, most: Dim, unit: int) -> Dim:
     return ceil_div(ceil_div(rows, maximum(ceil_div(rows, most), 1)), unit) * unit
 
