@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from opdock_core.planning import suppress
+from opdock_core.planning import suppress, usable_cores
 from opdock_cpu._jit import code_cache
 from opdock_cpu._jit.codegen.ir import merged
 from opdock_cpu._jit.elf import Function, flatten, function_offsets, map_images
@@ -21,6 +21,8 @@ from opdock_graph.caching import defer, may_defer
 
 #: The characters of IR in a module. Each module costs LLVM a millisecond or two.
 _MODULE_SIZE = 50_000
+#: One thread writes and parses the IR, which is a third of the work.
+_MAX_THREADS = 3
 #: x86-64 for `movabs rax, slot` and `jmp [rax]`. The last byte ends an image that has no stubs.
 _TRAMPOLINE = struct.Struct("<2sQ2sx")
 _TIERED: "weakref.WeakValueDictionary[str, Function]" = weakref.WeakValueDictionary()
@@ -119,7 +121,7 @@ def _modules(sources: Iterable[str]) -> Iterator[str]:
 
 
 def _compiled(machine: Machine, modules: Iterable[str]) -> Mapping[str, Function]:
-    """Another thread emits each module while this one writes and parses the next.
+    """Other threads emit each module while this one writes and parses the next.
 
     It leaves out those that need a linker, and those that fail, whose error the second tier raises.
     """
@@ -130,20 +132,22 @@ def _compiled(machine: Machine, modules: Iterable[str]) -> Mapping[str, Function
         while emit := parsed.get():
             with suppress(RuntimeError):
                 objects.append(emit())
+        parsed.put(None)
 
-    helper = threading.Thread(target=emit_all, name="opdock-llvm", daemon=True)
+    helpers: list[threading.Thread] = []
     with code_cache.llvm_lock():
         try:
             for module in modules:
+                wants_help = not parsed.empty() if helpers else len(module) > _MODULE_SIZE // 2
                 parsed.put(code_cache.llvm().baseline_emitter(machine, module))
-                if helper.ident is None and len(module) > _MODULE_SIZE // 2:
+                if wants_help and len(helpers) + 1 < min(usable_cores(), _MAX_THREADS):
+                    helpers.append(threading.Thread(target=emit_all, name="opdock-llvm"))
                     with suppress(RuntimeError):  # The process may have all its threads.
-                        helper.start()
+                        helpers[-1].start()
         finally:
             parsed.put(None)
-            parsed.put(None)
             emit_all()
-            if helper.is_alive():
+            for helper in filter(threading.Thread.is_alive, helpers):
                 helper.join()
     images = {code: image for code in objects if (image := flatten(code))}
     blocks = zip(images, map_images([*images.values()]), strict=True) if images else ()

@@ -16,8 +16,8 @@ _LIBRARIES = itertools.count()
 #: Target machines that no thread is using, by their level of optimisation.
 _IDLE: dict[tuple[Machine, int], list[Any]] = {}
 
-llvm.initialize_all_targets()
-llvm.initialize_all_asmprinters()
+llvm.initialize_native_target()
+llvm.initialize_native_asmprinter()
 
 
 def host() -> Machine:
@@ -39,7 +39,7 @@ def object_code(machine: Machine, source: str, optimise: bool = False) -> bytes:
 def baseline_emitter(machine: Machine, source: str) -> Callable[[], bytes]:
     """Parse IR, and return what emits it unoptimised. That hardly needs the GIL."""
     with _borrowed(machine, 0) as target:
-        module = _tidied(target, _parsed(target, source))
+        module = _parsed(target, source)
 
     def emit() -> bytes:
         with _borrowed(machine, 0) as target:
@@ -84,6 +84,9 @@ def _linker() -> Any:
 
 
 def target_machine(machine: Machine, level: int = 2) -> Any:
+    if machine.triple != llvm.get_process_triple():
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
     create = llvm.Target.from_triple(machine.triple).create_target_machine
     return immortal(create(machine.cpu, machine.features, level, "pic", "small"))
 
@@ -96,24 +99,20 @@ def optimised(target: Any, source: str, fully: bool = False) -> Any:
     """
     module = _parsed(target, source)
     module.verify()
-    if not fully:
-        return _tidied(target, module)
-    options = llvm.create_pipeline_tuning_options(speed_level=3)
-    options.loop_vectorization = options.slp_vectorization = True
-    builder = llvm.create_pass_builder(target, options)
-    builder.getModulePassManager().run(module, builder)
+    if fully:
+        options = llvm.create_pipeline_tuning_options(speed_level=3)
+        options.loop_vectorization = options.slp_vectorization = True
+        builder = llvm.create_pass_builder(target, options)
+        builder.getModulePassManager().run(module, builder)
+        return module
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(module, llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options()))
     return module
 
 
 def _parsed(target: Any, source: str) -> Any:
     module = llvm.parse_assembly(source, llvm.create_context())
     module.triple, module.data_layout = target.triple, str(target.target_data)
-    return module
-
-
-def _tidied(target: Any, module: Any) -> Any:
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.add_simplify_cfg_pass()
-    passes.run(module, llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options()))
     return module

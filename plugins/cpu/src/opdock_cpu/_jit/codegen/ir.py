@@ -272,9 +272,8 @@ class Function:
 
     def alloca(self, type: str, count: int = 1) -> Value:
         slot = Value(self, "ptr", f"%v{next(self._numbers)}")
-        self._allocas.append(
-            f"{slot.name} = alloca [{count} x {type}], align {64 if count > 1 else 8}"
-        )
+        alignment = 64 if count > 1 or _parts(type)[0] else 8
+        self._allocas.append(f"{slot.name} = alloca [{count} x {type}], align {alignment}")
         return slot
 
     def call(self, callee: Value, *arguments: Value) -> Value:
