@@ -92,8 +92,9 @@ format: dev ## Sort imports and format the code
 	$(BIN)/ruff check --select I --fix .
 	$(BIN)/ruff format .
 
-generate: dev ## Write the tables of schemas, function bodies and operators, and the API reference
+generate: dev ## Write the tables of schemas, kernels, function bodies and operators, and the API reference
 	$(BIN)/python scripts/generate_schemas.py
+	$(BIN)/python scripts/generate_kernel_index.py
 	$(BIN)/python scripts/generate_function_table.py
 	$(BIN)/python scripts/generate_operator_table.py
 	$(BIN)/python scripts/generate_api_reference.py

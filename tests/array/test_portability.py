@@ -8,7 +8,7 @@ import pytest
 from kernel_checks import assert_same, f32, i64
 from opdock import Functional
 from opdock_array._bounds import raise_deferred_errors
-from opdock_array._table import ENTRIES
+from opdock_array._index import rows
 from opdock_core import NoKernelError
 from opdock_simulator._strict_namespace import waits, xp
 from operator_cases import MATRIX, cases
@@ -55,7 +55,7 @@ def test_kernels_give_what_numpy_gives_without_waiting(op):
 
 def test_one_call_gives_a_device_every_operator_that_is_not_for_the_host_alone():
     on_cpu = strict_registry().list_ops(device="cpu", engine="NUMPY")
-    assert set(on_cpu) - set(PORTABLE) <= {entry.op for entry in ENTRIES if entry.host_only}
+    assert set(on_cpu) - set(PORTABLE) <= {row.op for row in rows() if row.host_only}
     assert len(PORTABLE) > 200
 
 

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 from opdock import CUDA, HIP, Allocator, Registry
-from opdock_gpu._array_engine import DTYPES
+from opdock_gpu._array_engine import dtypes
 from opdock_simulator import _cupy as stand_in
 from opdock_simulator._cupy import cuda, runtime
 from opdock_simulator._strict_namespace import NAMES
@@ -93,7 +93,7 @@ def test_every_name_that_our_source_spells_out_is_in_the_wheel(cupy):
 
 def test_the_wheel_has_kernels_for_each_dtype_that_we_keep_on_a_card(cupy):
     copied = {np.dtype(op.in_types[0]) for op in cupy._core.elementwise_copy._ops.ops}
-    assert copied >= DTYPES
+    assert copied >= dtypes()
 
 
 def test_matmuls_do_not_default_to_tf32(cupy, monkeypatch):

@@ -1,6 +1,7 @@
 """Find something other than a kernel that computes the same call."""
 
 import functools
+import inspect
 from typing import Any
 
 import attrs
@@ -55,6 +56,7 @@ def references_of(kernel: Kernel, plain: Target) -> list[Target]:
 def _code(kernel: Kernel) -> tuple[int, ...]:
     function = kernel.function
     if isinstance(function, functools.partial):
+        inspect.signature(function)  # One of opdock-array's finds its function only then.
         return tuple(map(id, (function.func, *function.args, *function.keywords.values())))
     return (id(function),)
 

@@ -5,7 +5,7 @@ from opdock_array._bounds import raise_deferred_errors
 from opdock_array._bounds import raise_for_bad_indices as raise_for_bad_indices
 from opdock_array._bounds import take_deferred_flags as take_deferred_flags
 from opdock_array._native import NATIVE_OPERATORS as NATIVE_OPERATORS
-from opdock_array._register import families_of as families_of
+from opdock_array._register import has_kernel as has_kernel
 from opdock_array._register import register_kernels
 from opdock_array._register import register_operator as register_operator
 from opdock_array._seeds import seed_unseeded_calls as seed_unseeded_calls

@@ -3,26 +3,15 @@
 import math
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from opdock_array._numeric import largest_finite, widen
 from opdock_array._table import Array, Namespace
+from opdock_core import as_dtype
 
-_E8M0 = np.dtype(ml_dtypes.float8_e8m0fnu)
-_FLOAT8_LIMITS = {
-    np.dtype(scalar): largest_finite(scalar)
-    for scalar in (
-        ml_dtypes.float8_e4m3fn,
-        ml_dtypes.float8_e4m3fnuz,
-        ml_dtypes.float8_e5m2,
-        ml_dtypes.float8_e5m2fnuz,
-    )
-}
-_SUB_BYTE_INTEGERS = frozenset(
-    np.dtype(scalar)
-    for scalar in (ml_dtypes.int4, ml_dtypes.uint4, ml_dtypes.int2, ml_dtypes.uint2)
-)
+_E8M0 = "float8_e8m0fnu"
+_SATURATING = "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz"
+_SUB_BYTE_INTEGERS = "int4", "uint4", "int2", "uint2"
 _NATIVE = frozenset(np.dtype(code) for code in "?bBhHiIlLqQefd")
 # The smallest fraction, as frexp gives it in [0.5, 1), that each mode rounds up to 1.
 _ROUNDS_UP_FROM = {"up": math.nextafter(0.5, 1), "nearest": 0.75, "down": 1.0}
@@ -40,15 +29,15 @@ def cast(
     if x.dtype.kind == "O":
         x = _parse(x, dtype)
     # ml_dtypes converts between its own types only through one of NumPy's.
-    x = x.astype(np.int8) if x.dtype in _SUB_BYTE_INTEGERS else widen(x)
+    x = x.astype(np.int8) if x.dtype.name in _SUB_BYTE_INTEGERS else widen(x)
     if dtype.kind == "O":
         return np.array([_spell(item) for item in x.flat], dtype=object).reshape(x.shape)
-    if dtype in _SUB_BYTE_INTEGERS:
+    if dtype.name in _SUB_BYTE_INTEGERS:
         return x.astype(np.int64, copy=False).astype(dtype)
-    if dtype == _E8M0:
+    if dtype.name == _E8M0:
         return _to_power_of_two(xp, x, saturate, round_mode)
-    if saturate and dtype in _FLOAT8_LIMITS:
-        limit = _FLOAT8_LIMITS[dtype]
+    if saturate and dtype.name in _SATURATING:
+        limit = largest_finite(dtype)
         x = xp.clip(x.astype(np.float32, copy=False), -limit, limit)
     return x.astype(dtype, copy=False)
 
@@ -62,7 +51,7 @@ def _to_power_of_two(xp: Namespace, x: Array, saturate: bool, round_mode: str) -
     fraction, exponent = xp.frexp(inside)
     biased = exponent + 126 + (fraction >= _ROUNDS_UP_FROM[round_mode])
     undefined = xp.isnan(size) if saturate else inside != size
-    return xp.where(undefined, 255, biased).astype(np.uint8).view(_E8M0)
+    return xp.where(undefined, 255, biased).astype(np.uint8).view(as_dtype(_E8M0))
 
 
 def _spell(number: Any) -> str:
@@ -77,7 +66,7 @@ def _spell(number: Any) -> str:
 
 def _parse(texts: Array, dtype: np.dtype[Any]) -> Array:
     """Read strings as float64, or as the low 64 bits of integers, which float64 would round."""
-    integral = dtype.kind in "iu" or dtype in _SUB_BYTE_INTEGERS
+    integral = dtype.kind in "iu" or dtype.name in _SUB_BYTE_INTEGERS
 
     def read(text: str) -> float:
         try:

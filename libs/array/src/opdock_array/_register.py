@@ -2,15 +2,14 @@
 
 import contextlib
 import functools
-import importlib
 import inspect
-from collections.abc import Callable, Collection, Iterator, Set
-from typing import Any, cast
+from collections.abc import Collection, Iterator, Set
+from typing import Any
 
 import numpy as np
 
-from opdock_array import _ops
-from opdock_array._table import ENTRIES, Entry, Namespace, Prepared, only_as_declared
+from opdock_array._index import Row, rows
+from opdock_array._table import Namespace, Prepared
 from opdock_core import (
     ArgumentError,
     Call,
@@ -23,6 +22,7 @@ from opdock_core.planning import newest_opset
 
 #: The attributes with which ONNX's operators name the dtype of a result.
 _DTYPE_CODES = ("dtype", "output_datatype", "output_dtype", "output_type", "to")
+_OF_TWO_ARRAYS = inspect.signature(lambda a, b: None)
 
 
 def register_kernels(
@@ -39,52 +39,47 @@ def register_kernels(
     No attribute of `namespace` is read until a kernel runs, so it may import its library lazily.
     If it has arrays of only some `dtypes`, calls that read or make any other are declined.
     """
-    import pkgutil
-
-    for family in pkgutil.iter_modules(_ops.__path__, f"{_ops.__name__}."):
-        importlib.import_module(family.name)
     held = None if dtypes is None else frozenset(map(as_dtype, dtypes))
-    _register(registry, device_type, namespace, ENTRIES, engine, priority, held)
+    _register(registry, device_type, namespace, rows(), engine, priority, held)
 
 
-def families_of(op: str) -> list[str]:
-    """Return what `register_operator` needs to know of an operator, once all are registered."""
-    return sorted({entry.family.rpartition(".")[2] for entry in ENTRIES if entry.op == op})
+def has_kernel(op: str) -> bool:
+    return any(row.op == op for row in rows())
 
 
-def register_operator(
-    registry: Registry, device_type: str, op: str, families: Collection[str], *, engine: str
-) -> None:
-    """Register one operator on NumPy, and import no other family."""
-    for family in families:
-        importlib.import_module(f"{_ops.__name__}.{family}")
-    _register(registry, device_type, np, [x for x in ENTRIES if x.op == op], engine, 0, None)
+def register_operator(registry: Registry, device_type: str, op: str, *, engine: str) -> None:
+    """Register only this operator, on NumPy."""
+    _register(registry, device_type, np, [row for row in rows() if row.op == op], engine, 0, None)
 
 
 def _register(
     registry: Registry,
     device_type: str,
     namespace: Namespace,
-    entries: Collection[Entry],
+    chosen: Collection[Row],
     engine: str,
     priority: int,
     held: Set[np.dtype[Any]] | None,
 ) -> None:
-    for entry in entries:
-        if entry.accepts is only_as_declared and _is_replaced(registry, entry.op):
-            continue
-        if namespace is np or not entry.host_only:
+    for row in chosen:
+        # No plugin can declare a standard operator anew.
+        is_ours = newest_opset(row.op.rpartition(".")[0]) or not _is_replaced(registry, row.op)
+        if (is_ours or not row.is_only_as_declared) and (namespace is np or not row.host_only):
+            function = _function(row, namespace)
+            function.__opdock_fits__ = bool(is_ours)
             registry.kernel(
-                entry.op,
+                row.op,
                 device_type,
                 engine=engine,
                 priority=priority,
-                dtypes=entry.dtypes,
-                accepts=entry.accepts if held is None else _within(held, entry),
-                opsets=entry.opsets,
+                dtypes=row.dtypes,
+                accepts=functools.partial(_accepts, row, held)
+                if row.has_accepts or held is not None
+                else None,
+                opsets=row.opsets,
                 contiguous=False,
                 reads_shapes=False,
-            )(_bound(entry, namespace))
+            )(function)
 
 
 def _is_replaced(registry: Registry, op: str) -> bool:
@@ -94,7 +89,23 @@ def _is_replaced(registry: Registry, op: str) -> bool:
         return False
 
 
-class _Preparing(functools.partial[Prepared]):
+class _Imported(functools.partial[Any]):
+    """A kernel whose family is imported when its signature is read, which dispatch does first.
+
+    From then on it is a plain `partial` of the entry's function.
+    """
+
+    row: Row
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        function = self.row.entry().function
+        self.__setstate__((function, self.args, None, vars(self)))  # type: ignore[attr-defined]
+        _, *parameters = inspect.signature(function).parameters.values()
+        return inspect.Signature(parameters)
+
+
+class _Preparing(_Imported):
     """A kernel that turns its attributes into tables once for each node, on the first run."""
 
     def __call__(self, x: Any, /, **attributes: Any) -> Any:
@@ -106,35 +117,29 @@ class _Preparing(functools.partial[Prepared]):
 
     @property
     def __signature__(self) -> inspect.Signature:
-        _, *attributes = inspect.signature(self.func).parameters.values()
         x = inspect.Parameter("x", inspect.Parameter.POSITIONAL_OR_KEYWORD)
-        return inspect.Signature([x, *attributes])
+        return inspect.Signature([x, *super().__signature__.parameters.values()])
 
 
-def _bound(entry: Entry, namespace: Namespace) -> Callable[..., Any]:
-    if entry.prepares:
-        return _Preparing(entry.function, namespace)
-    function: Any = functools.partial(entry.function, namespace)
-    if namespace is np and entry.same_as is not None:
+def _function(row: Row, namespace: Namespace) -> Any:
+    if namespace is np and row.same_as is not None:
         # Core calls a ufunc with fewer checks, which counts for small arrays.
-        signature, function = (
-            inspect.signature(function),
-            functools.partial(getattr(np, entry.same_as)),
-        )
-        function.__signature__ = signature
-    # A plugin may declare any other operator anew, so only a standard one is sure to fit.
-    function.__opdock_fits__ = newest_opset(entry.op.rpartition(".")[0]) is not None
-    return cast(Callable[..., Any], function)
+        bare: Any = functools.partial(getattr(np, row.same_as))
+        bare.__signature__ = _OF_TWO_ARRAYS
+        return bare
+    kind = _Preparing if row.prepares else _Imported
+    function = kind(lambda *given, **named: row.entry().function(*given, **named), namespace)
+    function.row = row
+    return function
 
 
-def _within(held: Set[np.dtype[Any]], entry: Entry) -> Callable[[Call], str | None]:
-    def accepts(call: Call) -> str | None:
+def _accepts(row: Row, held: Set[np.dtype[Any]] | None, call: Call) -> str | None:
+    if held is not None:
         for dtype in _dtypes_on_device(call):
             if dtype not in held:
                 return f"has no arrays of {'strings' if dtype.hasobject else dtype.name}"
-        return entry.accepts(call) if entry.accepts else None
-
-    return accepts
+    accepts = row.entry().accepts
+    return accepts(call) if accepts else None
 
 
 def _dtypes_on_device(call: Call) -> Iterator[np.dtype[Any]]:

@@ -17,7 +17,7 @@ from opdock_core import (
     DeviceUnavailableError,
     Registry,
 )
-from opdock_gpu._array_engine import DTYPES
+from opdock_gpu._array_engine import dtypes
 from opdock_gpu._cupy import cupy
 from opdock_gpu._faults import raise_faults
 from opdock_gpu._pool import PoolAllocator
@@ -75,7 +75,7 @@ class _CupyDevice(Device):
     def view(
         self, buffer: Buffer, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]
     ) -> Any:
-        if dtype not in DTYPES:
+        if dtype not in dtypes():
             raise ArgumentError(
                 f"CuPy has no arrays of {dtype}, so they cannot be kept on {buffer.device}. "
                 "Use the CPU, or give a Session fallback=True."

@@ -2,7 +2,6 @@
 
 import copy
 import json
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,20 +17,20 @@ from opdock_cpu._jit.table import Form, Table
 PLUGIN = "opdock-cpu"
 
 
-def register(registry: Registry, op: str, families: Sequence[str]) -> None:
+def register(registry: Registry, op: str) -> None:
     """Add only the device, its allocator, and engine NUMPY's kernels of `op`, if one is named."""
     registry.add_device(Cpu())
     registry.set_allocator(CPU, GLOBAL_ALLOCATOR)
     if op:
         import opdock_array
 
-        opdock_array.register_operator(registry, CPU, op, families, engine="NUMPY")
+        opdock_array.register_operator(registry, CPU, op, engine="NUMPY")
 
 
-def families_of(op: str) -> list[str]:
+def has_kernel(op: str) -> bool:
     import opdock_array
 
-    return opdock_array.families_of(op)
+    return opdock_array.has_kernel(op)
 
 
 def native_operators() -> tuple[Any, Any]:

@@ -2,20 +2,13 @@
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from opdock_array._casting import cast
 from opdock_array._table import Array, Namespace, kernel
 from opdock_core import CPU, Call, dtype_code, dtype_from_code
 
-_SUB_BYTE_WIDTHS = {
-    np.dtype(ml_dtypes.int2): 2,
-    np.dtype(ml_dtypes.uint2): 2,
-    np.dtype(ml_dtypes.int4): 4,
-    np.dtype(ml_dtypes.uint4): 4,
-    np.dtype(ml_dtypes.float4_e2m1fn): 4,
-}
+_SUB_BYTE_WIDTHS = {"int2": 2, "uint2": 2, "int4": 4, "uint4": 4, "float4_e2m1fn": 4}
 
 
 def _strings_stay_on_the_host(call: Call) -> str | None:
@@ -35,7 +28,7 @@ def cast_like(xp: Namespace, x: Array, like: Array, *, round_mode: str, saturate
 
 
 def _bits(dtype: np.dtype[Any]) -> int:
-    return _SUB_BYTE_WIDTHS.get(dtype, 8 * dtype.itemsize)
+    return _SUB_BYTE_WIDTHS.get(dtype.name, 8 * dtype.itemsize)
 
 
 @kernel("BitCast")

@@ -8,7 +8,7 @@ import numpy as np
 
 from opdock_core import CPU, DeviceOption
 from opdock_core.planning import Target
-from opdock_gpu._array_engine import DTYPES
+from opdock_gpu._array_engine import dtypes
 from opdock_gpu._cupy import cupy
 from opdock_gpu._faults import fetch_faults
 from opdock_gpu._replay.tape import INPUT_ALIGNMENT, Tape, is_recordable, record
@@ -77,7 +77,7 @@ class PlanRunner:
         key: list[Any] = [*wanted]
         for x in inputs:
             if type(x) is np.ndarray:
-                fits = x.dtype in DTYPES
+                fits = x.dtype in dtypes()
             else:
                 fits = (
                     self._is_here(x) and x.flags.c_contiguous and not x.data.ptr % INPUT_ALIGNMENT
@@ -91,7 +91,7 @@ class PlanRunner:
         return type(x) is cupy.ndarray and x.data.device_id == self._target.device.device_id
 
     def _sent(self, x: Any, waits_later: bool) -> Any:
-        if type(x) is not np.ndarray or x.dtype not in DTYPES:
+        if type(x) is not np.ndarray or x.dtype not in dtypes():
             return x
         if not waits_later:
             return self._target.place(x)

@@ -19,11 +19,11 @@ from opdock_graph._stored_plans.records import StoredRegion
 
 
 @functools.lru_cache(256)
-def _bare_target(back_end: Any, threads: int | None, op: str = "", *families: str) -> Target:
+def _bare_target(back_end: Any, threads: int | None, op: str = "") -> Target:
     """Return a target with a little of one plugin's, which is registered under its name."""
     registry = Registry()
     with registry._store._running(back_end.PLUGIN, None, None):
-        back_end.register(registry, op, families)
+        back_end.register(registry, op)
     return registry.target(CPU, threads=threads)
 
 
@@ -104,12 +104,12 @@ class Restorer:
         layouts: list[Any],
     ) -> Run:
         """Where engine NUMPY is known to win, a registry of its kernels alone will do."""
-        (op, version), specs, attributes, wanted, (families, is_alone) = call
+        (op, version), specs, attributes, wanted, (has_numpy, is_alone) = call
         back_end, whole_target, threads = self._back_end, self._whole_target, self._target.threads
 
         @functools.cache
         def runner(is_bare: bool) -> Run:
-            target = _bare_target(back_end, threads, op, *families) if is_bare else whole_target()
+            target = _bare_target(back_end, threads, op) if is_bare else whole_target()
             schema = target.snapshot.schema
             made = Call(schema(op, version), tuple(specs), attributes, tuple(wanted), target.device)
             bodies = set() if is_bare else {schema(*each) for each in expanding}
@@ -117,7 +117,7 @@ class Restorer:
             return node_runners.dispatching(task, made, expected, targets, bodies, {*constants})
 
         def run(inputs: Sequence[Any]) -> Sequence[Any]:
-            if families and (is_alone or node_runners.layout_of(inputs) in layouts):
+            if has_numpy and (is_alone or node_runners.layout_of(inputs) in layouts):
                 try:
                     return runner(True)(inputs)
                 except NoKernelError:

@@ -224,10 +224,10 @@ def _check_size(nbytes: int) -> None:
         raise UnstorableError("it is larger than OPDOCK_MAX_PLAN_BYTES, or its model than 2 GiB")
 
 
-def _kernels_of(target: Target, back_end: Any, call: Call) -> tuple[Sequence[str], bool]:
-    """Return where engine NUMPY has a standard operator, and whether no other engine has it."""
+def _kernels_of(target: Target, back_end: Any, call: Call) -> tuple[bool, bool]:
+    """Return whether it is a standard operator that engine NUMPY has, and no other engine."""
     snapshot, device = target.snapshot, target.snapshot.devices[CPU]
     kernels = snapshot.kernels.get((CPU, call.op), ())
     is_alone = all((x.engine, x.plugin) == ("NUMPY", device.plugin) for x in kernels)
     is_standard = call.op not in snapshot.declared and not snapshot.disabled
-    return back_end.families_of(call.op) if is_standard else [], is_alone
+    return is_standard and back_end.has_kernel(call.op), is_alone
