@@ -1,6 +1,9 @@
 """Run tensor operators, and ONNX models made of them, on any hardware that has a plugin."""
 
 import importlib as _importlib
+
+# Only if this is loaded in time can a session tell that the program has ended.
+import threading as _threading  # noqa: F401
 import typing as _typing
 
 if _typing.TYPE_CHECKING:

@@ -12,6 +12,7 @@ from onnx_suite import parse
 from opdock import CPU
 from opdock import Functional as F
 from opdock._cli import main
+from opdock_graph._planning.patterns import seeking, spellings
 
 RANDOM = np.random.default_rng(0)
 X, W, B = (RANDOM.standard_normal(shape, np.float32) for shape in [(2, 3, 4), (4, 4), (4,)])
@@ -333,3 +334,7 @@ def test_an_operator_whose_body_gives_back_its_input_is_passed_over(registry):
     stand_in(registry, "Gelu")
     graph = traced(lambda x: gelu(F.Dropout(x)))
     assert taken(graph) == ["Gelu"]
+
+
+def test_each_operator_that_has_spellings_is_sought():
+    assert tuple(spellings._SPELLINGS) == seeking.SPELLED_OPS

@@ -14,6 +14,7 @@ from typing import NoReturn
 import opdock
 from opdock._explaining import explain
 from opdock._terminal import printable, tell
+from opdock_graph import caching
 
 _COMMANDS = "ops", "doctor", "run", "prune", "inspect", "bench", "compile", "cache", "new", "check"
 # What a shell reports for a program that SIGINT or SIGPIPE ended.
@@ -34,6 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if arguments.traceback:
             raise
         tell(f"Interrupted. {interrupt}".rstrip())
+        caching.abandon()
         return _INTERRUPTED
     except Exception as error:
         if arguments.traceback:
@@ -51,6 +53,8 @@ def _execute(arguments: argparse.Namespace) -> int:
         status: int = arguments.execute(arguments)
     if sys.stdout is not None:
         sys.stdout.flush()
+    # Python would wait for this as it ends, but would meet Ctrl-C there with a traceback.
+    caching.finish()
     return status
 
 

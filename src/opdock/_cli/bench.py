@@ -17,6 +17,7 @@ from opdock._cli.peer import find_peer
 from opdock._cli.printing import print_json, print_table
 from opdock._terminal import Progress, counted, printable, progress_line
 from opdock_core.planning import usable_cores
+from opdock_graph import caching
 from opdock_graph.inspecting import describe
 
 _ROUNDS = 5
@@ -95,6 +96,7 @@ def _prepare_ours(
     loading = time.perf_counter() - start
     with blaming(made_up):
         first = _time(run)
+    caching.finish()
     device = str(opdock.DeviceOption.parse(arguments.device))
     return _Runtime("opdock", opdock.__version__, device, run, loading, first)
 

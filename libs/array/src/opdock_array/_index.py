@@ -1,4 +1,4 @@
-"""A generated index of the table, so that a family is imported only when one of its kernels is used."""
+"""A generated index of the table, so that a family is imported only when it is used."""
 
 import functools
 import importlib

@@ -68,7 +68,7 @@ def defer(jobs: Iterable[Callable[[], object]]) -> None:
     with _lock:
         _jobs.extend(jobs)
         _held_until[0] = time.monotonic() + _HOLD_SECONDS
-        while len(_workers) < min(len(_jobs), usable_cores(), _MAX_THREADS):
+        for _ in range(len(_workers), min(len(_jobs), usable_cores(), _MAX_THREADS)):
             worker = threading.Thread(
                 None, _work, "opdock-background", (len(_workers) == 1,), daemon=False
             )

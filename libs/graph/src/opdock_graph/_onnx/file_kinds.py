@@ -51,9 +51,8 @@ def parse_model(file: IO[bytes], source: str) -> tuple[Any, dict[int, Any]]:
     file = file if file.seekable() else io.BytesIO(file.read())
     head = file.read(_HEAD_BYTES)
     file.seek(0)
-    other = next((text for start, text in _OTHER_FILES.items() if re.match(start, head, re.S)), "")
     contents: dict[int, Any] = {}
-    if not other and (form := _text_form(head, source)):
+    if (form := _text_form(head, source)) and not _other_kind(head):
         model = _parse_text(file.read(), form, source)
     else:
         # A model can start as another kind of file does, with "ORTM" as its producer, say.
@@ -61,10 +60,14 @@ def parse_model(file: IO[bytes], source: str) -> tuple[Any, dict[int, Any]]:
             model, contents = parse_binary(file)
         except (DecodeError, EOFError, UnicodeDecodeError) as error:
             cut = "is cut short, or is not an ONNX model. Export or download it again."
-            raise ModelError(f"{source} {other or cut}") from error
-    if other and not model.HasField("graph"):
+            raise ModelError(f"{source} {_other_kind(head) or cut}") from error
+    if not model.HasField("graph") and (other := _other_kind(head)):
         raise ModelError(f"{source} {other}")
     return model, contents
+
+
+def _other_kind(head: bytes) -> str:
+    return next((text for start, text in _OTHER_FILES.items() if re.match(start, head, re.S)), "")
 
 
 def _text_form(head: bytes, source: str) -> str | None:

@@ -18,7 +18,9 @@ _PACKED_BITS = {
 }
 #: Where a tensor without `raw_data` has its elements, for the dtypes that are stored as numbers.
 _NUMBER_FIELDS: dict[Any, str] = {
-    **{np.float32: "float_data", np.float64: "double_data", np.int64: "int64_data"},
+    np.float32: "float_data",
+    np.float64: "double_data",
+    np.int64: "int64_data",
     **dict.fromkeys([np.int32, np.int8, np.uint8, np.bool_], "int32_data"),
 }
 

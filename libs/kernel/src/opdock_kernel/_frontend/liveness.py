@@ -1,6 +1,7 @@
 """Which of a function's variables may still be read, where control flow joins."""
 
 import ast
+import functools
 from collections.abc import Iterable, Sequence
 
 Names = frozenset[str]
@@ -11,8 +12,12 @@ def assigned_in(*nodes: ast.AST) -> Names:
 
 
 def _names(nodes: Iterable[ast.AST], context: type) -> Names:
-    inner = (x for node in nodes for x in ast.walk(node) if isinstance(x, ast.Name))
-    return frozenset(x.id for x in inner if isinstance(x.ctx, context))
+    return frozenset(x.id for node in nodes for x in _names_in(node) if isinstance(x.ctx, context))
+
+
+@functools.lru_cache(1024)
+def _names_in(node: ast.AST) -> list[ast.Name]:
+    return [x for x in ast.walk(node) if isinstance(x, ast.Name)]
 
 
 def _read_in(*nodes: ast.AST) -> Names:

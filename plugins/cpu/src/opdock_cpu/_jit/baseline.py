@@ -93,7 +93,7 @@ def _tiered(machine: Machine, request: tuple[Any, ...], optimise: bool) -> Funct
 
 
 def make_runnable(functions: Sequence[Function], needed: Iterable[Function]) -> bool:
-    """Give code to those that are needed now, and have all optimised. Return whether all have it."""
+    """Give code to those that are needed, and have all optimised. Return whether all have code."""
     tiered = [x for x in functions if isinstance(x, _Tiered)]
     if not tiered:
         return True
@@ -135,12 +135,13 @@ def _compiled(machine: Machine, modules: Iterable[str]) -> Mapping[str, Function
         parsed.put(None)
 
     helpers: list[threading.Thread] = []
+    most = min(usable_cores(), _MAX_THREADS)
     with code_cache.llvm_lock():
         try:
             for module in modules:
                 wants_help = not parsed.empty() if helpers else len(module) > _MODULE_SIZE // 2
                 parsed.put(code_cache.llvm().baseline_emitter(machine, module))
-                if wants_help and len(helpers) + 1 < min(usable_cores(), _MAX_THREADS):
+                if wants_help and len(helpers) + 1 < most:
                     helpers.append(threading.Thread(target=emit_all, name="opdock-llvm"))
                     with suppress(RuntimeError):  # The process may have all its threads.
                         helpers[-1].start()

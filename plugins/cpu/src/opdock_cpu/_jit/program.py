@@ -29,8 +29,8 @@ def compile_region(region: Graph, options: CompileOptions) -> FusedRegion:
     if set(options) - {"lanes"} or lanes not in (4, 8, 16):
         raise ArgumentError(f"The only option of JIT is lanes: 4, 8 or 16. It got {dict(options)}.")
     machine = attrs.evolve(code_cache.host(), lanes=int(lanes))
-    threads = min(options.threads or usable_cores(), usable_cores())
-
+    cores = usable_cores()
+    threads = min(options.threads or cores, cores)
     arrays = 1 + len(region.inputs) + len(region.outputs)
 
     def generate(steps: Sequence[Any]) -> tuple[Sequence[Dim], Callable[[Sequence[int]], Any]]:

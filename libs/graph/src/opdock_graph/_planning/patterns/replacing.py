@@ -17,7 +17,12 @@ from opdock_graph._ir.graph import Graph, Node
 from opdock_graph._planning.compilers import Decomposer
 from opdock_graph._planning.patterns.definitions import DefiningPlacer, Definition
 from opdock_graph._planning.patterns.matching import Match, match
-from opdock_graph._planning.patterns.seeking import OUR_PLUGINS, SPELLED_OPS, sought_ops
+from opdock_graph._planning.patterns.seeking import (
+    OUR_PLUGINS,
+    SPELLED_OPS,
+    sought_ops,
+    wants_spellings,
+)
 from opdock_graph._planning.patterns.sketches import Pattern, Sketch, sketches_of
 from opdock_graph._planning.patterns.spellings import spellings_of
 from opdock_kernel.classes import frozen
@@ -207,7 +212,7 @@ class MatchingPlacer(DefiningPlacer):
             return str(error).partition("\n")[0]
         if isinstance(kernel, str):
             return kernel
-        if found.sketch.pattern.finish and not _wants_spellings(kernel):
+        if found.sketch.pattern.finish and not wants_spellings(kernel):
             return f"{kernel.engine} from {kernel.plugin} would run it, and gains nothing"
         for node in nodes:
             rival = self._winners.get(node)

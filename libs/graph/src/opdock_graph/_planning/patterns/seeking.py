@@ -1,4 +1,4 @@
-"""Whether a target has any use for patterns. Most have none, and then need no more of this package."""
+"""Whether a target has any use for patterns. Most have none, and so import no more of this."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ SPELLED_OPS = (
 )
 
 
-def _wants_spellings(kernel: Kernel) -> bool:
+def wants_spellings(kernel: Kernel) -> bool:
     """One of ours lists those that it gains by as `spelled_ops`, on itself or its compiler."""
     function: Any = kernel.function
     if kernel.plugin not in OUR_PLUGINS:
@@ -28,6 +28,6 @@ def sought_ops(target: Target) -> list[str]:
     """Return the operators that have both a pattern and a kernel that could take its place."""
     snapshot, device_type = target.snapshot, target.device.device_type
     kernels = snapshot.kernels.get
-    spelled = [x for x in SPELLED_OPS if any(map(_wants_spellings, kernels((device_type, x), ())))]
+    spelled = [x for x in SPELLED_OPS if any(map(wants_spellings, kernels((device_type, x), ())))]
     own = [op for kind, op in snapshot.rules if kind == "pattern" and kernels((device_type, op))]
     return list(dict.fromkeys([*spelled, *own]))
