@@ -42,6 +42,7 @@ def test_instances_compare_hash_and_print_by_their_fields(decorate):
 
 @either
 def test_a_class_that_has_no_instance_yet_has_fields_and_a_signature(decorate):
+    assert {"x", "tags"} <= {*dir(point_class(decorate))}
     assert [*attrs.fields_dict(point_class(decorate))] == ["x", "tags", "notes", "label"]
     assert [*inspect.signature(point_class(decorate)).parameters] == ["x", "tags", "notes", "label"]
 

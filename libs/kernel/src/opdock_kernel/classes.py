@@ -26,6 +26,9 @@ else:
             return functools.partial(frozen, **options)
         written = {k: v for k, v in vars(cls).items() if k not in ("__dict__", "__weakref__")}
         finish = functools.partial(_finish, cls, written, **options)
+        for name in cls.__annotations__:
+            if not hasattr(cls, name):
+                setattr(cls, name, None)  # So that `dir` has each field, as it would a slot.
         for name in _FIRST_USES:
             setattr(cls, name, _Unfinished(finish, name))
         return cls
