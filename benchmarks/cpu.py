@@ -262,7 +262,8 @@ def calls() -> Iterator[Row]:
 
 
 def process() -> Iterator[Row]:
-    yield "Model", "ORT s", "opdock s", "Speed-up", "Cold s", "Speed-up", "opdock MB", "ORT MB"
+    cold = "Cold s", "Speed-up", "Cold, stored s"
+    yield "Model", "ORT s", "opdock s", "Speed-up", *cold, "opdock MB", "ORT MB"
     # pip compiles what it installs. An editable install would compile opdock in each process.
     environment = {**os.environ, "PYTHONPYCACHEPREFIX": str(cpu_models.FOLDER / "bytecode")}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -279,26 +280,26 @@ def process() -> Iterator[Row]:
 
     for name in MODELS:
         # The first turn compiles Python's bytecode.
-        (cold, _), (own, held), (peer, kept) = np.median([turn(name) for _ in range(4)][1:], axis=0)
-        times = (
-            f"{peer:.2f}",
-            f"{own:.2f}",
-            f"{peer / own:.2f}x",
-            f"{cold:.2f}",
-            f"{peer / cold:.2f}x",
-        )
-        yield name, *times, f"{held:.0f}", f"{kept:.0f}"
+        medians = np.median([turn(name) for _ in range(4)][1:], axis=0)
+        (first, stored, _), (own, _, held), (peer, _, kept) = medians
+        times = (text for x in (own, first) for text in (f"{x:.2f}", f"{peer / x:.2f}x"))
+        yield name, f"{peer:.2f}", *times, f"{stored:.2f}", f"{held:.0f}", f"{kept:.0f}"
 
 
 def child(side: str, name: str, path: str, started: str) -> None:
-    """Print the seconds to the first answer, and the resident megabytes after a few more."""
+    """Print the seconds to the first answer and to the end of the work that it left, and the MB."""
     runner, feeds = session(side, path, 1), cpu_models.inputs(name, 64)
     runner.run(None, feeds)
     seconds = time.time() - float(started)
+    if side == "opdock":
+        from opdock_graph import caching
+
+        caching.finish()
+    done = time.time() - float(started)
     for _ in range(5):
         runner.run(None, feeds)
     with open("/proc/self/statm") as file:
-        print(seconds, int(file.read().split()[1]) * os.sysconf("SC_PAGESIZE") / 1e6)
+        print(seconds, done, int(file.read().split()[1]) * os.sysconf("SC_PAGESIZE") / 1e6)
 
 
 def main() -> None:

@@ -18,6 +18,7 @@ from onnx_suite import parse
 from opdock import CPU, ort
 from opdock import Functional as F
 from opdock._cli import main
+from opdock_graph import caching
 from opdock_graph._session.source import Source
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="plans are stored on Linux")
@@ -432,8 +433,10 @@ def test_compiling_again_adds_the_kernel_for_another_number_of_rows(tmp_path, ru
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_onnxs_cases_have_the_same_bits_cold_and_warm():
+def test_onnxs_cases_have_the_same_bits_cold_and_warm(monkeypatch):
     from onnx.backend.test.loader import load_model_tests
+
+    monkeypatch.delenv("OPDOCK_TIERED")
 
     def bits(x):
         if isinstance(x, list):
@@ -455,6 +458,7 @@ def test_onnxs_cases_have_the_same_bits_cold_and_warm():
             cold = opdock.Session(data := case.model.SerializeToString()).run(None, feeds)
         except opdock.OpdockError:
             continue
+        caching.finish()
         if (session := opdock.Session(data))._plan.is_restored:
             assert bits(session.run(None, feeds)) == bits(cold), case.name
             restored += session._plan.is_restored
