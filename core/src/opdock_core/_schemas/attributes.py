@@ -27,6 +27,8 @@ class Attribute:
         if not isinstance(value, list | tuple | range):
             raise TypeError
         item = self.type[len("list[") : -1]
+        if getattr(value, "item_type", None) == item:  # A file's lists may have millions of items.
+            return type(value)(value)
         is_exact = {kind.__name__ for kind in set(map(type, value))} == {item}
         return list(value if is_exact else map(_CONVERTERS[item], value))
 
@@ -104,10 +106,7 @@ def _value_key(value: Any) -> Hashable:
     if isinstance(value, list):
         return np.array(value).tobytes() if value and type(value[0]) is float else tuple(value)
     if isinstance(value, np.ndarray):
-        return (
-            value.dtype,
-            value.shape,
-            tuple(value.flat) if value.dtype == object else value.tobytes(),
-        )
+        content = tuple(value.flat) if value.dtype == object else value.tobytes()
+        return value.dtype, value.shape, content
     key: Hashable = value
     return key

@@ -30,7 +30,7 @@ _TEST_NUMBERS = {name: number for number, name in enumerate(TESTS)} | {"LEAF": -
 
 def _columns(prefix: str, *columns: Any) -> list[np.ndarray]:
     """Parallel attributes as arrays: lists hold integers, and arrays keep their dtype."""
-    arrays = [c if isinstance(c, np.ndarray) else np.array(c or (), np.int64) for c in columns]
+    arrays = [c if isinstance(c, np.ndarray) else np.fromiter(c or (), np.int64) for c in columns]
     if len({array.shape for array in arrays}) != 1:
         lengths = sorted({array.size for array in arrays})
         raise ValueError(f"the {prefix}_* attributes have lengths {lengths}: they must be equal")
@@ -38,7 +38,7 @@ def _columns(prefix: str, *columns: Any) -> list[np.ndarray]:
 
 
 def _reals(values: _Floats | np.ndarray) -> np.ndarray:
-    return values if isinstance(values, np.ndarray) else np.array(values or (), np.float32)
+    return values if isinstance(values, np.ndarray) else np.fromiter(values or (), np.float32)
 
 
 def _either(listed: _Floats, tensor: _Tensor) -> _Floats | np.ndarray:

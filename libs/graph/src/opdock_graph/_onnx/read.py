@@ -36,6 +36,23 @@ _LIST_FIELDS = {6: "floats", 7: "ints", 8: "strings", 9: "tensors", 10: "graphs"
 _LIST_FIELDS |= {12: "sparse_tensors", 14: "type_protos"}
 
 
+class _Ints(list[int]):
+    """Core need not look at each item of a list that states their type."""
+
+    item_type = "int"
+
+
+class _Floats(list[float]):
+    item_type = "float"
+
+
+class _Strings(list[str]):
+    item_type = "str"
+
+
+_LONG, _LONG_LISTS = 1024, {int: _Ints, float: _Floats, bytes: _Strings}
+
+
 @explain_exhaustion()
 def load(model: Any, *, strict: bool = False) -> Graph:
     """Read a model from a path, from bytes or from an `onnx.ModelProto`.
@@ -262,9 +279,10 @@ def _read_attribute(proto: Any, opsets: Mapping[str, int], library: _Library | N
         empty.type = proto.type
         return empty
     # A forest has millions of numbers, and the same few words over and over.
+    kind = _LONG_LISTS.get(type(value[0]), list) if len(value) > _LONG else list
     if isinstance(value[0], bytes):
-        return list(map({item: convert(item) for item in set(value)}.__getitem__, value))
-    return value if isinstance(value[0], int | float) else list(map(convert, value))
+        return kind(map({item: convert(item) for item in set(value)}.__getitem__, value))
+    return kind(value) if isinstance(value[0], int | float) else list(map(convert, value))
 
 
 def _read_value(info: Any) -> Value:
