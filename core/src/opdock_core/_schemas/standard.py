@@ -42,15 +42,15 @@ def is_experimental(schema: Schema) -> bool:
     return schema.version < _STANDARD_SINCE.get(schema.name, 0)
 
 
-def _parse(name: str, form: dict[str, Any], doc: str) -> Schema:
-    def parameters(rows: list[list[str]]) -> tuple[Parameter, ...]:
-        return tuple(Parameter(row[0], row[1], **dict.fromkeys(row[2:], True)) for row in rows)
+_parameter = functools.cache(lambda *row: Parameter(*row[:2], **dict.fromkeys(row[2:], True)))
 
+
+def _parse(name: str, form: dict[str, Any], doc: str) -> Schema:
     return Schema(
         name,
         form["version"],
-        parameters(form["inputs"]),
-        parameters(form["outputs"]),
+        tuple(_parameter(*row) for row in form["inputs"]),
+        tuple(_parameter(*row) for row in form["outputs"]),
         {row[0]: Attribute(*row) for row in form["attributes"]},
         {variable: frozenset(names.split()) for variable, names in form["types"].items()},
         doc,

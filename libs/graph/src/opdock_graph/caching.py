@@ -6,7 +6,7 @@ This module is not stable. It imports nothing of the planner.
 from pathlib import Path
 
 from opdock_core import ArgumentError
-from opdock_graph._cache.background import abandon, defer, finish, is_worker, may_defer
+from opdock_graph._cache.background import abandon, defer, finish, is_worker, may_defer, spare_cores
 from opdock_graph._cache.folder import entries, folder_for, root
 from opdock_graph._cache.installed import processor
 from opdock_graph._cache.plan_file import digest_of
@@ -32,6 +32,7 @@ __all__ = [
     "processor",
     "report_progress",
     "root",
+    "spare_cores",
 ]
 
 

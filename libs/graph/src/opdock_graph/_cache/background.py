@@ -6,6 +6,7 @@ Threads do it meanwhile. A process neither ends nor forks before they have finis
 import atexit
 import collections
 import contextlib
+import functools
 import os
 import threading
 import time
@@ -31,6 +32,12 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
+
+
+@functools.cache
+def spare_cores() -> int:
+    """Count the cores beside this thread's. Reading a container's quota is slow."""
+    return usable_cores() - 1
 
 
 def is_tiered() -> bool:
@@ -68,7 +75,7 @@ def defer(jobs: Iterable[Callable[[], object]]) -> None:
     with _lock:
         _jobs.extend(jobs)
         _held_until[0] = time.monotonic() + _HOLD_SECONDS
-        for _ in range(len(_workers), min(len(_jobs), usable_cores(), _MAX_THREADS)):
+        for _ in range(len(_workers), min(len(_jobs), spare_cores() + 1, _MAX_THREADS)):
             worker = threading.Thread(
                 None, _work, "opdock-background", (len(_workers) == 1,), daemon=False
             )

@@ -98,8 +98,7 @@ def _lines_now(function: types.FunctionType) -> Sequence[str]:
 @functools.lru_cache(256)
 def _parse_text(code: types.CodeType, text: str) -> ast.FunctionDef | None:
     is_indented = text[:1].isspace()
-    module = ast.parse("if 1:\n" * is_indented + text)
-    ast.increment_lineno(module, code.co_firstlineno - 1 - is_indented)
+    module = ast.parse(("if 1:" * is_indented + "\n" * (code.co_firstlineno - 1)) + text)
     tree = next((node for node in ast.walk(module) if isinstance(node, ast.FunctionDef)), None)
     if tree is None or tree.name != code.co_name:
         return None

@@ -12,17 +12,17 @@ import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from opdock_core.planning import suppress, usable_cores
+from opdock_core.planning import suppress
 from opdock_cpu._jit import code_cache
 from opdock_cpu._jit.codegen.ir import merged
 from opdock_cpu._jit.elf import Function, flatten, function_offsets, map_images
 from opdock_cpu._jit.machine import Machine
-from opdock_graph.caching import defer, may_defer
+from opdock_graph.caching import defer, may_defer, spare_cores
 
 #: The characters of IR in a module. Each module costs LLVM a millisecond or two.
 _MODULE_SIZE = 50_000
 #: One thread writes and parses the IR, which is a third of the work.
-_MAX_THREADS = 3
+_MAX_HELPERS = 2
 #: x86-64 for `movabs rax, slot` and `jmp [rax]`. The last byte ends an image that has no stubs.
 _TRAMPOLINE = struct.Struct("<2sQ2sx")
 _TIERED: "weakref.WeakValueDictionary[str, Function]" = weakref.WeakValueDictionary()
@@ -135,13 +135,12 @@ def _compiled(machine: Machine, modules: Iterable[str]) -> Mapping[str, Function
         parsed.put(None)
 
     helpers: list[threading.Thread] = []
-    most = min(usable_cores(), _MAX_THREADS)
     with code_cache.llvm_lock():
         try:
             for module in modules:
                 wants_help = not parsed.empty() if helpers else len(module) > _MODULE_SIZE // 2
                 parsed.put(code_cache.llvm().baseline_emitter(machine, module))
-                if wants_help and len(helpers) + 1 < most:
+                if wants_help and len(helpers) < min(spare_cores(), _MAX_HELPERS):
                     helpers.append(threading.Thread(target=emit_all, name="opdock-llvm"))
                     with suppress(RuntimeError):  # The process may have all its threads.
                         helpers[-1].start()

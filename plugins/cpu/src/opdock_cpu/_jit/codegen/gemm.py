@@ -149,7 +149,7 @@ def matmul_kernel(formula: Formula, tile: Tile, cases: tuple[str, ...]) -> str:
 
     The microkernels, one for each height of tile, come as arguments.
     """
-    arguments, matmul = Arguments(), formula.matmul
+    arguments, matmul = Arguments(may_be_chained=True), formula.matmul
     function, task = arguments.function, arguments.task
     rows, block_rows, blocks, panel_step, groups = arguments.record(Tasks)
     depth, depth_step, tap_count, tap_step = arguments.record(Parts)

@@ -16,7 +16,7 @@ def narrow_tile(b: Columns) -> Tile:
 
 def narrow_kernel(formula: Formula, lanes: int) -> str:
     """Write the kernel whose task is a block of rows."""
-    arguments, layout = Arguments(), cast(Columns, formula.matmul.b)
+    arguments, layout = Arguments(may_be_chained=True), cast(Columns, formula.matmul.b)
     function, task, tile = arguments.function, arguments.task, narrow_tile(layout)
     rows, block_rows, blocks, *_ = arguments.record(Tasks)
     nest = Nest.read(arguments, formula)

@@ -47,9 +47,13 @@ class Passed:
 
 
 class Arguments:
-    """Reads the arguments in the order in which the schedule wrote them."""
+    """Reads the arguments in the order in which the schedule wrote them.
 
-    def __init__(self) -> None:
+    Only a kernel that `may_be_chained` is given addresses that count from OWN.
+    """
+
+    def __init__(self, may_be_chained: bool = False) -> None:
+        self._may_be_chained = may_be_chained
         self.function = Function("ptr", "ptr", "i64", "i64")
         self._table, self.bases, self.task, self.own = self.function.parameters
         self._positions = itertools.count(0, 8)
@@ -71,6 +75,8 @@ class Arguments:
         An address is the index of a base, or OWN, and then an offset from it.
         """
         index = self.integer()
+        if not self._may_be_chained:
+            return (self.bases + index * 8).load("ptr") + self.integer()
         base = (self.bases + index.at_least(0) * 8).load("ptr")
         return base + ((index < 0).choose(self.own, 0) + self.integer())
 

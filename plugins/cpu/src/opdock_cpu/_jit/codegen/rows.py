@@ -61,7 +61,7 @@ def row_kernel(
 
     If it is `chained`, the units come in runs of `total`, and no task spans two.
     """
-    arguments = Arguments()
+    arguments = Arguments(may_be_chained=chained)
     function = arguments.function
     total, grain = arguments.record(Grain)
     nest = Nest.read(arguments, formula)
