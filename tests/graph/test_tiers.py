@@ -1,5 +1,6 @@
 """A session answers first with unoptimised code, which the background optimises and stores."""
 
+import ctypes
 import os
 import platform
 import shutil
@@ -14,7 +15,8 @@ import pytest
 import opdock
 from one_node import normal
 from opdock import Functional as F
-from opdock_cpu._jit import baseline, code_cache, llvm
+from opdock_cpu._jit import baseline, code_cache, kernel_launch, llvm
+from opdock_cpu._jit.elf import Function
 from opdock_graph._cache import background
 from opdock_graph._session import start
 
@@ -119,6 +121,27 @@ def test_a_session_that_is_kept_busy_helps_to_optimise_itself(monkeypatch):
     for _ in range(3):
         session.run(None, feeds(convolutions, 9))
     assert addresses() and all(map(code_cache.has, addresses()))
+
+
+def test_a_long_launch_on_one_thread_is_several_calls_of_its_code(monkeypatch):
+    @opdock.jit
+    def double(x, y):
+        for (i,) in opdock.parallel(len(x)):
+            y[i] = 2 * x[i]
+
+    tasks, add, kept = [], kernel_launch.Stages.add, []
+
+    def through_python(stages, slot, function):
+        kind = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)
+        call = kind(function.address)
+        kept.extend([function, kind(lambda *given: tasks.append(given[2]) or call(*given))])
+        add(stages, slot, Function(ctypes.cast(kept[-1], ctypes.c_void_p).value))
+
+    monkeypatch.setattr(kernel_launch.Stages, "add", through_python)
+    monkeypatch.setattr(kernel_launch, "_threads", lambda: 1)
+    double(x := np.arange(1e6), y := np.zeros(len(x)))
+    np.testing.assert_array_equal(y, 2 * x)
+    assert [task for task in tasks if task >= 0] == [*range(16)]
 
 
 def test_the_switch_leaves_nothing_for_later(monkeypatch):

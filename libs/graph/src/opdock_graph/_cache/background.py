@@ -98,7 +98,7 @@ def _work(is_spare: bool) -> None:
                 return
         waits = (is_spare and len(_workers) > 1) or time.monotonic() < _held_until[0]
         if waits and main.is_alive():
-            main.join(_POLL_SECONDS)
+            time.sleep(_POLL_SECONDS)
         else:
             _do_next()
 

@@ -146,9 +146,12 @@ def launch(architecture: str) -> str:
     with function.loop(0, word(table, Table.STAGES)) as stage:
         code, most = word(chosen, stage * 2, "ptr"), word(chosen, stage * 2 + 1)
         is_shared = (team_word > ALONE) & (most > 1)
-        with function.when(~is_shared & (most > 0)):
-            (state + State.TASKS * 8).store(1)
-            status.value = function.call(code, words, state, zero, zero)
+        with function.when(~is_shared):
+            # Alone too a long stage is several calls, so that it can take up optimised code.
+            (state + State.TASKS * 8).store(calls := most.at_most(_TASKS_PER_THREAD))
+            with function.loop(0, calls) as task:
+                status.value = function.call(code, words, state, task, zero)
+                function.jump_if(status.value.compare("!=", 0), stopped)
         with function.when(is_shared):
             tasks = most.at_most(word(team, protocol.SIZE) * _TASKS_PER_THREAD)
             (state + State.TASKS * 8).store(tasks)
