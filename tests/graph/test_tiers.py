@@ -15,7 +15,7 @@ import pytest
 import opdock
 from one_node import normal
 from opdock import Functional as F
-from opdock_cpu._jit import baseline, code_cache, kernel_launch, llvm
+from opdock_cpu._jit import baseline, code_cache, kernel_launch, llvm, pool
 from opdock_cpu._jit.elf import Function
 from opdock_graph._cache import background
 from opdock_graph._session import start
@@ -105,6 +105,18 @@ def test_both_tiers_give_the_same_bits(model, gate):
     for each, answers in zip(inputs, first, strict=True):
         for y, expected in zip(session.run(None, each), answers, strict=True):
             assert y.tobytes() == expected.tobytes()
+
+
+def test_tables_call_optimised_code_directly(gate, monkeypatch):
+    tables, run = [], pool.run
+    monkeypatch.setattr(pool, "run", lambda *given: tables.append(given[0]) or run(*given))
+    session = session_of(dense)
+    session.run(None, feeds(dense, 9))
+    gate.set()
+    background.finish()
+    session.run(None, feeds(dense, 30))
+    first_kernels = {ctypes.c_int64.from_address(table + 8).value for table in tables}
+    assert len(tables) == 2 and first_kernels <= {*addresses().values()}
 
 
 def test_a_microkernel_gets_first_code_only_when_a_shape_calls_it(gate):

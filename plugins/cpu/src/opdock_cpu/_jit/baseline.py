@@ -28,8 +28,8 @@ _TRAMPOLINE = struct.Struct("<2sQ2sx")
 _TIERED: "weakref.WeakValueDictionary[str, Function]" = weakref.WeakValueDictionary()
 
 
-class _Tiered(Function):
-    """A jump to the best code that there is so far, so that no table need be written again."""
+class Tiered(Function):
+    """A jump to the best code that there is so far, so that its callers need not know of a change."""
 
     def __init__(self, machine: Machine, key: str, request: tuple[Any, ...], fully: bool) -> None:
         self.machine, self.key, self._request, self._fully = machine, key, request, fully
@@ -89,15 +89,13 @@ def _tiered(machine: Machine, request: tuple[Any, ...], optimise: bool) -> Funct
         return None
     if code_cache.has(name := code_cache.name_of(machine, *request)):
         return None
-    return _TIERED.get(name) or _TIERED.setdefault(name, _Tiered(machine, name, request, optimise))
+    return _TIERED.get(name) or _TIERED.setdefault(name, Tiered(machine, name, request, optimise))
 
 
-def make_runnable(functions: Sequence[Function], needed: Iterable[Function]) -> bool:
-    """Give code to those that are needed, and have all optimised. Return whether all have code."""
-    tiered = [x for x in functions if isinstance(x, _Tiered)]
-    if not tiered:
-        return True
-    lacking = [x for x in dict.fromkeys(needed) if isinstance(x, _Tiered) and not x.has_code]
+def make_runnable(functions: Sequence[Function], needed: Iterable[Function]) -> None:
+    """Give code to those that are needed, and have all optimised."""
+    tiered = [x for x in functions if isinstance(x, Tiered)]
+    lacking = [x for x in dict.fromkeys(needed) if isinstance(x, Tiered) and not x.has_code]
     if lacking:
         first = _compiled(lacking[0].machine, _modules(x.source() for x in lacking))
         for function in lacking:
@@ -106,7 +104,6 @@ def make_runnable(functions: Sequence[Function], needed: Iterable[Function]) -> 
         defer([function.promote for function in waiting])
         for function in waiting:
             function.is_queued = True
-    return all(function.has_code for function in tiered)
 
 
 def _modules(sources: Iterable[str]) -> Iterator[str]:

@@ -50,6 +50,10 @@ class Function:
         #: The symbol of an object that needs a linker, or "" for a flattened one.
         self.name = name
 
+    def promote(self) -> "Function":
+        """Return it as optimised code, with no jump before it."""
+        return self
+
     def stored(self) -> tuple[str, Any]:
         return self.name, np.frombuffer(self.code, np.uint8)
 

@@ -112,13 +112,15 @@ class _Writer:
             (functions[number], *self._optional.get(position, (None, 0)))
             for position, number in zip(self._code, function_of, strict=True)
         ]
-        table = Table(form, functions, options.empty, functools.partial(_prepare, functions, uses))
+        prepare = functools.partial(_prepare, functions, uses)
+        is_tiered = any(isinstance(function, baseline.Tiered) for function in functions)
+        table = Table(form, functions, options.empty, prepare if is_tiered else None)
         return [*sizes, self._scratch, work, layout.work], table
 
 
-def _prepare(functions: Sequence[Function], uses: Sequence[tuple[Any, ...]], words: Any) -> bool:
+def _prepare(functions: Sequence[Function], uses: Sequence[tuple[Any, ...]], words: Any) -> None:
     called = (x for x, is_called, start in uses if not is_called or is_called(words[start:]))
-    return baseline.make_runnable(functions, called)
+    baseline.make_runnable(functions, called)
 
 
 def _numbered(items: Iterable[_Item]) -> tuple[list[_Item], list[int]]:

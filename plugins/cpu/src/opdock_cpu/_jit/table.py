@@ -1,6 +1,7 @@
 """A region's steps as a table that native code runs, filled in afresh for each set of sizes."""
 
 import ctypes
+import functools
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ import numpy as np
 from opdock_cpu._jit import pool
 from opdock_cpu._jit.elf import Function
 from opdock_cpu._jit.protocol import PAUSED
-from opdock_graph.caching import check_stop
+from opdock_graph.caching import check_stop, defer
 
 #: Work that takes some tenths of a second, and so should heed Ctrl-C.
 _LONG_RUN = 30e9
@@ -43,7 +44,7 @@ class Form(NamedTuple):
 class Table:
     """Calling it with the values of its sizes gives a launch.
 
-    `prepare` is given the words for each set of sizes, until it returns True.
+    Functions that are not optimised yet come with `prepare`, which is given each set of words.
     """
 
     def __init__(
@@ -51,7 +52,7 @@ class Table:
         form: Form,
         functions: Sequence[Function],
         empty: Any,
-        prepare: Callable[[Any], bool] | None = None,
+        prepare: Callable[[Any], None] | None = None,
     ) -> None:
         self._form, self._functions, self._empty, self._prepare = form, functions, empty, prepare
         self._starts = np.zeros_like(form.words)
@@ -64,11 +65,12 @@ class Table:
         return self._form, [function.stored() for function in self._functions]
 
     def __call__(self, values: Sequence[int]) -> Callable[[list[Any]], None]:
-        form, (nbytes, unpaused_work, work) = self._form, values[-3:]
+        form, prepare, (nbytes, unpaused_work, work) = self._form, self._prepare, values[-3:]
         table = form.words + self._starts
         table[form.sizes[0]] += np.array(values[:-3], np.int64)[form.sizes[1]]
-        if (prepare := self._prepare) and prepare(table):
-            self._prepare = None
+        if prepare:
+            prepare(table)
+            defer([functools.partial(self._call_directly, table)])
         run = pool.run_interruptibly if unpaused_work > _LONG_RUN else pool.run
         address, threads = pool.data_address(table), form.threads if work > _SHORT_RUN else 1
         new_bases, pack = ctypes.c_size_t * form.bases, struct.Struct(f"{form.given}P").pack_into
@@ -83,6 +85,13 @@ class Table:
                 check_stop()
 
         return launch
+
+    def _call_directly(self, table: Any) -> None:
+        """Small steps would feel the jump that is before each function of the first tier."""
+        positions, numbers = self._form.functions
+        addresses = np.array([x.promote().address for x in self._functions], np.int64)
+        self._starts[positions] = table[positions] = addresses[numbers]
+        self._prepare = None
 
     def _index_error(self, status: int, size: int) -> IndexError:
         op, node = next((op, node) for code, op, node in self._form.lookups if code == status)
