@@ -5,7 +5,10 @@ import numpy as np
 import pytest
 
 import opdock
+from one_node import normal
+from opdock import Functional as F
 from opdock import Graph, Node, Value
+from opdock_cpu._allocator import CachingAllocator
 
 
 def test_a_session_lets_go_of_weights_that_it_has_packed_or_copied(tmp_path):
@@ -51,3 +54,20 @@ def test_a_transformed_weight_is_let_go_and_later_programs_do_without(op, w, sha
         (y,) = session.run(None, {"x": x})
         np.testing.assert_allclose(y, opdock.Functional[op](x, w, engine="NUMPY"), 1e-5)
         assert original() is None
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_a_huge_weight_is_used_where_it_was_read_unless_an_allocator_watches(tmp_path, external):
+    table, ids = normal(4096, 512), np.int64([4095, 0, 7])
+    graph = opdock.trace(lambda ids: F.Neg(F.Gather(table, ids)), ids=ids)
+    graph.save(path := tmp_path / "table.onnx", external_data=external)
+
+    def bytes_held(registry):
+        gc.collect()
+        before, session = opdock.memory_stats().in_use, opdock.Session(path, registry=registry)
+        np.testing.assert_array_equal(session.run(None, {"ids": ids})[0], -table[ids])
+        return opdock.memory_stats().in_use - before
+
+    watched = opdock.Registry(plugins=True)
+    watched.set_allocator("cpu", type("Watcher", (CachingAllocator,), {})())
+    assert bytes_held(None) < table.nbytes <= bytes_held(watched)

@@ -3,6 +3,7 @@
 import copy
 import functools
 import inspect
+from typing import ClassVar
 
 import attrs
 import pytest
@@ -15,6 +16,7 @@ either = pytest.mark.parametrize("decorate", [attrs.frozen, frozen])
 def point_class(decorate):
     @decorate
     class Point:
+        rank: ClassVar[int] = 1
         x: int
         tags: tuple = attrs.field(default=(), converter=tuple, repr=False)
         notes: list = attrs.field(factory=list, hash=False)
@@ -42,7 +44,8 @@ def test_instances_compare_hash_and_print_by_their_fields(decorate):
 
 @either
 def test_a_class_that_has_no_instance_yet_has_fields_and_a_signature(decorate):
-    assert {"x", "tags"} <= {*dir(point_class(decorate))}
+    assert {"x", "tags"} <= {*dir(point := point_class(decorate))}
+    assert point.rank == 1 and point.label != ""
     assert [*attrs.fields_dict(point_class(decorate))] == ["x", "tags", "notes", "label"]
     assert [*inspect.signature(point_class(decorate)).parameters] == ["x", "tags", "notes", "label"]
 

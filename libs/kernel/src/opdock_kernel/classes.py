@@ -8,7 +8,7 @@ import functools
 import operator
 import types
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import attrs
 
@@ -26,9 +26,9 @@ else:
             return functools.partial(frozen, **options)
         written = {k: v for k, v in vars(cls).items() if k not in ("__dict__", "__weakref__")}
         finish = functools.partial(_finish, cls, written, **options)
-        for name in cls.__annotations__:
-            if not hasattr(cls, name):
-                setattr(cls, name, None)  # So that `dir` has each field, as it would a slot.
+        for name, kind in cls.__annotations__.items():
+            if getattr(kind, "__origin__", kind) is not ClassVar:
+                setattr(cls, name, None)  # As with a slot, the class has the name and no default.
         for name in _FIRST_USES:
             setattr(cls, name, _Unfinished(finish, name))
         return cls

@@ -1,6 +1,6 @@
 """The first tier of compilation: unoptimised code, which serves until the optimised is there.
 
-LLVM emits it four times as fast, and it runs about half as fast. It is made of the same IR, in
+LLVM emits it five times as fast, and it runs about half as fast. It is made of the same IR, in
 which no flag lets an optimiser round otherwise, so both tiers give the same bits.
 """
 
@@ -29,7 +29,7 @@ _TIERED: "weakref.WeakValueDictionary[str, Function]" = weakref.WeakValueDiction
 
 
 class Tiered(Function):
-    """A jump to the best code that there is so far, so that its callers need not know of a change."""
+    """A jump to the best code that there is so far, so that callers need not know of a change."""
 
     def __init__(self, machine: Machine, key: str, request: tuple[Any, ...], fully: bool) -> None:
         self.machine, self.key, self._request, self._fully = machine, key, request, fully
