@@ -156,6 +156,20 @@ def test_a_long_launch_on_one_thread_is_several_calls_of_its_code(monkeypatch):
     assert [task for task in tasks if task >= 0] == [*range(16)]
 
 
+@pytest.mark.parametrize("tiered", "01")
+def test_llvmlite_is_never_called_where_a_signal_could_leave_its_lock_held(tiered, monkeypatch):
+    threads, note = set(), lambda: threads.add(threading.current_thread())
+    monkeypatch.setenv("OPDOCK_TIERED", tiered)
+    code_cache.load.cache_clear()
+    llvm.llvm.ffi.register_lock_callback(note, note)
+    try:
+        session_of(dense).run(None, feeds(dense, 9))
+        background.finish()
+    finally:
+        llvm.llvm.ffi.unregister_lock_callback(note, note)
+    assert threads and threading.main_thread() not in threads
+
+
 def test_the_switch_leaves_nothing_for_later(monkeypatch):
     monkeypatch.setenv("OPDOCK_TIERED", "0")
     session_of(dense).run(None, feeds(dense, 9))

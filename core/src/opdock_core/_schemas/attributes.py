@@ -28,7 +28,7 @@ class Attribute:
             raise TypeError
         item = self.type[len("list[") : -1]
         if getattr(value, "item_type", None) == item:  # A file's lists may have millions of items.
-            return type(value)(value)
+            return type(value)(value)  # type: ignore[call-overload]
         is_exact = {kind.__name__ for kind in set(map(type, value))} == {item}
         return list(value if is_exact else map(_CONVERTERS[item], value))
 

@@ -42,7 +42,7 @@ def is_experimental(schema: Schema) -> bool:
     return schema.version < _STANDARD_SINCE.get(schema.name, 0)
 
 
-_parameter = functools.cache(lambda *row: Parameter(*row[:2], **dict.fromkeys(row[2:], True)))
+_parameter = functools.cache(lambda a, b, *flags: Parameter(a, b, **dict.fromkeys(flags, True)))
 
 
 def _parse(name: str, form: dict[str, Any], doc: str) -> Schema:

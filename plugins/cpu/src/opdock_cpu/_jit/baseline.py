@@ -16,6 +16,7 @@ from opdock_core.planning import suppress
 from opdock_cpu._jit import code_cache
 from opdock_cpu._jit.codegen.ir import merged
 from opdock_cpu._jit.elf import Function, flatten, function_offsets, map_images
+from opdock_cpu._jit.llvm_access import Helper, with_llvm
 from opdock_cpu._jit.machine import Machine
 from opdock_graph.caching import defer, may_defer, spare_cores
 
@@ -97,7 +98,8 @@ def make_runnable(functions: Sequence[Function], needed: Iterable[Function]) -> 
     tiered = [x for x in functions if isinstance(x, Tiered)]
     lacking = [x for x in dict.fromkeys(needed) if isinstance(x, Tiered) and not x.has_code]
     if lacking:
-        first = _compiled(lacking[0].machine, _modules(x.source() for x in lacking))
+        modules = _modules(function.source() for function in lacking)
+        first = with_llvm(lambda llvm: _compiled(lacking[0].machine, modules, llvm))
         for function in lacking:
             function.lead_to(first.get(function.key) or function.promote())
     if waiting := [x for x in dict.fromkeys([*lacking, *tiered]) if not x.is_queued]:
@@ -117,7 +119,7 @@ def _modules(sources: Iterable[str]) -> Iterator[str]:
         yield merged(waiting)
 
 
-def _compiled(machine: Machine, modules: Iterable[str]) -> Mapping[str, Function]:
+def _compiled(machine: Machine, modules: Iterable[str], llvm: Any) -> Mapping[str, Function]:
     """Other threads emit each module while this one writes and parses the next.
 
     It leaves out those that need a linker, and those that fail, whose error the second tier raises.
@@ -132,20 +134,19 @@ def _compiled(machine: Machine, modules: Iterable[str]) -> Mapping[str, Function
         parsed.put(None)
 
     helpers: list[threading.Thread] = []
-    with code_cache.llvm_lock():
-        try:
-            for module in modules:
-                wants_help = not parsed.empty() if helpers else len(module) > _MODULE_SIZE // 2
-                parsed.put(code_cache.llvm().baseline_emitter(machine, module))
-                if wants_help and len(helpers) < min(spare_cores(), _MAX_HELPERS):
-                    helpers.append(threading.Thread(target=emit_all, name="opdock-llvm"))
-                    with suppress(RuntimeError):  # The process may have all its threads.
-                        helpers[-1].start()
-        finally:
-            parsed.put(None)
-            emit_all()
-            for helper in filter(threading.Thread.is_alive, helpers):
-                helper.join()
+    try:
+        for module in modules:
+            wants_help = not parsed.empty() if helpers else len(module) > _MODULE_SIZE // 2
+            parsed.put(llvm.baseline_emitter(machine, module))
+            if wants_help and len(helpers) < min(spare_cores(), _MAX_HELPERS):
+                helpers.append(Helper(emit_all))
+                with suppress(RuntimeError):  # The process may have all its threads.
+                    helpers[-1].start()
+    finally:
+        parsed.put(None)
+        emit_all()
+        for helper in filter(threading.Thread.is_alive, helpers):
+            helper.join()
     images = {code: image for code in objects if (image := flatten(code))}
     blocks = zip(images, map_images([*images.values()]), strict=True) if images else ()
     return {

@@ -8,28 +8,24 @@ import contextlib
 import functools
 import inspect
 import json
-import os
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import attrs
 
-from opdock_core import DeviceUnavailableError
 from opdock_core.planning import suppress, usable_cores
 from opdock_cpu._jit.codegen.ir import ENTRY
 from opdock_cpu._jit.elf import Function, flatten, map_images
+from opdock_cpu._jit.llvm_access import Helper, locked, with_llvm
 from opdock_cpu._jit.machine import Machine
 from opdock_graph.caching import (
     cached_binary,
     digest_of,
-    finish,
     is_cached,
-    is_worker,
     processor,
     report_progress,
 )
@@ -41,36 +37,13 @@ _MAX_KEPT = 1024
 _MAX_THREADS = 6
 _IMAGE, _OBJECT = b"I", b"O"
 _LOADED: "weakref.WeakValueDictionary[str, Function]" = weakref.WeakValueDictionary()
-_LOCK = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    # A child must not inherit LLVM half way through a change. The later hook runs first.
-    os.register_at_fork(
-        before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
-    )
-    os.register_at_fork(before=finish)
 
 
 class _Thread(threading.local):
-    #: It works for a thread that holds the lock.
-    is_helper = False
     compiled = 0
 
 
 _thread = _Thread()
-
-
-def llvm_lock() -> AbstractContextManager[Any]:
-    return nullcontext() if _thread.is_helper or is_worker() else _LOCK
-
-
-def llvm() -> ModuleType:
-    try:
-        from opdock_cpu._jit import llvm as module
-    except (ImportError, OSError) as error:
-        raise DeviceUnavailableError(
-            f"llvmlite does not load ({error}). Install it again with pip."
-        ) from error
-    return module
 
 
 @functools.cache
@@ -86,8 +59,7 @@ def _toolchain() -> str:
 @functools.cache
 def host() -> Machine:
     def describe() -> bytes:
-        with llvm_lock():
-            return json.dumps(attrs.astuple(llvm().host())).encode()
+        return json.dumps(attrs.astuple(with_llvm(lambda llvm: llvm.host()))).encode()
 
     text = cached_binary(f"{_toolchain()} {processor()}", describe) if processor() else describe()
     return Machine(*json.loads(text))
@@ -121,8 +93,7 @@ def function_for(
     def build() -> bytes:
         text = source()
         _thread.compiled += 1
-        with llvm_lock():
-            code: bytes = llvm().object_code(machine, text, optimise)
+        code: bytes = with_llvm(lambda llvm: llvm.object_code(machine, text, optimise))
         return _IMAGE + image if (image := flatten(code)) else _OBJECT + code
 
     if (function := _LOADED.get(name)) is None:
@@ -132,14 +103,13 @@ def function_for(
 
 
 def link(name: str, code: bytes) -> Function:
-    with llvm_lock():
-        linked: Function = llvm().link(name, code)
+    linked: Function = with_llvm(lambda llvm: llvm.link(name, code))
     weakref.finalize(linked, _unlink, linked.owner).atexit = False
     return linked
 
 
 def _unlink(library: Any) -> None:
-    with llvm_lock():
+    with locked():
         library.close()
 
 
@@ -147,16 +117,16 @@ def load_all(machine: Machine, requests: Sequence[tuple[Any, ...]]) -> list[Func
     """Load the function of each generator and its parameters, on all cores once one is compiled."""
     loaded: dict[int, Function] = {}
     waiting, before = collections.deque(range(len(requests))), _thread.compiled
+    caller = threading.current_thread()
 
     def load_next() -> None:
         with suppress(IndexError):
             index = waiting.popleft()
             loaded[index] = load(machine, *requests[index])
-        if not _thread.is_helper:
+        if threading.current_thread() is caller:
             report_progress(len(loaded), len(requests))
 
     def help_out() -> None:
-        _thread.is_helper = True
         # What fails here is tried again below, where its error reaches the caller.
         with contextlib.suppress(Exception):
             while waiting:
@@ -165,8 +135,8 @@ def load_all(machine: Machine, requests: Sequence[tuple[Any, ...]]) -> list[Func
     while waiting and _thread.compiled == before:
         load_next()
     count = min(len(waiting), usable_cores(), _MAX_THREADS) - 1 if waiting else 0
-    helpers = [threading.Thread(target=help_out, name="opdock-llvm") for _ in range(count)]
-    with _LOCK if helpers else nullcontext():
+    helpers = [Helper(help_out) for _ in range(count)]
+    with locked() if helpers else nullcontext():
         try:
             with suppress(RuntimeError):  # The process may have all the threads that it is allowed.
                 for helper in helpers:

@@ -1,6 +1,5 @@
 """Run a program's table, with the help of threads that wait inside generated code."""
 
-import contextlib
 import ctypes
 import functools
 import importlib
@@ -16,6 +15,7 @@ import numpy as np
 from opdock_core.planning import usable_cores
 from opdock_cpu._jit import protocol
 from opdock_cpu._jit.elf import Function, immortal
+from opdock_cpu._jit.signals import off_main_thread
 
 _NEVER = immortal(ctypes.c_int64(0))
 _FIRST_FIELD = object.__basicsize__
@@ -161,34 +161,13 @@ def with_team(threads: int, work: Callable[[int | None], int]) -> int:
 
 
 def run_interruptibly(table: int, threads: int, bases: Any) -> int:
-    """Run on another thread, so that this one stays in Python, where signals are handled."""
-    if threading.current_thread() is not threading.main_thread():
-        return run(table, threads, bases)
-    cancel, claim, finished = ctypes.c_int64(0), threading.Lock(), threading.Event()
-    outcome: list[int | BaseException] = []
+    """Run on another thread, so that this one stays in Python, where signals are handled.
 
-    def work() -> None:
-        if claim.acquire(blocking=False):
-            try:
-                outcome.append(run(table, threads, bases, cancel))
-            except BaseException as error:
-                outcome.append(error)
-            finished.set()
-
-    try:
-        try:
-            threading.Thread(target=work, name="opdock-jit-run").start()
-        except RuntimeError:
-            work()
-        finished.wait()
-    except BaseException:
-        cancel.value = 1
-        started = not claim.acquire(blocking=False)
-        # The caller's memory must outlive the run, which ends within one task.
-        while started and not finished.is_set():
-            with contextlib.suppress(BaseException):
-                finished.wait()
-        raise
-    if isinstance(outcome[0], BaseException):
-        raise outcome[0]
-    return outcome[0]
+    The caller's memory outlives the run, which ends within one task of being cancelled.
+    """
+    cancel = ctypes.c_int64(0)
+    return off_main_thread(
+        functools.partial(run, table, threads, bases, cancel),
+        lambda work: threading.Thread(target=work, name="opdock-jit-run"),
+        functools.partial(setattr, cancel, "value", 1),
+    )
