@@ -28,7 +28,7 @@ def _size_class(nbytes: int) -> int:
     return -(-nbytes // step) * step
 
 
-@attrs.define
+@attrs.define(repr=False)
 class _Block:
     address: int
     size: int

@@ -18,7 +18,7 @@ _FOLDED_PER_WEIGHT_BYTE = 64
 _LARGEST_SIZE = (1 << 63) - 1
 
 
-@attrs.define
+@attrs.define(repr=False)
 class Budget:
     """What is left to the reading or the planning of one model, with all its inner graphs."""
 

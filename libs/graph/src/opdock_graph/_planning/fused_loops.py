@@ -23,7 +23,7 @@ from opdock_graph._runtime.tasks import Step, Task
 _ENDLESS = np.array((1 << 63) - 1)
 
 
-@attrs.define
+@attrs.define(eq=False, repr=False)
 class _Opener:
     """Gives each value of nested bodies a name of its own, and their captures the outer names."""
 

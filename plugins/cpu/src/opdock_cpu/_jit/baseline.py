@@ -21,7 +21,7 @@ from opdock_cpu._jit.machine import Machine
 from opdock_graph.caching import defer, may_defer, spare_cores
 
 #: The characters of IR in a module. Each module costs LLVM a millisecond or two.
-_MODULE_SIZE = 50_000
+_MODULE_SIZE = 70_000
 #: One thread writes and parses the IR, which is a third of the work.
 _MAX_HELPERS = 2
 #: x86-64 for `movabs rax, slot` and `jmp [rax]`. The last byte ends an image that has no stubs.
@@ -136,7 +136,7 @@ def _compiled(machine: Machine, modules: Iterable[str], llvm: Any) -> Mapping[st
     helpers: list[threading.Thread] = []
     try:
         for module in modules:
-            wants_help = not parsed.empty() if helpers else len(module) > _MODULE_SIZE // 2
+            wants_help = not parsed.empty() if helpers else len(module) > _MODULE_SIZE // 3
             parsed.put(llvm.baseline_emitter(machine, module))
             if wants_help and len(helpers) < min(spare_cores(), _MAX_HELPERS):
                 helpers.append(Helper(emit_all))

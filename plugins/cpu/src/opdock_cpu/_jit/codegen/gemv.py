@@ -72,7 +72,7 @@ def gemv_kernel(formula: Formula, tile: Tile) -> str:
     return function.text()
 
 
-@attrs.define
+@attrs.define(eq=False, repr=False)
 class _Product:
     """Multiplies rows of A by panels of words or of halves."""
 
