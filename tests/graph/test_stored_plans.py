@@ -111,11 +111,12 @@ def test_a_warm_start_imports_neither_onnx_nor_llvm_nor_the_planner(kind, tmp_pa
         session = ort.InferenceSession("{kind}.onnx")
         results = session.run(None, dict(numpy.load("{kind}.npz")))
         print([getattr(x, "tolist", lambda: x)() for x in results], session.get_outputs())
-        heavy = "onnx", "llvmlite", "opdock_graph._planning", "opdock_kernel._frontend"
+        heavy = "onnx", "google.protobuf", "llvmlite", "opdock_graph._planning"
+        heavy += ("opdock_kernel._frontend",)
         print([name for name in heavy if name in sys.modules])
     """
     (cold, first), (warm, second) = (run_python(program).splitlines() for _ in range(2))
-    assert "onnx" in first
+    assert "google.protobuf" in first
     assert (warm, second) == (cold, "[]")
 
 
