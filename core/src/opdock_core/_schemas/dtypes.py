@@ -62,4 +62,5 @@ def dtype_from_code(code: int) -> DType:
 
 def dtype_code(dtype: Any) -> int:
     """Return the value of ONNX's `TensorProto.DataType` for a dtype, as `Cast` takes it."""
-    return NAMES.index(dtype_name(as_dtype(dtype))) + 1
+    is_name = isinstance(dtype, str) and dtype in NAMES  # Its dtype may be slow to import.
+    return NAMES.index(dtype if is_name else dtype_name(as_dtype(dtype))) + 1

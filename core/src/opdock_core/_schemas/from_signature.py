@@ -117,8 +117,7 @@ def _attribute_type(annotation: Any, scope: dict[str, Any]) -> str | None:
     # One at a time, since the annotations of inputs may name what exists only for a type checker.
     holder = python_types.SimpleNamespace(__annotations__={"it": annotation})
     try:
-        if type(annotation) is not type:
-            annotation = typing.get_type_hints(holder, scope)["it"]
+        annotation = typing.get_type_hints(holder, scope)["it"]
     except NameError:
         return None
     origin = typing.get_origin(annotation)

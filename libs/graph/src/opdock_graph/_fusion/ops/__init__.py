@@ -62,8 +62,7 @@ def other_result(call: Call, dtypes: Collection[str]) -> str | None:
         asked = dtype_code(value.dtype)
     elif call.op == "Range" and call.inputs[0] and call.inputs[0].dtype is not None:
         asked = dtype_code(call.inputs[0].dtype)
-    # The code of bfloat16 comes last, since asking for it imports ml_dtypes.
-    fits = asked is None or asked in map(dtype_code, sorted(dtypes, key="bfloat16".__eq__))
+    fits = asked is None or asked in map(dtype_code, dtypes)
     return None if fits else f"gives only {_listed(dtypes)}"
 
 

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from opdock_core import Call
+from opdock_core import Call, dtype_code
 from opdock_graph._fusion.expressions import FLOAT, Expr, View, call
 from opdock_graph._fusion.lazy_tensor import Tensor
 from opdock_graph._fusion.library_calls import add_call
@@ -21,8 +21,7 @@ from opdock_graph._fusion.schedule import Schedule
 from opdock_graph._sizes import Dim
 from opdock_graph._sizes.reasoner import Reasoner
 
-#: ONNX's codes of float16, bfloat16 and float32. To ask for the second would import ml_dtypes.
-_WITHIN_FLOAT32 = None, 10, 16, 1
+_WITHIN_FLOAT32 = (None, *map(dtype_code, ("float16", "bfloat16", "float32")))
 #: No sequence is as long, and sums of it still fit a word.
 _WIDEST_WINDOW = 1 << 48
 _MAX_FUSED_HEAD = 512
